@@ -1,0 +1,9 @@
+"""Charades-CD: Charades-STA split again, so that test_ood's moments lie where train's rarely do."""
+
+from ml_collections import ConfigDict
+
+from vmrjax.config import add_charades_settings
+
+
+def apply(config: ConfigDict) -> None:
+    add_charades_settings(config)

@@ -1,0 +1,3 @@
+from vmrjax.cli.main import main
+
+main()

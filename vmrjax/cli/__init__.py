@@ -1,0 +1,1 @@
+"""The `vmrjax` command: one short file for each of its commands."""

@@ -1,0 +1,58 @@
+"""Parses a command's own absl flags, and collects the `--config.NAME=VALUE` overrides beside them."""
+
+import sys
+from collections.abc import Sequence
+
+from absl import flags
+
+from vmrjax.errors import UserError, suggestion
+
+_OVERRIDE = "--config."
+
+
+def parse(
+    known: flags.FlagValues,
+    arguments: Sequence[str],
+    usage: str,
+    *,
+    required: Sequence[str] = (),
+    overrides: bool = False,
+) -> dict[str, str]:
+    """Sets the flags in `known`, and returns the overrides."""
+    if "--help" in arguments or "-h" in arguments:
+        print(f"{usage.strip()}\n\nFlags:")
+        print("\n".join(f"  --{name:<12}{known[name].help}" for name in known))
+        sys.exit(0)
+    own, found = _take_overrides(arguments) if overrides else (list(arguments), {})
+    known.unparse_flags()
+    try:
+        stray = known(["vmrjax", *own])[1:]
+    except flags.UnrecognizedFlagError as error:
+        flag = f"--{error.flagname}"
+        near = suggestion(flag, [f"--{name}" for name in known])
+        hint = f" Settings are written as {_OVERRIDE}SECTION.NAME=VALUE." if overrides else ""
+        raise UserError(f"Unknown flag {flag}. {near}{hint}") from None
+    except flags.Error as error:
+        raise UserError(f"{error}.") from None
+    if stray:
+        raise UserError(f"Unexpected argument '{stray[0]}'. Values are given as --FLAG=VALUE; see --help.")
+    for name in required:
+        if not known[name].value:
+            raise UserError(f"--{name} is required. {known[name].help}")
+    return found
+
+
+def _take_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    own, overrides, waiting = [], {}, list(arguments)
+    while waiting:
+        argument = waiting.pop(0)
+        if not argument.startswith(_OVERRIDE):
+            own.append(argument)
+            continue
+        name, equals, value = argument.removeprefix(_OVERRIDE).partition("=")
+        if not equals:
+            if not waiting or waiting[0].startswith("--"):
+                raise UserError(f"{argument} has no value. Write {argument}=VALUE.")
+            value = waiting.pop(0)
+        overrides[name] = value
+    return own, overrides

@@ -1,0 +1,66 @@
+"""Picks the command, and turns a user's mistake into a message and exit status 2."""
+
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from vmrjax import __version__
+from vmrjax.errors import UserError, suggestion
+
+# Summaries stand here so that `--help` imports no command.
+_COMMANDS = {
+    "demo": "Run the whole job on built-in data, offline",
+    "train": "Prepare data, train or resume, and score every test split",
+    "evaluate": "Score a finished run again, or on other data",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    _set_up_logging()
+    try:
+        _dispatch(arguments)
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
+        sys.exit(130)
+    except BrokenPipeError:
+        # The reader, `head` for one, has what it wanted. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+
+
+def _dispatch(arguments: Sequence[str]) -> None:
+    command = arguments[0] if arguments else "--help"
+    if command == "help" and len(arguments) > 1:
+        _dispatch([arguments[1], "--help"])
+    elif command in ("--help", "-h", "help"):
+        listing = "\n".join(f"  {name:<10}{summary}" for name, summary in _COMMANDS.items())
+        print(f"Video moment retrieval in JAX.\n\nUsage: vmrjax COMMAND [FLAGS]\n\nCommands:\n{listing}\n")
+        print("`vmrjax COMMAND --help` lists a command's flags.")
+    elif command == "--version":
+        print(f"vmrjax {__version__}")
+    elif command in _COMMANDS:
+        importlib.import_module(f"vmrjax.cli.{command}").run(arguments[1:])
+    else:
+        raise UserError(f"Unknown command '{command}'. {suggestion(command, _COMMANDS)}")
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def _set_up_logging() -> None:
+    ours = logging.getLogger("vmrjax")
+    ours.handlers, ours.propagate = [_AboveTheBar()], False
+    ours.setLevel(logging.INFO)
+    # Orbax and TFDS log their routine through absl.
+    logging.getLogger("absl").setLevel(logging.ERROR)

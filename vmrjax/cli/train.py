@@ -1,0 +1,33 @@
+"""Usage: vmrjax train --config=DATASET:MODEL --workdir=DIR [--config.NAME=VALUE ...]
+
+Prepares the data, trains, and scores every test split. The same command resumes a run that was interrupted.
+
+Usual settings:
+  --config.data.annotations=DIR     the dataset's annotation files
+  --config.data.features=DIR        one VIDEO.npy for each video
+  --config.data.words=FILE          GloVe vectors, or 'learned'
+  --config.data.missing=skip        leave out videos that have no features
+  --config.model.width=N  --config.train.epochs=N  --config.train.learning_rate=X  --config.seed=N
+"""
+
+import json
+from collections.abc import Sequence
+
+from absl import flags
+
+from vmrjax.cli.arguments import parse
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string("config", None, "DATASET:MODEL, such as charades_cd:tcn+dcm, or a .py file.", flag_values=FLAGS)
+flags.DEFINE_string("workdir", None, "The folder for the run's checkpoints and results.", flag_values=FLAGS)
+flags.DEFINE_bool("json", False, "Print the metrics as JSON.", flag_values=FLAGS)
+
+
+def run(arguments: Sequence[str]) -> None:
+    overrides = parse(FLAGS, arguments, __doc__, required=("config", "workdir"), overrides=True)
+    import vmrjax
+    from vmrjax.evaluation.table import results_table
+
+    config = vmrjax.load_config(FLAGS.config, overrides)
+    results = vmrjax.train(config, FLAGS.workdir)
+    print(json.dumps(results, indent=2) if FLAGS.json else results_table(results))

@@ -1,0 +1,89 @@
+"""Refuses values that cannot work, before any data is read. What only one model needs, that model checks."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from vmrjax.config.defaults import default_config
+from vmrjax.config.overrides import flatten
+from vmrjax.errors import UserError, suggestion
+
+
+class Rule(NamedTuple):
+    holds: Callable[[Any], bool]
+    expected: str
+
+
+def _one_of(*choices: str) -> Rule:
+    return Rule(lambda value: value in choices, " or ".join(choices))
+
+
+def _each(rule: Rule) -> Rule:
+    return Rule(lambda values: len(values) > 0 and all(map(rule.holds, values)), f"a list, each {rule.expected}")
+
+
+_COUNT = Rule(lambda value: value >= 1, "1 or more")
+_POSITIVE = Rule(lambda value: 0 < value < math.inf, "a number above 0")
+_NOT_NEGATIVE = Rule(lambda value: 0 <= value < math.inf, "0 or more")
+_SHARE = Rule(lambda value: 0 <= value <= 1, "a number from 0 to 1")
+_RATE = Rule(lambda value: 0 <= value < 1, "0 or more, and below 1")
+
+_RULES = {
+    "seed": Rule(lambda value: 0 <= value < 2**32, "a whole number from 0 to 4294967295"),
+    "data.missing": _one_of("error", "skip"),
+    "data.tokenizer": _one_of("whitespace"),
+    "data.max_words": _COUNT,
+    "data.validation_share": Rule(lambda value: 0 < value < 1, "a number between 0 and 1"),
+    "data.insert_seconds": Rule(
+        lambda values: len(values) == 2 and all(0 < value <= 36_000 for value in values),
+        "two lengths of up to ten hours, in seconds, such as 10,15",
+    ),
+    "model.width": _COUNT,
+    "model.rows": _COUNT,
+    "model.clips": _COUNT,
+    "model.text_layers": _COUNT,
+    "model.layers": _COUNT,
+    "model.kernel": Rule(lambda value: value >= 1 and value % 2 == 1, "an odd number"),
+    "model.iou_low": _RATE,
+    "model.iou_high": _SHARE,
+    "model.nms": _SHARE,
+    "model.convolution": _one_of("auto", "winograd", "plain"),
+    "train.epochs": _COUNT,
+    "train.steps": Rule(lambda value: value is None or value >= 1, "1 or more"),
+    "train.batch_size": _COUNT,
+    "train.learning_rate": _POSITIVE,
+    "train.schedule": _one_of("constant", "linear"),
+    "train.weight_decay": _NOT_NEGATIVE,
+    "train.clip_norm": _NOT_NEGATIVE,
+    "train.log_every": _COUNT,
+    "train.checkpoint_every": _COUNT,
+    "train.validations_per_epoch": _COUNT,
+    "train.select_on": _one_of("val", "test"),
+    "train.select_by": _each(Rule(lambda value: isinstance(value, str), "the name of a metric")),
+    "evaluation.thresholds": _each(_SHARE),
+    "evaluation.ranks": _each(Rule(lambda value: 1 <= value <= 100, "from 1 to 100")),
+    "evaluation.batch_size": _COUNT,
+    "dcm.heads": _COUNT,
+    "dcm.dropout": _RATE,
+    "dcm.negatives": _one_of("batch", "dataset"),
+    "dcm.negative_weight": _NOT_NEGATIVE,
+    "dcm.reconstruction_weight": _NOT_NEGATIVE,
+    "dcm.dependence_weight": _NOT_NEGATIVE,
+    "dcm.frobenius_weight": _NOT_NEGATIVE,
+    "dcm.location_weight": _NOT_NEGATIVE,
+}
+
+
+def check_config(config: ConfigDict) -> None:
+    settings = flatten(config.to_dict())
+    required = flatten(default_config().to_dict())
+    for name in required:
+        if name not in settings:
+            raise UserError(f"The config has no '{name}'. Start from vmrjax.load_config('DATASET:MODEL').")
+    for name, value in settings.items():
+        if name.startswith(("data.", "train.", "evaluation.")) and name not in required:
+            raise UserError(f"Unknown setting '{name}'. {suggestion(name, required)}")
+        if name in _RULES and not _RULES[name].holds(value):
+            raise UserError(f"--config.{name}={value}: expected {_RULES[name].expected}.")

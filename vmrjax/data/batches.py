@@ -1,0 +1,111 @@
+"""Batches: drafted as examples, which methods may add to, and then turned into arrays of static shapes."""
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from jaxtyping import Int
+
+from vmrjax.data.examples import Example, Video
+from vmrjax.data.vocabulary import Tokens, Vocabulary
+
+Arrays = dict[str, Any]
+Made = TypeVar("Made")
+
+_PREFETCHED = 4
+
+
+class Batch(NamedTuple):
+    """A table of videos, and a table of queries that point into it. Methods' extra rows follow the anchors."""
+
+    videos: Arrays
+    tokens: Tokens
+    targets: Arrays
+    video_index: Int[np.ndarray, " queries"]
+    # The rows of the queries that were sampled for this step.
+    anchors: Int[np.ndarray, " anchors"]
+    # What each method drew, under its name.
+    drawn: dict[str, Arrays]
+
+
+class Limits(NamedTuple):
+    """The sizes that every batch of a run is padded to, so that each step compiles once."""
+
+    rows: int
+    words: int
+
+    @classmethod
+    def of(cls, examples: Iterable[Example], vocabulary: Vocabulary) -> "Limits":
+        examples = list(examples)
+        sentences = {example.sentence for example in examples}
+        words = max(len(vocabulary.split(sentence)) for sentence in sentences)
+        return cls(max(example.video.rows for example in examples), words)
+
+
+class Pool:
+    """The training examples, for methods to draw from."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        self.examples = examples
+        self.by_video: dict[str, list[Example]] = collections.defaultdict(list)
+        for example in examples:
+            self.by_video[example.video.name].append(example)
+
+
+@dataclasses.dataclass
+class Draft:
+    """A batch before its arrays are made. A method must add the same number of rows at every step."""
+
+    pool: Pool
+    anchors: Sequence[Example]
+    videos: list[Video] = dataclasses.field(init=False)
+    queries: list[Example] = dataclasses.field(init=False)
+    video_index: list[int] = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        self.videos = [example.video for example in self.anchors]
+        self.queries = list(self.anchors)
+        self.video_index = list(range(len(self.anchors)))
+
+    def add_video(self, video: Video) -> int:
+        self.videos.append(video)
+        return len(self.videos) - 1
+
+    def add_query(self, example: Example, video_index: int) -> int:
+        self.queries.append(example)
+        self.video_index.append(video_index)
+        return len(self.queries) - 1
+
+
+def stack(rows: Sequence[Arrays]) -> Arrays:
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+
+@contextlib.contextmanager
+def training_batches(
+    examples: Sequence[Example],
+    make: Callable[[Sequence[Example], np.random.Generator], Made],
+    *,
+    batch_size: int,
+    seed: int,
+    steps: range,
+) -> Iterator[Iterator[Made]]:
+    """The batches of the given steps, made ahead in a thread. Each depends on the seed and its step alone.
+
+    They are cut from one shuffled pass after another, so every batch is full and no query is left out.
+    """
+    import grain
+
+    stream = grain.MapDataset.source(examples).shuffle(seed).repeat()
+
+    def make_step(step: int) -> Made:
+        anchors = [stream[position] for position in range(step * batch_size, (step + 1) * batch_size)]
+        return make(anchors, np.random.default_rng([seed, step]))
+
+    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=_PREFETCHED)
+    batches = iter(grain.MapDataset.source(steps).map(make_step).to_iter_dataset(options))
+    with contextlib.closing(batches):
+        yield batches

@@ -1,0 +1,107 @@
+"""The TFDS builders. The split `videos` holds each video's features once, and queries point into it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from vmrjax.data.insertion import INSERTED_SPLITS
+from vmrjax.data.sources import Sources
+from vmrjax.progress import track
+
+VIDEOS = "videos"
+Record = dict[str, Any]
+
+
+class MomentBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+    """Sentences and the moments of video that they describe. Labels are clipped to the video."""
+
+    VERSION = tfds.core.Version("1.0.0")
+    # The seconds of noise in test_ood1 and test_ood2, as in DCM's paper.
+    INSERT_SECONDS: tuple[float, float]
+
+    def __init__(self, sources: Sources, fingerprint: str) -> None:
+        self._sources = sources
+        # The default format needs TensorFlow.
+        super().__init__(config=tfds.core.BuilderConfig(name=fingerprint), file_format="array_record")
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        survey = self._sources.survey
+        width, dtype = (survey.width, survey.dtype) if survey else (1, np.float32)
+        features = {
+            "video": tfds.features.Text(),
+            "video_index": tfds.features.Scalar(np.int64, doc="The video's position in the split `videos`."),
+            "rows": tfds.features.Scalar(np.int64, doc="How many rows of features the video has."),
+            "features": tfds.features.Tensor(
+                shape=(None, width), dtype=dtype, encoding="bytes", doc="Raw rows. Empty outside `videos`."
+            ),
+            "sentence": tfds.features.Text(),
+            # As bytes, because TFDS would round a plain float64 to float32.
+            "duration": tfds.features.Tensor(shape=(), dtype=np.float64, encoding="bytes"),
+            "spans": tfds.features.Tensor(shape=(None, 2), dtype=np.float64, encoding="bytes", doc="In seconds."),
+            "insert_seconds": tfds.features.Scalar(np.float32, doc="Noise to put in front of the video on reading."),
+        }
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description=MomentBuilder.__doc__,
+            features=tfds.features.FeaturesDict(features),
+            disable_shuffling=True,
+        )
+
+    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator[tuple[int, Record]]]:
+        sources = self._sources
+        durations = {query.video: query.duration for split in sources.queries.values() for query in split}
+        empty = self.info.features["features"]
+        videos = {
+            video: {
+                "video": video,
+                "video_index": index,
+                "rows": sources.survey.rows[video] if sources.survey else 0,
+                "features": np.empty((0, empty.shape[1]), empty.np_dtype),
+                "sentence": "",
+                "duration": np.array(duration),
+                "spans": np.empty((0, 2)),
+                "insert_seconds": 0.0,
+            }
+            for index, (video, duration) in enumerate(durations.items())
+        }
+        splits = {VIDEOS: list(videos.values())}
+        for split, queries in sources.queries.items():
+            splits[split] = [
+                videos[query.video]
+                | {"sentence": query.sentence, "spans": np.array(query.spans), "duration": np.array(query.duration)}
+                for query in queries
+            ]
+        for split, seconds in zip(INSERTED_SPLITS, self.INSERT_SECONDS, strict=True):
+            splits[split] = [record | {"insert_seconds": seconds} for record in splits[in_distribution(list(splits))]]
+        return {split: self._generate_examples(split, records) for split, records in splits.items()}
+
+    def _generate_examples(self, split: str, records: list[Record]) -> Iterator[tuple[int, Record]]:
+        source = self._sources.features
+        # TFDS sorts in memory, bucket by bucket. Keys spread over its 128 bits keep the order and the buckets small.
+        spacing = 2**128 // len(records)
+        for index, record in enumerate(track(records, f"Preparing {split}", "records")):
+            if split == VIDEOS and source is not None:
+                record = record | {"features": source.read(record["video"]).astype(record["features"].dtype)}
+            yield index * spacing, record
+
+
+def in_distribution(splits: Sequence[str]) -> str:
+    """The test split that the inserted splits are made from."""
+    return "test_iid" if "test_iid" in splits else "test"
+
+
+class CharadesSta(MomentBuilder):
+    INSERT_SECONDS = (10.0, 15.0)
+
+
+class CharadesCd(MomentBuilder):
+    INSERT_SECONDS = (10.0, 15.0)
+
+
+class Toy(MomentBuilder):
+    INSERT_SECONDS = (10.0, 15.0)
+
+
+BUILDERS = {builder.name: builder for builder in (CharadesSta, CharadesCd, Toy)}

@@ -1,0 +1,70 @@
+"""Prepared data as the rest of the package sees it: videos, examples and splits."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from jaxtyping import Float
+
+from vmrjax.moments.spans import Span
+
+Features = Float[np.ndarray, "rows width"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Video:
+    """Features are read on demand. Without feature files, `rows` is 0."""
+
+    name: str
+    duration: float
+    rows: int
+    read: Callable[[], Features] = dataclasses.field(compare=False, repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Example:
+    """A query, with its true moments in seconds."""
+
+    video: Video
+    sentence: str
+    spans: tuple[Span, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Provenance:
+    """The file that a split came from, and what became of its queries."""
+
+    annotations: str
+    clipped: int = 0
+    dropped: int = 0
+    skipped: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    examples: tuple[Example, ...]
+    provenance: Provenance
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    splits: dict[str, Split]
+    feature_width: int
+    # Whether `val` consists of videos taken out of the authors' `train`.
+    held_out: bool
+    # The annotation files by name, and the features, each with a hash of its content.
+    fingerprints: dict[str, str]
+    # What `tfds.data_source` takes.
+    tfds_name: str
+
+    @property
+    def tests(self) -> dict[str, Split]:
+        return {name: split for name, split in self.splits.items() if name.startswith("test")}
+
+    def all_examples(self) -> Iterator[Example]:
+        for split in self.splits.values():
+            yield from split.examples
+
+    def whole_train(self) -> tuple[Example, ...]:
+        """The authors' `train`, for a run that chooses nothing on `val`."""
+        return self.splits["train"].examples + (self.splits["val"].examples if self.held_out else ())

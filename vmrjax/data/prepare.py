@@ -1,0 +1,103 @@
+"""From a config to a `Dataset` that reads from TFDS, preparing it first unless the cache already holds it."""
+
+import contextlib
+import functools
+import hashlib
+import io
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import filelock
+import tensorflow_datasets as tfds
+from ml_collections import ConfigDict
+
+from vmrjax.config import check_config
+from vmrjax.data.builder import BUILDERS, VIDEOS, MomentBuilder, Record, in_distribution
+from vmrjax.data.examples import Dataset, Example, Features, Split, Video
+from vmrjax.data.insertion import INSERTED_SPLITS, insert_noise
+from vmrjax.data.sources import Sources, read_sources
+from vmrjax.errors import file_errors
+
+_log = logging.getLogger(__name__)
+
+
+def prepare(config: ConfigDict, *, tests_only: bool = False) -> Dataset:
+    """Checks the config's annotations and features, and stores them in `$TFDS_DATA_DIR` under a hash of their content."""
+    check_config(config)
+    sources = read_sources(config.data, tests_only)
+    _keep_tfds_offline()
+    builder = BUILDERS[config.data.dataset](sources, _fingerprint(sources))
+    if not builder.is_prepared():
+        _write(builder)
+    videos = builder.as_data_source(VIDEOS)
+    provenance = sources.provenance
+    splits = {name: Split(_read(builder, name, videos), provenance[name]) for name in sources.queries}
+    base = provenance[in_distribution(list(splits))]
+    for name, seconds in zip(INSERTED_SPLITS, config.data.insert_seconds, strict=True):
+        splits[name] = Split(tuple(insert_noise(example, seconds) for example in _read(builder, name, videos)), base)
+    _report(sources)
+    width = sources.survey.width if sources.survey else 0
+    return Dataset(
+        splits,
+        width,
+        sources.held_out,
+        sources.fingerprints,
+        f"{builder.name}/{builder.builder_config.name}:{builder.version}",
+    )
+
+
+def _fingerprint(sources: Sources) -> str:
+    content = (sources.fingerprints, sources.queries)
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:20]
+
+
+def _keep_tfds_offline() -> None:
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    tfds.core.visibility.set_availables([tfds.core.visibility.DatasetType.TFDS_PUBLIC])
+
+
+def _write(builder: MomentBuilder) -> None:
+    """TFDS writes to a temporary folder and renames it when whole; the lock spares two runs from both doing so."""
+    folder = Path(builder.data_dir).parent
+    _log.info("Preparing the data in %s", folder)
+    with file_errors(folder, "store the prepared data", "Set TFDS_DATA_DIR to a folder with room to write in."):
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder.with_suffix(".lock")), _quiet_tfds():
+            builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+
+
+@contextlib.contextmanager
+def _quiet_tfds() -> Iterator[None]:
+    """TFDS announces a download, on standard output, though it makes none."""
+    tfds.disable_progress_bar()
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        tfds.enable_progress_bar()
+
+
+def _read(builder: MomentBuilder, split: str, videos: Sequence[Record]) -> tuple[Example, ...]:
+    def features(index: int) -> Features:
+        return videos[index]["features"]
+
+    def example(record: Record) -> Example:
+        read = functools.partial(features, int(record["video_index"]))
+        video = Video(record["video"].decode(), float(record["duration"]), int(record["rows"]), read)
+        return Example(video, record["sentence"].decode(), tuple(map(tuple, record["spans"].tolist())))
+
+    source = builder.as_data_source(split)
+    return tuple(map(example, source.__getitems__(range(len(source)))))
+
+
+def _report(sources: Sources) -> None:
+    for split, found in sources.provenance.items():
+        _log.info(
+            "%s: %s queries %s %s (%s skipped for lack of features, %s clipped to the video, %s dropped as empty)",
+            split,
+            f"{len(sources.queries[split]):,}",
+            "held out of" if split == "val" and sources.held_out else "from",
+            found.annotations,
+            *(f"{count:,}" for count in (found.skipped, found.clipped, found.dropped)),
+        )

@@ -1,0 +1,1 @@
+"""Methods against location bias, the model that joins them to a backbone, and their losses."""

@@ -1,0 +1,144 @@
+"""Distance correlation (Székely, Rizzo and Bakirov, 2007), exact, without ever holding a whole distance matrix."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+# As in DCM's released model: under each distance's root, and under the denominator's.
+_EPSILON = 1e-9
+_EXACT = jax.lax.Precision.HIGHEST
+
+
+def distance_correlation(
+    first: Float[Array, "*rows first_width"],
+    second: Float[Array, "*rows second_width"],
+    mask: Bool[Array, "*rows"] | None = None,
+    *,
+    block_rows: int = 544,
+) -> Float[Array, ""]:
+    """dCov / √(dVar · dVar), DCM's L_indep (section 3.3.4), over the rows that `mask` keeps.
+
+    With A and A′ the double-centred distance matrices and ⟨·⟩ the mean over entries, it is
+    √⟨AA′⟩ / √(√⟨A²⟩ √⟨A′²⟩ + 10⁻⁹): 1 for similar point clouds, and towards 0 for independent ones.
+    """
+    kept = jnp.ones(first.shape[:-1], bool).ravel() if mask is None else jnp.ravel(mask)
+    weights = (kept / jnp.maximum(kept.sum(), 1)).astype(first.dtype)
+    blocks = -(-len(kept) // block_rows)
+
+    def in_blocks(rows: Array) -> Array:
+        padding = [(0, -len(rows) % blocks)] + [(0, 0)] * (rows.ndim - 1)
+        return jnp.pad(rows, padding).reshape(blocks, -1, *rows.shape[1:])
+
+    def centred(values: Array) -> Array:
+        rows = jnp.where(kept[:, None], values.reshape(len(kept), -1), 0)
+        # Distances ignore a common offset, but their rounding does not.
+        return in_blocks(rows - jax.lax.stop_gradient(weights @ rows))
+
+    products = _centred_products((centred(first), centred(second)), in_blocks(weights))
+    covariance, first_variance, second_variance = jnp.sqrt(jnp.maximum(products, 1e-30))
+    return covariance / jnp.sqrt(first_variance * second_variance + _EPSILON)
+
+
+Points = Float[Array, "blocks rows width"]
+PerRow = Float[Array, "blocks rows"]
+
+
+class _Cloud(NamedTuple):
+    """Points, and for each the amount that is taken off its row and column of the distance matrix."""
+
+    points: Points
+    norms: PerRow
+    shifts: PerRow
+
+    def block(self, row: Array, column: Array) -> tuple[Float[Array, "rows rows"], Float[Array, "rows rows"]]:
+        """One block of squared distances, and of shifted distances."""
+        products = jnp.matmul(self.points[row], self.points[column].T, precision=_EXACT)
+        squared = self.norms[row][:, None] + self.norms[column] - 2 * products
+        is_diagonal = (row == column) & jnp.eye(len(squared), dtype=bool)
+        squared = jnp.where(is_diagonal, 0, jnp.maximum(squared, 0))
+        return squared, jnp.sqrt(squared + _EPSILON) - self.shifts[row][:, None] - self.shifts[column]
+
+
+def _roughly_centred(points: Points, weights: PerRow) -> _Cloud:
+    """Double centring ignores any shift. One close to the row means avoids the cancellation in `_forward`."""
+    norms = jnp.sum(points**2, axis=-1)
+    typical = jnp.sqrt(norms + jnp.sum(weights * norms))
+    return _Cloud(points, norms, typical - jnp.sum(weights * typical) / 2)
+
+
+def _upper_blocks(blocks: int) -> Int[np.ndarray, "pairs 2"]:
+    return np.stack(np.triu_indices(blocks), axis=1).astype(np.int32)
+
+
+def _pair_weights(weights: PerRow, row: Array, column: Array) -> Float[Array, "rows rows"]:
+    """The matrices are symmetric, so a block stands for its mirror image too; a diagonal block is its own."""
+    return weights[row][:, None] * weights[column] * jnp.where(row == column, 1, 2)
+
+
+def _three_products(first: Array, second: Array, weights: Array) -> Float[Array, "3"]:
+    return jnp.stack([jnp.sum(weights * a * b) for a, b in ((first, second), (first, first), (second, second))])
+
+
+@jax.custom_vjp
+def _centred_products(points: tuple[Points, Points], weights: PerRow) -> Float[Array, "3"]:
+    """⟨AA′⟩, ⟨A²⟩ and ⟨A′²⟩."""
+    return _forward(points, weights)[0]
+
+
+def _forward(points: tuple[Points, Points], weights: PerRow) -> tuple[Float[Array, "3"], tuple[list[_Cloud], PerRow]]:
+    """With row means ā and b̄, ⟨AA′⟩ = mean(ab) − 2·mean(ā·b̄) + mean(ā)·mean(b̄), so one pass suffices."""
+    clouds = [_roughly_centred(side, weights) for side in points]
+
+    def add_block(row_means: list[PerRow], pair: Array) -> tuple[list[PerRow], Float[Array, "3"]]:
+        row, column = pair
+        first, second = (cloud.block(row, column)[1] for cloud in clouds)
+        mirrored = jnp.where(row == column, 0, weights[row])
+        row_means = [
+            means.at[row].add(jnp.sum(block * weights[column], 1)).at[column].add(jnp.sum(mirrored[:, None] * block, 0))
+            for means, block in zip(row_means, (first, second), strict=True)
+        ]
+        return row_means, _three_products(first, second, _pair_weights(weights, row, column))
+
+    row_means, entries = jax.lax.scan(add_block, [jnp.zeros_like(weights)] * 2, _upper_blocks(len(weights)))
+    means = [jnp.sum(weights * side) for side in row_means]
+    products = (
+        entries.sum(axis=0)
+        - 2 * _three_products(row_means[0], row_means[1], weights)
+        + _three_products(means[0], means[1], jnp.ones((), weights.dtype))
+    )
+    centred = [
+        cloud._replace(shifts=cloud.shifts + side - mean / 2)
+        for cloud, side, mean in zip(clouds, row_means, means, strict=True)
+    ]
+    return products, (centred, weights)
+
+
+def _backward(saved: tuple[list[_Cloud], PerRow], grad: Float[Array, "3"]) -> tuple[tuple[Points, Points], None]:
+    """Centring is a projection, so ∂⟨AA′⟩/∂a = A′/n²; and ∂a_ij/∂x_i = (x_i − x_j)/a_ij."""
+    clouds, weights = saved
+
+    def add_block(totals: list[Points], pair: Array) -> tuple[list[Points], None]:
+        row, column = pair
+        blocks = [cloud.block(row, column) for cloud in clouds]
+        pair_weights = _pair_weights(weights, row, column)
+        updated = []
+        for side, (cloud, total) in enumerate(zip(clouds, totals, strict=True)):
+            (squared, own), (_, other) = blocks[side], blocks[1 - side]
+            pull = pair_weights * (grad[0] * other + 2 * grad[1 + side] * own)
+            pull = jnp.where(squared > 0, pull * jax.lax.rsqrt(squared + _EPSILON), 0)
+            rows, columns = cloud.points[row], cloud.points[column]
+            product = functools.partial(jnp.matmul, precision=_EXACT)
+            total = total.at[row].add(pull.sum(axis=1)[:, None] * rows - product(pull, columns))
+            updated.append(total.at[column].add(pull.sum(axis=0)[:, None] * columns - product(pull.T, rows)))
+        return updated, None
+
+    zeros = [jnp.zeros_like(cloud.points) for cloud in clouds]
+    first, second = jax.lax.scan(add_block, zeros, _upper_blocks(len(weights)))[0]
+    return (first, second), None
+
+
+_centred_products.defvjp(_forward, _backward)

@@ -1,0 +1,33 @@
+"""Losses on plain arrays, for use in any model. A mask marks the rows that count; masking a row equals deleting it."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+
+def masked_mean(values: Float[Array, "*rows"], mask: Bool[Array, "*rows"] | None) -> Float[Array, ""]:
+    if mask is None:
+        return values.mean()
+    return jnp.where(mask, values, 0).sum() / jnp.maximum(mask.sum(), 1)
+
+
+def zero_masked(values: Float[Array, "*rows width"], mask: Bool[Array, "*rows"] | None) -> Float[Array, "*rows width"]:
+    """Applied before any arithmetic, so that nothing in a masked row can reach a gradient."""
+    return values if mask is None else jnp.where(mask[..., None], values, 0)
+
+
+def reconstruction_loss(
+    location: Float[Array, "*rows width"],
+    position: Float[Array, "*#rows width"],
+    mask: Bool[Array, "*rows"] | None = None,
+) -> Float[Array, ""]:
+    """The mean of ‖l − p‖₂, unsquared (DCM, section 3.3.4), with the 10⁻⁶ that PyTorch adds to the difference."""
+    return masked_mean(_root(jnp.sum(zero_masked(location - position + 1e-6, mask) ** 2, axis=-1)), mask)
+
+
+def frobenius_norm(values: Float[Array, "*rows width"], mask: Bool[Array, "*rows"] | None = None) -> Float[Array, ""]:
+    """Neither squared nor averaged. DCM's released model has this term, and its paper does not."""
+    return _root(jnp.sum(zero_masked(values, mask) ** 2))
+
+
+def _root(squares: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return jnp.sqrt(jnp.maximum(squares, 1e-30))

@@ -1,0 +1,1 @@
+"""Metrics on plain spans in seconds. Knows no model."""

@@ -1,0 +1,1 @@
+"""Backbones, their text encoders, and convolution over the candidate grid."""

@@ -1,0 +1,24 @@
+"""TCN, the backbone of DCM's released model. It is not 2D-TAN: the mask never grows, and nothing is divided by counts."""
+
+import flax.linen as nn
+
+from vmrjax.models.backbone import Cells, Text
+from vmrjax.models.convolution import MapConvolution
+from vmrjax.models.layers import Dense, normalise
+from vmrjax.models.map_backbone import Logits, MapBackbone, same_cells
+
+
+class Tcn(MapBackbone):
+    kernel: int
+    layers: int
+
+    @nn.compact
+    def match(self, cells: Cells, queries: Text) -> Logits:
+        """DCM's equation 7, with the released model's normalisation and residual branch."""
+        fused = normalise(Dense(self.width, name="query_projection")(queries.values) * cells.values).swapaxes(0, 1)
+        hidden = fused
+        for layer in range(self.layers):
+            convolution = MapConvolution(self.convolution, name=f"convolution_{layer}")
+            hidden = nn.relu(convolution(hidden, same_cells(cells.grid, self.kernel)))
+        hidden += nn.relu(Dense(self.width, name="residual")(fused))
+        return Dense(1, use_bias=False, name="logit")(hidden)[..., 0].T

@@ -1,0 +1,1 @@
+"""Spans, their overlap, and the grid of candidate moments. Needs only NumPy."""

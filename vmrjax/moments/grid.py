@@ -1,0 +1,91 @@
+"""The candidate moments of a video of N clips, held packed: only valid cells have a place."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int, Shaped
+
+# In a sparse grid, lengths up to 16 clips start anywhere; each doubling beyond that halves the starts.
+_DENSE_LENGTHS = 16
+
+
+class Level(NamedTuple):
+    """The cells of one length. Each joins `window` cells of the level before it, taken every `step` cells."""
+
+    length: int
+    stride: int
+    window: int
+    step: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """Cell (i, j) spans clips i to j, both included. Cells are ordered by length, then by start."""
+
+    clips: int
+    sparse: bool = False
+
+    @functools.cached_property
+    def levels(self) -> tuple[Level, ...]:
+        levels = [Level(length=1, stride=1, window=1, step=1)]
+        while True:
+            length, stride = levels[-1].length, levels[-1].stride
+            if self.sparse and length == _DENSE_LENGTHS * stride:
+                level = Level(length + 2 * stride, 2 * stride, window=3, step=2)
+            else:
+                level = Level(length + stride, stride, window=2, step=1)
+            if level.length > self.clips:
+                return tuple(levels)
+            levels.append(level)
+
+    @functools.cached_property
+    def cells(self) -> Int[np.ndarray, "cells 2"]:
+        """The first and the last clip of each cell."""
+        return np.array(
+            [
+                (start, start + level.length - 1)
+                for level in self.levels
+                for start in range(0, self.clips - level.length + 1, level.stride)
+            ],
+            np.int32,
+        )
+
+    @property
+    def edges(self) -> Int[np.ndarray, "cells 2"]:
+        """Each cell as a span, measured in clips."""
+        return self.cells + np.array([0, 1], np.int32)
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def spans(self, duration: float) -> Float[np.ndarray, "cells 2"]:
+        return self.edges * duration / self.clips
+
+    def unpack(self, values: Shaped[np.ndarray, "*batch cells"], fill: float = 0) -> Shaped[np.ndarray, "*batch n n"]:
+        """The square map, indexed by first and last clip."""
+        square = np.full((*values.shape[:-1], self.clips, self.clips), fill, values.dtype)
+        square[..., self.cells[:, 0], self.cells[:, 1]] = values
+        return square
+
+    def build_cells(
+        self, clips: Float[Any, "batch clips width"], join: Callable[[int, list[Any]], Any]
+    ) -> Float[Any, "batch cells width"]:
+        """Makes each level from the one before, by `join(level index, the window's members)`. Takes NumPy or JAX."""
+        levels = [clips]
+        for index, level in enumerate(self.levels):
+            below = levels[-1]
+            starts = below.shape[1] - level.window + 1
+            levels.append(join(index, [below[:, shift : shift + starts : level.step] for shift in range(level.window)]))
+        return clips.__array_namespace__().concat(levels[1:], axis=1)
+
+    def max_pool(self, clips: Float[Any, "batch clips width"]) -> Float[Any, "batch cells width"]:
+        """The channel-wise maximum over each cell's clips."""
+        maximum = clips.__array_namespace__().maximum
+        return self.build_cells(clips, lambda _, members: functools.reduce(maximum, members))

@@ -1,0 +1,69 @@
+"""The training state, the optimiser, and the step that advances them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int
+from ml_collections import ConfigDict
+
+from vmrjax.data.batches import Batch
+from vmrjax.debias.model import Model, Outcome
+from vmrjax.training.mesh import replicated
+
+Params = dict[str, Any]
+Losses = dict[str, Float[Array, ""]]
+
+
+class State(NamedTuple):
+    step: Int[Array, ""]
+    params: Params
+    optimiser: optax.OptState
+
+
+def make_optimiser(train: ConfigDict, steps: int) -> optax.GradientTransformation:
+    rate = optax.linear_schedule(train.learning_rate, 0, steps) if train.schedule == "linear" else train.learning_rate
+    # Biases and norms' scales do not decay.
+    adam = optax.adamw(
+        rate, weight_decay=train.weight_decay, mask=lambda params: jax.tree.map(lambda p: p.ndim > 1, params)
+    )
+    return optax.chain(optax.clip_by_global_norm(train.clip_norm), adam) if train.clip_norm else adam
+
+
+def initial_state(model: Model, optimiser: optax.GradientTransformation, seed: int, batch: Batch) -> State:
+    params = model.init(_keys(seed)[0], batch)["params"]
+    return State(jnp.zeros((), jnp.int32), params, optimiser.init(params))
+
+
+def loss_and_gradients(model: Model, params: Params, batch: Batch, key: Array | None) -> tuple[Outcome, Params]:
+    """Without a key, dropout is off."""
+
+    def objective(params: Params) -> tuple[Array, Outcome]:
+        outcome: Any = model.apply({"params": params}, batch, rngs=None if key is None else {"dropout": key})
+        return outcome.loss, outcome
+
+    gradients, outcome = jax.grad(objective, has_aux=True)(params)
+    return outcome, gradients
+
+
+def make_step(
+    model: Model, optimiser: optax.GradientTransformation, seed: int, mesh: Mesh
+) -> Callable[[State, Batch], tuple[State, Losses]]:
+    """The jitted step. It consumes the state that it is given."""
+
+    def train_step(state: State, batch: Batch) -> tuple[State, Losses]:
+        key = jax.random.fold_in(_keys(seed)[1], state.step)
+        outcome, gradients = loss_and_gradients(model, state.params, batch, key)
+        updates, optimiser_state = optimiser.update(gradients, state.optimiser, state.params)
+        advanced = State(state.step + 1, optax.apply_updates(state.params, updates), optimiser_state)
+        return advanced, {"loss": outcome.loss, **outcome.terms}
+
+    return jax.jit(train_step, donate_argnums=0, out_shardings=replicated(mesh))
+
+
+def _keys(seed: int) -> Array:
+    """One for the initial weights, and one for dropout. On a CPU, Philox is six times as fast as the default."""
+    return jax.random.split(jax.random.key(jnp.uint32(seed), impl="philox4x32"))
