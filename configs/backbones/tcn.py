@@ -7,4 +7,4 @@ from vmrjax.config import add_map_settings
 
 def apply(config: ConfigDict) -> None:
     add_map_settings(config)
-    config.model.update(kernel=5, layers=3)
+    config.model.update(kernel=5, layers=3, equations="released")

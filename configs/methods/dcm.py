@@ -2,17 +2,18 @@
 
 from ml_collections import ConfigDict
 
+from vmrjax.config import disentangling_settings
+
 
 def apply(config: ConfigDict) -> None:
-    config.dcm = ConfigDict(
-        {
-            "heads": 4,
-            "dropout": 0.1,
-            "location_weight": 1.0,  # η
-            "negatives": "batch",
-            "negative_weight": 1.0,
-            "reconstruction_weight": 1.0,  # λ₁
-            "dependence_weight": 1e-3,  # λ₂
-            "frobenius_weight": 1e-5,
-        }
+    config.model.equations = "released"
+    config.dcm = disentangling_settings(dependence="dcor", reconstruction_weight=1.0, dependence_weight=1e-3)
+    config.dcm.update(
+        intervention=True,
+        heads=4,
+        dropout=0.1,
+        location_weight=1.0,
+        negatives="batch",
+        negative_weight=1.0,
+        frobenius_weight=1e-5,
     )

@@ -33,7 +33,7 @@ _RATE = Rule(lambda value: 0 <= value < 1, "0 or more, and below 1")
 _RULES = {
     "seed": Rule(lambda value: 0 <= value < 2**32, "a whole number from 0 to 4294967295"),
     "data.missing": _one_of("error", "skip"),
-    "data.tokenizer": _one_of("whitespace"),
+    "data.tokenizer": _one_of("whitespace", "nltk"),
     "data.max_words": _COUNT,
     "data.validation_share": Rule(lambda value: 0 < value < 1, "a number between 0 and 1"),
     "data.insert_seconds": Rule(
@@ -50,6 +50,18 @@ _RULES = {
     "model.iou_high": _SHARE,
     "model.nms": _SHARE,
     "model.convolution": _one_of("auto", "winograd", "plain"),
+    "model.equations": _one_of("released", "paper"),
+    "model.proposals": _one_of("pool", "conv"),
+    "model.predictor": _one_of("rnn", "transformer"),
+    "model.max_positions": _COUNT,
+    "model.heads": _COUNT,
+    "model.character_width": _COUNT,
+    "model.dropout": _RATE,
+    "model.highlight_weight": _NOT_NEGATIVE,
+    "model.min_iou": _RATE,
+    "model.draws": _COUNT,
+    "model.verbs": _COUNT,
+    "train.estimator_speed": _POSITIVE,
     "train.epochs": _COUNT,
     "train.steps": Rule(lambda value: value is None or value >= 1, "1 or more"),
     "train.batch_size": _COUNT,
@@ -69,11 +81,20 @@ _RULES = {
     "dcm.dropout": _RATE,
     "dcm.negatives": _one_of("batch", "dataset"),
     "dcm.negative_weight": _NOT_NEGATIVE,
-    "dcm.reconstruction_weight": _NOT_NEGATIVE,
-    "dcm.dependence_weight": _NOT_NEGATIVE,
     "dcm.frobenius_weight": _NOT_NEGATIVE,
     "dcm.location_weight": _NOT_NEGATIVE,
+    "dfm.mixup": _one_of("word", "sentence", "none"),
+    "dfm.alpha": _POSITIVE,
+    "dfm.rounds": _COUNT,
+    "dfm.size": _NOT_NEGATIVE,
 }
+for _method in ("dcm", "dfm"):
+    _RULES |= {
+        f"{_method}.reconstruction_weight": _NOT_NEGATIVE,
+        f"{_method}.dependence": _one_of("dcor", "club", "none"),
+        f"{_method}.dependence_weight": _NOT_NEGATIVE,
+        f"{_method}.estimator_width": _COUNT,
+    }
 
 
 def check_config(config: ConfigDict) -> None:

@@ -28,6 +28,7 @@ def default_config() -> ConfigDict:
                 "schedule": "constant",
                 "weight_decay": 0.0,
                 "clip_norm": 0.0,
+                "estimator_speed": 10.0,
                 "log_every": 10,
                 "checkpoint_every": 500,
                 "validations_per_epoch": 1,
@@ -49,6 +50,19 @@ def add_map_settings(config: ConfigDict) -> None:
         iou_high=1.0,
         nms=0.45,
         convolution="auto",
+    )
+
+
+def disentangling_settings(*, dependence: str, reconstruction_weight: float, dependence_weight: float) -> ConfigDict:
+    """The section of a method that splits content from location. The weights are the papers' λ₁ and λ₂."""
+    return ConfigDict(
+        {
+            "disentangle": True,
+            "reconstruction_weight": reconstruction_weight,
+            "dependence": dependence,
+            "dependence_weight": dependence_weight,
+            "estimator_width": 256,
+        }
     )
 
 

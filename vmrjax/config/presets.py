@@ -22,6 +22,9 @@ class Preset(NamedTuple):
     apply: Callable[[ConfigDict], None]
 
 
+_ADDED: dict[Kind, dict[str, Preset]] = {"dataset": {}, "backbone": {}, "method": {}}
+
+
 def load_config(name: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> ConfigDict:
     """The config that `--config=NAME` gives, with overrides such as `{"model.width": 64}`.
 
@@ -63,7 +66,11 @@ def presets(kind: Kind) -> dict[str, Preset]:
     for path in sorted((_preset_folder() / f"{kind}s").glob("*.py")):
         namespace = runpy.run_path(str(path))
         found[path.stem] = Preset(namespace["__doc__"].splitlines()[0], namespace["apply"])
-    return found
+    return found | _ADDED[kind]
+
+
+def add_preset(kind: Kind, name: str, added: Preset) -> None:
+    _ADDED[kind][name] = added
 
 
 def from_stored(settings: Mapping[str, Any]) -> ConfigDict:

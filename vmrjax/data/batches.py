@@ -16,6 +16,8 @@ Arrays = dict[str, Any]
 Made = TypeVar("Made")
 
 _PREFETCHED = 4
+# The widest convolution over characters needs four; one web address must not pad every word to its length.
+_WORD_LENGTHS = (4, 32)
 
 
 class Batch(NamedTuple):
@@ -36,13 +38,15 @@ class Limits(NamedTuple):
 
     rows: int
     words: int
+    characters: int
 
     @classmethod
     def of(cls, examples: Iterable[Example], vocabulary: Vocabulary) -> "Limits":
         examples = list(examples)
-        sentences = {example.sentence for example in examples}
-        words = max(len(vocabulary.split(sentence)) for sentence in sentences)
-        return cls(max(example.video.rows for example in examples), words)
+        sentences = [vocabulary.split(example.sentence) for example in examples]
+        longest_word = max(len(word) for words in sentences for word in words)
+        characters = min(max(longest_word, _WORD_LENGTHS[0]), _WORD_LENGTHS[1])
+        return cls(max(example.video.rows for example in examples), max(map(len, sentences)), characters)
 
 
 class Pool:

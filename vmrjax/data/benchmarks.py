@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vmrjax.data.annotations import Query, read_charades_durations, read_charades_text, read_video_json
+from vmrjax.data.downloads import fetched_folder
 from vmrjax.errors import UserError, file_errors, first_few, suggestion
 
 
@@ -42,9 +43,9 @@ def read_benchmark(dataset: str, folder: str, tests_only: bool = False) -> dict[
     benchmark = BENCHMARKS[dataset]
     names = {split: name for split, name in benchmark.files.items() if split.startswith("test") or not tests_only}
     advice = f"Set --config.data.annotations to the folder that holds {', '.join(names.values())}."
-    if not folder:
-        raise UserError(f"No annotations were given for {dataset}. {advice}")
-    root = Path(folder).expanduser()
+    root = Path(folder).expanduser() if folder else fetched_folder(dataset)
+    if not folder and not root.exists():
+        raise UserError(f"No annotations were given for {dataset}. {advice} Or run `vmrjax fetch {dataset}`.")
     with file_errors(root, "open the annotation folder", advice):
         present = {path.name for path in root.iterdir()}
     if absent := [name for name in names.values() if name not in present]:

@@ -37,6 +37,10 @@ def distinct_rows(
     return average_ranges(features, ranges[is_new]), averaging
 
 
+def at_least_single(features: Features) -> Features:
+    return features.astype(np.promote_types(features.dtype, np.float32), copy=False)
+
+
 def unit_rows(features: Features) -> Features:
     """Each row at length 1, or 0. Sums are taken in float64, where no finite float32 overflows."""
     lengths = np.sqrt(np.einsum("rw,rw->r", features, features, dtype=np.float64))

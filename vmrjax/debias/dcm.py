@@ -1,4 +1,7 @@
-"""DCM: Deconfounded Video Moment Retrieval with Causal Intervention (Yang et al., SIGIR 2021), as released."""
+"""DCM: Deconfounded Video Moment Retrieval with Causal Intervention (Yang et al., SIGIR 2021).
+
+`equations` chooses between the released model and the paper as written; `docs/models.md` lists where they differ.
+"""
 
 import flax.linen as nn
 import jax
@@ -6,51 +9,63 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmrjax.data.batches import Arrays, Batch, Draft
-from vmrjax.debias.distance_correlation import distance_correlation
-from vmrjax.debias.losses import frobenius_norm, reconstruction_loss
-from vmrjax.debias.method import Method, Pairing
+from vmrjax.debias.disentangling import Disentangling
+from vmrjax.debias.losses import frobenius_norm
+from vmrjax.debias.method import Pairing
 from vmrjax.errors import UserError
 from vmrjax.models.backbone import Backbone, Cells, Term, Text
 from vmrjax.models.layers import Dense, dropout, join_heads, split_heads
+from vmrjax.models.map_backbone import MapBackbone
 
 
-class Dcm(Method):
-    width: int
+class Dcm(Disentangling):
+    equations: str
+    intervention: bool
     heads: int
     dropout: float
     location_weight: float
     negatives: str
     negative_weight: float
-    reconstruction_weight: float
-    dependence_weight: float
     frobenius_weight: float
 
     def setup(self) -> None:
-        self.content = Dense(self.width)
-        self.location = Dense(self.width)
-        self.from_query = Dense(self.width)
-        self.from_content = Dense(self.width)
+        super().setup()
+        self.from_query = Dense(self.width, use_bias=self.is_released)
+        self.from_content = Dense(self.width, use_bias=self.is_released)
         self.attention_query = Dense(self.width, use_bias=False)
         self.attention_key = Dense(self.width, use_bias=False)
-        self.attention_value = Dense(self.width)
+        self.attention_value = Dense(self.width, use_bias=self.is_released)
 
     @property
     def replaces_projection(self) -> bool:
         return True
 
+    @property
+    def is_released(self) -> bool:
+        return self.equations == "released"
+
+    @property
+    def has_negatives(self) -> bool:
+        """Table 3 counts the counterfactual loss as part of the intervention."""
+        return self.intervention and self.negative_weight > 0
+
     def check(self, backbone: Backbone) -> None:
-        if self.width % 4 or self.width % self.heads:
+        if not isinstance(backbone, MapBackbone):
             raise UserError(
-                f"--config.model.width={self.width}: DCM needs a multiple of 4 for its position code, "
-                f"and of --config.dcm.heads={self.heads}."
+                "DCM averages over the locations of candidate moments, and trains all candidates of a wrong video "
+                "towards zero. This backbone has no candidates: its softmax must put a start and an end somewhere. "
+                "Use tcn, cmi or tan with DCM, or +dfm with this backbone"
             )
+        super().check(backbone)
+        if self.is_released and self.width % self.heads:
+            raise UserError(f"--config.model.width={self.width} must be a multiple of --config.dcm.heads={self.heads}")
 
     def draw(self, draft: Draft, random: np.random.Generator) -> Arrays:
         """For each anchor, the video of a uniformly drawn annotation of another video.
 
         Another row of a shuffled batch is such a draw, and is encoded already. An anchor that has none gets weight 0.
         """
-        if not self.negative_weight:
+        if not self.has_negatives:
             return {}
         index, found = [], []
         for anchor in draft.anchors:
@@ -69,42 +84,57 @@ class Dcm(Method):
 
     def project(self, cells: Cells, backbone: Backbone) -> Cells:
         """Equation 1, and the parts of equation 9 that need no query."""
-        content, location = self.content(cells.values), jnp.tanh(self.location(cells.values))
+        if self.disentangle:
+            content, location = self.separate(cells.values, squash=self.is_released)
+        else:
+            content = self.content(cells.values)
+            location = jnp.broadcast_to(backbone.positions(cells), content.shape)
+        cells = cells.with_values(content, location=location)
+        if not self.intervention:
+            return cells
+        effects = self.attention_value(location)
         return cells.with_values(
             content,
-            location=location,
-            probes=self.attention_query(self.from_content(nn.relu(content))),
+            probes=self._probe(self.from_content, content),
             keys=self.attention_key(location),
-            effects=nn.relu(self.attention_value(location)),
+            effects=nn.relu(effects) if self.is_released else effects,
+            # P(l) of equation 2.
+            prior=jnp.full(cells.mask.shape, 1 / len(cells.grid), content.dtype),
         )
 
     def pair(self, pairings: list[Pairing], drawn: Arrays, batch: Batch, backbone: Backbone) -> list[Pairing]:
         """The counterfactual loss of equation 11: in another video, no cell is right."""
-        if not self.negative_weight:
+        if not self.has_negatives:
             return pairings
         own = pairings[0]
-        nowhere = jax.tree.map(jnp.zeros_like, own.targets[0][0])
-        negative = Pairing(
-            "negative", drawn["video_index"], own.queries, [(nowhere, drawn["found"])], self.negative_weight
-        )
-        return [*pairings, negative]
+        nowhere = [(jax.tree.map(jnp.zeros_like, own.targets[0][0]), drawn["found"])]
+        return [*pairings, Pairing("negative", drawn["video_index"], own.queries, nowhere, self.negative_weight)]
 
     def intervene(self, cells: Cells, queries: Text) -> Cells:
         """Equations 8 and 9: each cell gains the expected effect of all its video's locations, not just its own."""
-        # W_Q is linear, so the query's share of m is projected apart from the content's.
-        probes = cells.extras["probes"] + self.attention_query(self.from_query(nn.relu(queries.values)))
+        if not self.intervention:
+            return cells.with_values(cells.values + cells.extras["location"])
         effects = cells.extras["effects"]
-        probes, keys, values = (split_heads(part, self.heads) for part in (probes, cells.extras["keys"], effects))
+        # The released model leaves out equation 9's 1/C.
+        prior = cells.extras["prior"] * (len(cells.grid) if self.is_released else 1)
+        parts = (
+            cells.extras["probes"] + self._probe(self.from_query, queries.values),
+            cells.extras["keys"],
+            effects * prior[..., None],
+        )
+        probes, keys, values = (split_heads(part, self.heads if self.is_released else 1) for part in parts)
         weights = nn.softmax(probes * probes.shape[-1] ** -0.5 @ keys.mT)
-        expected = join_heads(dropout(self, weights, self.dropout) @ values)
-        return cells.with_values(cells.values + nn.relu(expected + self.location_weight * effects))
+        expected = join_heads(dropout(self, weights, self.dropout if self.is_released else 0) @ values)
+        change = expected + self.location_weight * effects
+        return cells.with_values(cells.values + (nn.relu(change) if self.is_released else change))
 
     def terms(self, cells: Cells, backbone: Backbone) -> dict[str, Term]:
-        content, location = cells.values, cells.extras["location"]
-        return {
-            "reconstruction": Term(
-                reconstruction_loss(location, backbone.positions(cells)), self.reconstruction_weight
-            ),
-            "dcor": Term(distance_correlation(content, location), self.dependence_weight),
-            "frobenius": Term(frobenius_norm(content) + frobenius_norm(location), self.frobenius_weight),
-        }
+        terms = super().terms(cells, backbone)
+        if self.is_released:
+            norms = frobenius_norm(cells.values) + frobenius_norm(cells.extras["location"])
+            terms["frobenius"] = Term(norms, self.frobenius_weight)
+        return terms
+
+    def _probe(self, projection: Dense, values: jax.Array) -> jax.Array:
+        """One of the two summands of m. W_Q is linear, so it is applied to each apart."""
+        return self.attention_query(projection(nn.relu(values))) if self.is_released else projection(values)

@@ -1,5 +1,6 @@
 """Losses on plain arrays, for use in any model. A mask marks the rows that count; masking a row equals deleting it."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -22,6 +23,15 @@ def reconstruction_loss(
 ) -> Float[Array, ""]:
     """The mean of ‖l − p‖₂, unsquared (DCM, section 3.3.4), with the 10⁻⁶ that PyTorch adds to the difference."""
     return masked_mean(_root(jnp.sum(zero_masked(location - position + 1e-6, mask) ** 2, axis=-1)), mask)
+
+
+def decoder_loss(
+    decoded: Float[Array, "*rows width"],
+    original: Float[Array, "*rows width"],
+    mask: Bool[Array, "*rows"] | None = None,
+) -> Float[Array, ""]:
+    """DFM's −E log q(v | c) for a Gaussian of unit variance: the mean of ½‖v − g(c)‖², with v held fixed."""
+    return masked_mean(jnp.sum(zero_masked(jax.lax.stop_gradient(original) - decoded, mask) ** 2, axis=-1) / 2, mask)
 
 
 def frobenius_norm(values: Float[Array, "*rows width"], mask: Bool[Array, "*rows"] | None = None) -> Float[Array, ""]:

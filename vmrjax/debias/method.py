@@ -10,6 +10,9 @@ from jaxtyping import Array, Float, Int
 from vmrjax.data.batches import Arrays, Batch, Draft
 from vmrjax.models.backbone import Backbone, Cells, Term, Text
 
+# Parameters under this name have an objective and an optimiser of their own.
+ESTIMATOR = "estimator"
+
 
 class Pairing(NamedTuple):
     """Queries to be matched against videos of the batch. All pairings of a step share one pass through the model."""

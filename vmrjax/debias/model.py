@@ -18,6 +18,7 @@ from vmrjax.models.backbone import Backbone, Cells, Decoded, Term, Text
 
 class Outcome(NamedTuple):
     loss: Float[Array, ""]
+    estimator_loss: Float[Array, ""]
     terms: dict[str, Float[Array, ""]]
     # The backbone's output for each pairing, by its name.
     outputs: dict[str, Any]
@@ -45,7 +46,7 @@ class Model(nn.Module):
         drawn = {name: method.draw(draft, random) for name, method in self.methods.items()}
         return Batch(
             videos=stack([self.backbone.prepare_video(video, limits) for video in draft.videos]),
-            tokens=vocabulary.encode([example.sentence for example in draft.queries], limits.words),
+            tokens=vocabulary.encode([example.sentence for example in draft.queries], limits.words, limits.characters),
             targets=stack([self.backbone.prepare_target(example, limits) for example in draft.queries]),
             video_index=np.array(draft.video_index, np.int32),
             anchors=np.arange(len(anchors), dtype=np.int32),
@@ -71,8 +72,11 @@ class Model(nn.Module):
             first += len(pairing.video_index)
         for method in self.methods.values():
             terms |= method.terms(cells.take(video_index), self.backbone)
-        loss = jnp.stack([term.weight * term.value for term in terms.values()]).sum()
-        return Outcome(loss, {name: term.value for name, term in terms.items()}, outputs)
+        loss, estimator_loss = (
+            jnp.asarray(sum(term.weight * term.value for term in terms.values() if term.fits_estimator == fits))
+            for fits in (False, True)
+        )
+        return Outcome(loss, estimator_loss, {name: term.value for name, term in terms.items()}, outputs)
 
     def encode_videos(self, videos: Arrays) -> Cells:
         """Everything that does not depend on the query."""

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from vmrjax.moments.spans import iou
-
-# Far above float64's rounding, and far below any difference that times given in milliseconds can make.
-_TIE = 1e-9
+from vmrjax.moments.spans import TIE, iou
 
 
 def recall_name(rank: int, threshold: float) -> str:
@@ -43,7 +40,7 @@ def compute_metrics(
     per_query = {"mIoU": overlaps[:, 0].max(axis=1)}
     for rank in ranks:
         for threshold in thresholds:
-            hits = overlaps[:, :rank] > threshold + _TIE
+            hits = overlaps[:, :rank] > threshold + TIE
             per_query[recall_name(rank, threshold)] = hits.any(axis=(1, 2))
             per_query[f"d{recall_name(rank, threshold)}"] = (hits * discounts[:, :rank]).max(axis=(1, 2))
     return {"n": len(truths)} | {name: 100 * float(per_query[name].mean()) for name in metric_names(ranks, thresholds)}

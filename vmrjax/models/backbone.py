@@ -43,6 +43,8 @@ class Term(NamedTuple):
 
     value: Float[Array, ""]
     weight: float = 1.0
+    # Such a term trains only an estimator's parameters, and is no part of the model's own loss.
+    fits_estimator: bool = False
 
 
 class Decoded(NamedTuple):

@@ -25,6 +25,12 @@ class Footprint:
     def plan(self) -> winograd.Plan:
         return winograd.make_plan(self.given, self.wanted, self.kernel)
 
+    @functools.cached_property
+    def neighbours(self) -> Int[np.ndarray, "wanted taps"]:
+        """The input that each tap of the kernel reads. An absent one has the index one past the last."""
+        taps = np.indices((self.kernel, self.kernel)).reshape(2, -1).T - self.kernel // 2
+        return winograd.look_up(self.given, self.wanted[:, None] + taps)
+
 
 def convolve(
     cells: Float[Array, "given batch inputs"],

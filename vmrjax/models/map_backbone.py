@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from vmrjax.data.batches import Arrays, Limits
 from vmrjax.data.examples import Example, Video
-from vmrjax.data.resampling import distinct_rows, pad_to, unit_rows
+from vmrjax.data.resampling import at_least_single, distinct_rows, pad_to, unit_rows
 from vmrjax.data.vocabulary import PADDING, Tokens
 from vmrjax.errors import UserError
 from vmrjax.models.backbone import Backbone, Cells, Decoded, Term, Text
@@ -18,13 +18,11 @@ from vmrjax.models.convolution import Footprint
 from vmrjax.models.layers import Dense
 from vmrjax.models.positions import position_code
 from vmrjax.models.text import SentenceEncoder, WordVectors
-from vmrjax.moments.grid import Grid
+from vmrjax.moments.grid import Grid, shared_grid
 from vmrjax.moments.nms import suppress
 from vmrjax.moments.spans import iou
 
 Logits = Float[Array, "queries cells"]
-
-_shared_grid = functools.cache(Grid)
 
 
 @functools.cache
@@ -62,12 +60,10 @@ class MapBackbone(Backbone):
             )
 
     def grid(self, clips: int) -> Grid:
-        return _shared_grid(clips)
+        return shared_grid(clips)
 
     def prepare_video(self, video: Video, limits: Limits) -> Arrays:
-        features = video.read()
-        features = unit_rows(features.astype(np.promote_types(features.dtype, np.float32)))
-        rows, averaging = distinct_rows(features, self.rows, self.clips)
+        rows, averaging = distinct_rows(unit_rows(at_least_single(video.read())), self.rows, self.clips)
         length = min(limits.rows, self.rows)
         return {"rows": pad_to(rows, length), "averaging": pad_to(averaging, length, axis=1)}
 

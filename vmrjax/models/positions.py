@@ -4,6 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Real
 
+from vmrjax.errors import UserError
+
+
+def check_position_width(width: int) -> None:
+    if width % 4:
+        raise UserError(f"--config.model.width={width} must be a multiple of 4, for the position code.")
+
 
 def position_code(
     cells: Real[Array | np.ndarray, "*shape 2"], clips: Real[Array, "*#shape"] | int, width: int

@@ -11,14 +11,22 @@ from vmrjax.models.map_backbone import Logits, MapBackbone, same_cells
 class Tcn(MapBackbone):
     kernel: int
     layers: int
+    equations: str
+
+    def project(self, cells: Cells) -> Cells:
+        return super().project(cells) if self.equations == "released" else cells
 
     @nn.compact
     def match(self, cells: Cells, queries: Text) -> Logits:
-        """DCM's equation 7, with the released model's normalisation and residual branch."""
-        fused = normalise(Dense(self.width, name="query_projection")(queries.values) * cells.values).swapaxes(0, 1)
-        hidden = fused
+        """DCM's equation 7. The released model adds a normalisation, and a residual branch around the convolutions."""
+        released = self.equations == "released"
+        fused = (Dense(self.width, use_bias=released, name="query_projection")(queries.values) * cells.values).swapaxes(
+            0, 1
+        )
+        hidden = fused = normalise(fused) if released else fused
         for layer in range(self.layers):
             convolution = MapConvolution(self.convolution, name=f"convolution_{layer}")
             hidden = nn.relu(convolution(hidden, same_cells(cells.grid, self.kernel)))
-        hidden += nn.relu(Dense(self.width, name="residual")(fused))
+        if released:
+            hidden += nn.relu(Dense(self.width, name="residual")(fused))
         return Dense(1, use_bias=False, name="logit")(hidden)[..., 0].T

@@ -65,7 +65,7 @@ def make_plan(given: Int[np.ndarray, "given 2"], wanted: Int[np.ndarray, "wanted
     inputs, weights, outputs = (np.kron(matrix, matrix) for matrix in toom_cook(part))
     corners, tile_of, position_of = _cover(wanted)
     offsets = _square(patch)[:, None, None] + corners[:, None] + part * _square(-(-kernel // part)) - kernel // 2
-    patches = _look_up(given, offsets)
+    patches = look_up(given, offsets)
     # Two rows of points at a time keep the intermediate arrays small enough to be reused, not mapped afresh.
     groups = patch // 2
     weights = weights.reshape(groups, -1, part * part)
@@ -104,7 +104,8 @@ def _cover(
     return tiles * _TILE + origin, tile_of.ravel(), (wanted - origin) % _TILE @ [_TILE, 1]
 
 
-def _look_up(given: Int[np.ndarray, "given 2"], positions: Int[np.ndarray, "*shape 2"]) -> Int[np.ndarray, "*shape"]:
+def look_up(given: Int[np.ndarray, "given 2"], positions: Int[np.ndarray, "*shape 2"]) -> Int[np.ndarray, "*shape"]:
+    """Each position's index among the given cells, or their count if it is none of them."""
     low, high = min(given.min(), positions.min()), max(given.max(), positions.max())
     table = np.full((high - low + 1, high - low + 1), len(given), np.int32)
     table[given[:, 0] - low, given[:, 1] - low] = np.arange(len(given))

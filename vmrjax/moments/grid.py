@@ -89,3 +89,7 @@ class Grid:
         """The channel-wise maximum over each cell's clips."""
         maximum = clips.__array_namespace__().maximum
         return self.build_cells(clips, lambda _, members: functools.reduce(maximum, members))
+
+
+# The same object each time, so that its cells, and any plans that are cached on it, are worked out once.
+shared_grid = functools.cache(Grid)

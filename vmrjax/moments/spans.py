@@ -11,6 +11,9 @@ if TYPE_CHECKING:
 
 Span = tuple[float, float]
 
+# An IoU this close to a threshold equals it: far above float64's rounding, and far below what a millisecond changes.
+TIE = 1e-9
+
 
 class Moment(NamedTuple):
     """One answer to a query, in seconds."""

@@ -38,9 +38,8 @@ class Checkpoints:
 
     def save(self, state: State, score: float | None) -> None:
         step = int(state.step)
-        items = ocp.args.Composite(
-            params=ocp.args.StandardSave(state.params), optimiser=ocp.args.StandardSave(state.optimiser)
-        )
+        trees = {"params": state.params, "optimiser": state.optimiser}
+        items = ocp.args.Composite(**{name: ocp.args.StandardSave(tree) for name, tree in trees.items() if tree})
         with file_errors(self._folder, "save a checkpoint"):
             self._manager.save(step, args=items, metrics=None if score is None else {"score": score, "step": step})
 

@@ -21,8 +21,11 @@ def replicated(mesh: Mesh) -> NamedSharding:
 
 
 def shard_rows(arrays: Any, mesh: Mesh) -> Any:
-    """Splits each array's first axis over the devices."""
-    return jax.device_put(arrays, NamedSharding(mesh, PartitionSpec(_AXIS)))
+    """Splits each array's first axis over the devices. A method's extra rows may not divide; those are copied."""
+    by_rows = NamedSharding(mesh, PartitionSpec(_AXIS))
+    return jax.device_put(
+        arrays, jax.tree.map(lambda rows: replicated(mesh) if len(rows) % mesh.size else by_rows, arrays)
+    )
 
 
 def check_batch_size(size: int, mesh: Mesh) -> None:

@@ -65,7 +65,8 @@ class Scorer:
             cells = self._encode_videos(params, shard(stack(self._padded(prepared))))
             for pairs in self._chunks([(row, index) for row, video in enumerate(videos) for index in by_video[video]]):
                 rows, indices = zip(*self._padded(pairs), strict=True)
-                tokens = self._vocabulary.encode([examples[index].sentence for index in indices], self._limits.words)
+                sentences = [examples[index].sentence for index in indices]
+                tokens = self._vocabulary.encode(sentences, self._limits.words, self._limits.characters)
                 decoded, output = self._answer(params, cells, *shard((np.array(rows, np.int32), tokens)))
                 yield list(indices[: len(pairs)]), decoded, output
 

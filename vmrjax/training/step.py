@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
+from jax.tree_util import DictKey
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
 from vmrjax.data.batches import Batch
+from vmrjax.debias.method import ESTIMATOR
 from vmrjax.debias.model import Model, Outcome
 from vmrjax.training.mesh import replicated
 
@@ -25,12 +27,21 @@ class State(NamedTuple):
 
 
 def make_optimiser(train: ConfigDict, steps: int) -> optax.GradientTransformation:
+    """An estimator has an Adam of its own, so that its gradients take no part in the model's clipping."""
+
+    def decays(params: Params) -> Params:
+        # Biases and the scales of norms do not.
+        return jax.tree.map(lambda array: array.ndim > 1, params)
+
+    def owners(params: Params) -> Params:
+        return jax.tree.map_with_path(lambda path, _: ESTIMATOR if DictKey(ESTIMATOR) in path else "model", params)
+
     rate = optax.linear_schedule(train.learning_rate, 0, steps) if train.schedule == "linear" else train.learning_rate
-    # Biases and norms' scales do not decay.
-    adam = optax.adamw(
-        rate, weight_decay=train.weight_decay, mask=lambda params: jax.tree.map(lambda p: p.ndim > 1, params)
-    )
-    return optax.chain(optax.clip_by_global_norm(train.clip_norm), adam) if train.clip_norm else adam
+    for_model = optax.adamw(rate, weight_decay=train.weight_decay, mask=decays)
+    if train.clip_norm:
+        for_model = optax.chain(optax.clip_by_global_norm(train.clip_norm), for_model)
+    for_estimator = optax.adam(train.estimator_speed * train.learning_rate)
+    return optax.partition({"model": for_model, ESTIMATOR: for_estimator}, owners)
 
 
 def initial_state(model: Model, optimiser: optax.GradientTransformation, seed: int, batch: Batch) -> State:
@@ -43,7 +54,8 @@ def loss_and_gradients(model: Model, params: Params, batch: Batch, key: Array | 
 
     def objective(params: Params) -> tuple[Array, Outcome]:
         outcome: Any = model.apply({"params": params}, batch, rngs=None if key is None else {"dropout": key})
-        return outcome.loss, outcome
+        # Each of the two losses stops its gradient short of the other's parameters.
+        return outcome.loss + outcome.estimator_loss, outcome
 
     gradients, outcome = jax.grad(objective, has_aux=True)(params)
     return outcome, gradients

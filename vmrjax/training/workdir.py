@@ -19,6 +19,7 @@ from ml_collections import ConfigDict
 from vmrjax import __version__
 from vmrjax.config.overrides import flatten
 from vmrjax.config.presets import from_stored, to_stored
+from vmrjax.data.downloads import VECTOR_SETS
 from vmrjax.data.examples import Example
 from vmrjax.data.text_files import read_json
 from vmrjax.data.vocabulary import LEARNED, Vocabulary
@@ -27,7 +28,7 @@ from vmrjax.evaluation.table import Results
 from vmrjax.moments.spans import Moment
 
 FORMAT = 1
-_ABOUT = ("format", "versions", "fingerprints", "prepared")
+_ABOUT = ("format", "versions", "fingerprints", "run")
 _LIBRARIES = ("jax", "flax", "optax", "orbax-checkpoint", "numpy", "tensorflow-datasets", "grain")
 # Where the data lies is no part of a run; what it holds is compared through its fingerprints.
 _PLACES = ("data.annotations", "data.features", "data.words")
@@ -91,22 +92,21 @@ class Workdir:
             )
 
     def write_run(
-        self, config: ConfigDict, fingerprints: dict[str, str], prepared: dict[str, Any], vocabulary: Vocabulary
+        self, config: ConfigDict, fingerprints: dict[str, str], run: dict[str, Any], vocabulary: Vocabulary | None
     ) -> None:
         settings = to_stored(config)
         for name in ("annotations", "features", "words"):
             place = Path(settings["data"][name]).expanduser()
-            if settings["data"][name] not in ("", LEARNED) and place.exists():
+            if settings["data"][name] not in ("", LEARNED, *VECTOR_SETS) and place.exists():
                 settings["data"][name] = str(place.resolve())
         versions = {"vmrjax": __version__, "python": platform.python_version()}
         versions |= {library: importlib.metadata.version(library) for library in _LIBRARIES}
-        about = {"format": FORMAT, "versions": versions, "fingerprints": fingerprints, "prepared": prepared}
+        about = {"format": FORMAT, "versions": versions, "fingerprints": fingerprints, "run": run}
         _write(self._config, json.dumps(settings | about, indent=2) + "\n")
-        arrays = io.BytesIO()
-        np.savez(
-            arrays, words=np.frombuffer(json.dumps(vocabulary.words).encode(), np.uint8), vectors=vocabulary.vectors
-        )
-        _write(self._vocabulary, arrays.getvalue())
+        if vocabulary:
+            arrays = io.BytesIO()
+            np.savez(arrays, text=np.frombuffer(_text_of(vocabulary), np.uint8), vectors=vocabulary.vectors)
+            _write(self._vocabulary, arrays.getvalue())
 
     def read_run(self) -> tuple[ConfigDict, dict[str, Any]]:
         """The run's config, and what else `config.json` records."""
@@ -118,12 +118,12 @@ class Workdir:
     def read_vocabulary(self, data: ConfigDict) -> Vocabulary:
         try:
             with np.load(self._vocabulary) as arrays:
-                words, vectors = json.loads(arrays["words"].tobytes()), arrays["vectors"]
+                text, vectors = json.loads(arrays["text"].tobytes()), arrays["vectors"]
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise UserError(
                 f"{self._vocabulary}: cannot read it ({error}). Repeat the train command to restore it."
             ) from None
-        return Vocabulary(data.tokenizer, data.max_words, tuple(words), vectors)
+        return Vocabulary(data.tokenizer, data.max_words, tuple(text["words"]), vectors, text["alphabet"])
 
     def write_predictions(self, split: str, examples: Sequence[Example], answers: Sequence[Sequence[Moment]]) -> None:
         lines = (
@@ -180,7 +180,11 @@ class StepLog:
 
 
 def vocabulary_fingerprint(vocabulary: Vocabulary) -> str:
-    return hashlib.sha256(json.dumps(vocabulary.words).encode() + vocabulary.vectors.tobytes()).hexdigest()
+    return hashlib.sha256(_text_of(vocabulary) + vocabulary.vectors.tobytes()).hexdigest()
+
+
+def _text_of(vocabulary: Vocabulary) -> bytes:
+    return json.dumps({"words": vocabulary.words, "alphabet": vocabulary.alphabet}).encode()
 
 
 def _settings(stored: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,12 @@
+"""DFM (Wang et al., ACM MM 2023): mixup between a video's queries, and content disentangled from location."""
+
+from ml_collections import ConfigDict
+
+from vmrjax.config import disentangling_settings
+
+
+def apply(config: ConfigDict) -> None:
+    config.data.words = "glove.840B"
+    # The paper gives neither weight; docs/models.md says how these were chosen.
+    config.dfm = disentangling_settings(dependence="club", reconstruction_weight=1.0, dependence_weight=1e-3)
+    config.dfm.update(mixup="sentence", alpha=8.0, rounds=3, size=0)

@@ -1,0 +1,64 @@
+"""What `vmrjax fetch` can download, and where it is kept. Nothing here touches the network."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from vmrjax.errors import UserError
+
+_GITHUB = "https://raw.githubusercontent.com"
+_STANFORD = "https://nlp.stanford.edu/data"
+_TAN = f"{_GITHUB}/microsoft/VideoX/1744b2159c3d11694f94dab4fcde8660c685e79a/2D-TAN/data"
+_CD = f"{_GITHUB}/yytzsy/grounding_changing_distribution/83b07d484104e2b5a33da9e17352aeabcc10fe5a"
+
+
+class VectorSet(NamedTuple):
+    site: str
+    archive: str
+    file: str
+    size: str
+
+
+class AnnotationSet(NamedTuple):
+    site: str
+    # The number of queries in each split, which is what a download is checked against.
+    queries: dict[str, int]
+    other_files: tuple[str, ...]
+    terms: str
+
+
+VECTOR_SETS = {
+    "glove.6B": VectorSet(_STANFORD, "glove.6B.zip", "glove.6B.300d.txt", "822 MB"),
+    "glove.840B": VectorSet(_STANFORD, "glove.840B.300d.zip", "glove.840B.300d.txt", "2 GB"),
+}
+_CHARADES_TERMS = "Charades is under the Allen Institute's non-commercial licence."
+ANNOTATION_SETS = {
+    "charades_sta": AnnotationSet(
+        f"{_TAN}/Charades-STA",
+        {"train": 12_408, "test": 3_720},
+        ("Charades_v1_train.csv", "Charades_v1_test.csv"),
+        _CHARADES_TERMS,
+    ),
+    "charades_cd": AnnotationSet(
+        f"{_CD}/Charades-CD", {"train": 11_071, "val": 859, "test_iid": 823, "test_ood": 3_375}, (), _CHARADES_TERMS
+    ),
+}
+
+
+def fetched_folder(name: str) -> Path:
+    """It exists only once the download is whole and checked."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "vmrjax"
+    return Path(os.environ.get("VMRJAX_HOME") or cache).expanduser() / name
+
+
+def vector_file(words: str) -> Path:
+    """`words` is the path of a file, or the name of a set that `vmrjax fetch` downloads."""
+    if words not in VECTOR_SETS:
+        return Path(words).expanduser()
+    path = fetched_folder(words) / VECTOR_SETS[words].file
+    if not path.exists():
+        raise UserError(
+            f"This preset uses the word vectors {words}, which are not in {path.parent}. Run `vmrjax fetch {words}` "
+            f"({VECTOR_SETS[words].size}), or pass --config.data.words=FILE, or --config.data.words=learned."
+        )
+    return path

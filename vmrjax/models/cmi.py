@@ -1,0 +1,36 @@
+"""CMI, DCM's second backbone. Its authors released no code for it, so this is the paper's equation 6."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from vmrjax.models.backbone import Cells, Text
+from vmrjax.models.layers import Dense, torch_uniform
+from vmrjax.models.map_backbone import Logits, MapBackbone, same_cells
+
+
+class Cmi(MapBackbone):
+    kernel: int
+
+    def project(self, cells: Cells) -> Cells:
+        return cells
+
+    @nn.compact
+    def match(self, cells: Cells, queries: Text) -> Logits:
+        """Equation 6: wᵀW₁[q̄ ⊙ u ; q̄ + u], where u = φ(v) is one convolution with no activation.
+
+        All of that is linear in v. So each query folds φ into a kernel with a single output channel, and u is never
+        formed: the same logits for 1/width of the work.
+        """
+        width, size = self.width, self.kernel
+        initialise = torch_uniform(size * size * width)
+        kernel = self.param("context_kernel", initialise, (size, size, width, width))
+        bias = self.param("context_bias", initialise, (width,))
+        mixing = self.param("mixing_kernel", torch_uniform(2 * width), (2 * width, width))
+        on_product, on_sum = jnp.split(mixing @ self.param("logit_kernel", torch_uniform(width), (width, 1))[:, 0], 2)
+
+        query = Dense(width, use_bias=False, name="query_projection")(queries.values[:, 0])
+        on_context = query * on_product + on_sum
+        folded = jnp.einsum("qo,tio->qit", on_context, kernel.reshape(-1, width, width))
+        by_tap = jnp.pad(cells.values @ folded, ((0, 0), (0, 1), (0, 0)))
+        logits = by_tap[:, same_cells(cells.grid, size).neighbours, jnp.arange(size * size)].sum(axis=-1)
+        return logits + (on_context @ bias + query @ on_sum)[:, None]

@@ -1,0 +1,72 @@
+"""2D-TAN: Learning 2D Temporal Adjacent Networks for Moment Localization (Zhang et al., AAAI 2020)."""
+
+import functools
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from vmrjax.models.backbone import Cells, Text
+from vmrjax.models.convolution import Footprint, MapConvolution
+from vmrjax.models.layers import Dense, normalise
+from vmrjax.models.map_backbone import Logits, MapBackbone
+from vmrjax.moments.grid import Grid, shared_grid
+
+
+@functools.cache
+def shrinking_stack(grid: Grid, kernel: int, layers: int) -> list[tuple[Footprint, Int[np.ndarray, " wanted"]]]:
+    """Each layer's footprint, and for each of its outputs the number of unmasked inputs in the window.
+
+    The original pads the map once and lets it shrink, while its mask grows by a window each layer. Layer l therefore
+    needs just the cells within min(l, L − l) windows of a valid one: the rest are zero, or never reach an answer.
+    """
+    reach = kernel // 2
+    margin = layers * reach
+    masks = [np.pad(grid.unpack(np.ones(len(grid), bool)), margin)]
+    counts = []
+    for _ in range(layers):
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(masks[-1], reach), (kernel, kernel))
+        counts.append(windows.sum(axis=(2, 3)))
+        masks.append(counts[-1] > 0)
+    between = [np.argwhere(masks[min(layer, layers - layer)]) - margin for layer in range(1, layers)]
+    needed = [grid.cells, *between, grid.cells]
+    return [
+        (Footprint(given, wanted, kernel), count[*(wanted + margin).T])
+        for given, wanted, count in zip(needed[:-1], needed[1:], counts, strict=True)
+    ]
+
+
+class ConvolvedProposals(nn.Module):
+    """Each level of cells is an unpadded 1-D convolution of the level before it, with no activation."""
+
+    @nn.compact
+    def __call__(self, clips: Float[Array, "videos clips width"], grid: Grid) -> Float[Array, "videos cells width"]:
+        def join(level: int, members: list[Array]) -> Array:
+            return Dense(clips.shape[-1], name=f"level_{level}")(jnp.concatenate(members, axis=-1))
+
+        return grid.build_cells(clips, join)
+
+
+class Tan(MapBackbone):
+    kernel: int
+    layers: int
+    proposals: str
+
+    def setup(self) -> None:
+        super().setup()
+        self.convolved_proposals = ConvolvedProposals()
+
+    def grid(self, clips: int) -> Grid:
+        return shared_grid(clips, sparse=True)
+
+    def propose(self, clips: Float[Array, "videos clips width"], grid: Grid) -> Float[Array, "videos cells width"]:
+        return self.convolved_proposals(clips, grid) if self.proposals == "conv" else grid.max_pool(clips)
+
+    @nn.compact
+    def match(self, cells: Cells, queries: Text) -> Logits:
+        hidden = normalise(Dense(self.width, name="query_projection")(queries.values) * cells.values).swapaxes(0, 1)
+        for layer, (footprint, counts) in enumerate(shrinking_stack(cells.grid, self.kernel, self.layers)):
+            convolution = MapConvolution(self.convolution, name=f"convolution_{layer}")
+            hidden = nn.relu(convolution(hidden, footprint)) / counts[:, None, None].astype(hidden.dtype)
+        return Dense(1, name="logit")(hidden)[..., 0].T

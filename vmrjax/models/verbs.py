@@ -1,0 +1,28 @@
+"""Finds the verbs of an English sentence with a dictionary and two rules, which needs no downloaded tagger."""
+
+import functools
+import re
+
+_DETERMINERS = frozenset("a an another her his its one other several some the their these this those three two".split())
+
+
+@functools.cache
+def _lemmas(word: str) -> dict[str, tuple[str, ...]]:
+    import lemminflect
+
+    return lemminflect.getAllLemmas(word)
+
+
+def verbs_of(sentence: str) -> list[str]:
+    """Their base forms, in order, without auxiliaries.
+
+    Many nouns are verbs too. Such a word is taken as a noun at the start, and after a determiner or an adjective.
+    """
+    words = re.findall(r"[a-z]+", sentence.lower())
+    found = []
+    for before, word in zip([None, *words], words, strict=False):
+        readings = _lemmas(word)
+        after_modifier = before is None or before in _DETERMINERS or "ADJ" in _lemmas(before)
+        if "VERB" in readings and "AUX" not in readings and not ("NOUN" in readings and after_modifier):
+            found.append(readings["VERB"][0])
+    return found

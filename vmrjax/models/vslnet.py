@@ -1,0 +1,140 @@
+"""VSLNet: Span-based Localizing Network for Natural Language Video Localization (Zhang et al., ACL 2020)."""
+
+import functools
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float
+
+from vmrjax.data.batches import Arrays, Limits
+from vmrjax.data.examples import Example, Video
+from vmrjax.data.resampling import at_least_single, average_ranges, pad_to, source_ranges
+from vmrjax.data.vocabulary import PADDING, Tokens
+from vmrjax.errors import UserError
+from vmrjax.models.backbone import Backbone, Cells, Decoded, Term, Text
+from vmrjax.models.layers import Lstm, dropout
+from vmrjax.models.positions import position_code
+from vmrjax.models.vslnet_layers import ContextQueryAttention, Dense, Encoder, LayerNorm, TokenEmbedding, mask_logits
+from vmrjax.moments.grid import shared_grid
+from vmrjax.moments.nms import suppress
+from vmrjax.moments.spans import iou
+
+_HIGHLIGHT_MARGIN = 0.1
+_HIGHLIGHT_POSITIVE_WEIGHT = 2.0
+
+
+class Boundaries(NamedTuple):
+    """Logits for each clip."""
+
+    start: Float[Array, "queries clips"]
+    end: Float[Array, "queries clips"]
+    highlight: Float[Array, "queries clips"]
+    mask: Bool[Array, "queries clips"]
+
+
+class VslNet(Backbone):
+    """Its cells are clips. With `batch_padding`, padding leaks into answers just as it does in the original."""
+
+    alphabet_rows: int
+    max_words: int
+    max_positions: int
+    heads: int
+    character_width: int
+    dropout: float
+    predictor: str
+    highlight_weight: float
+    nms: float
+    batch_padding: bool
+
+    def setup(self) -> None:
+        self.embedding = TokenEmbedding(
+            self.width, self.learned_rows, self.alphabet_rows, self.character_width, self.dropout, self.batch_padding
+        )
+        self.clip_projection = Dense(self.width)
+        encoder = functools.partial(Encoder, self.heads, self.max_positions, self.dropout, self.batch_padding)
+        self.encoder, self.predictor_encoder = encoder(), encoder()
+
+    def check(self) -> None:
+        if self.width % self.heads:
+            raise UserError(
+                f"--config.model.width={self.width} must be a multiple of --config.model.heads={self.heads}."
+            )
+        if self.max_words > self.max_positions:
+            raise UserError(
+                f"--config.data.max_words={self.max_words} must not exceed --config.model.max_positions="
+                f"{self.max_positions}, since words and clips share VSLNet's table of positions."
+            )
+
+    def prepare_video(self, video: Video, limits: Limits) -> Arrays:
+        rows = at_least_single(video.read())
+        if len(rows) > self.max_positions:
+            rows = average_ranges(rows, source_ranges(len(rows), self.max_positions))
+        length = min(limits.rows, self.max_positions)
+        return {"rows": pad_to(rows, length), "mask": np.arange(length) < len(rows)}
+
+    def prepare_target(self, example: Example, limits: Limits) -> Arrays:
+        """The span of clips with the best IoU; of equals, the first by start and then by end."""
+        clips = min(example.video.rows, self.max_positions)
+        starts, ends = np.triu_indices(clips)
+        spans = np.stack([starts, ends + 1], axis=1) * example.video.duration / clips
+        overlaps = iou(spans[:, None], np.array(example.spans)).max(axis=1)
+        best = np.argmax(overlaps >= overlaps.max() - 1e-12)
+        start, end = int(starts[best]), int(ends[best])
+        margin = round(_HIGHLIGHT_MARGIN * (end - start + 1))
+        index = np.arange(min(limits.rows, self.max_positions))
+        highlight = (index >= start - margin) & (index <= min(end + margin, clips - 1))
+        return {"start": np.int32(start), "end": np.int32(end), "highlight": highlight}
+
+    def encode_videos(self, videos: Arrays) -> Cells:
+        mask = jnp.asarray(videos["mask"])
+        clips = self.clip_projection(dropout(self, videos["rows"], self.dropout))
+        return Cells(self.encoder(clips, mask), mask, shared_grid(mask.shape[1]))
+
+    def positions(self, cells: Cells) -> Float[Array, "videos clips width"]:
+        index = np.arange(cells.mask.shape[1])
+        return position_code(np.stack([index, index], axis=1), cells.mask.sum(axis=1, keepdims=True), self.width)
+
+    def embed_words(self, tokens: Tokens) -> Text:
+        return Text(self.embedding(tokens), jnp.asarray(tokens.ids) != PADDING)
+
+    def encode_queries(self, words: Text) -> Text:
+        return Text(self.encoder(*words), words.mask)
+
+    @nn.compact
+    def match(self, cells: Cells, queries: Text) -> Boundaries:
+        mask = cells.mask
+        fused = ContextQueryAttention(self.dropout, name="attention")(cells.values, mask, queries)
+        highlight = Dense(1, name="highlight")(fused)[..., 0]
+        fused *= jnp.where(mask, nn.sigmoid(highlight), 0)[..., None]
+        if self.predictor == "rnn":
+            starting = Lstm(self.width, name="start_lstm")(fused)
+            ending = Lstm(self.width, name="end_lstm")(starting)
+        else:
+            once = self.predictor_encoder(fused, mask)
+            twice = self.predictor_encoder(once, mask)
+            starting, ending = LayerNorm(name="start_norm")(once), LayerNorm(name="end_norm")(twice)
+
+        def boundary(name: str, states: Array) -> Float[Array, "queries clips"]:
+            hidden = nn.relu(Dense(self.width, name=f"{name}_hidden")(jnp.concatenate([states, fused], axis=-1)))
+            return mask_logits(Dense(1, name=f"{name}_logit")(hidden)[..., 0], mask)
+
+        return Boundaries(boundary("start", starting), boundary("end", ending), highlight, mask)
+
+    def loss(self, output: Boundaries, targets: Arrays, weights: Float[Array, " queries"]) -> dict[str, Term]:
+        """Cross-entropy for each boundary, and the highlight loss over all valid clips of the batch together."""
+        cross_entropy = optax.softmax_cross_entropy_with_integer_labels
+        boundaries = cross_entropy(output.start, targets["start"]) + cross_entropy(output.end, targets["end"])
+        per_clip = optax.sigmoid_binary_cross_entropy(output.highlight, targets["highlight"])
+        per_clip *= jnp.where(targets["highlight"], _HIGHLIGHT_POSITIVE_WEIGHT, 1) * weights[:, None]
+        highlight = jnp.where(output.mask, per_clip, 0).sum() / output.mask.sum()
+        return {"boundary": Term(jnp.mean(weights * boundaries)), "highlight": Term(highlight, self.highlight_weight)}
+
+    def decode(self, output: Boundaries, cells: Cells, count: int) -> Decoded:
+        """The best is the original's answer, the argmax of P(start)·P(end). NMS supplies the others."""
+        first, last = cells.grid.cells.T
+        joint = nn.log_softmax(output.start)[:, first] + nn.log_softmax(output.end)[:, last]
+        edges, kept = suppress(jnp.where(output.mask[:, last], joint, -jnp.inf), cells.grid.edges, self.nms, count)
+        return Decoded(edges, jnp.where(kept == -jnp.inf, -1, jnp.exp(kept)), output.mask.sum(axis=1))
