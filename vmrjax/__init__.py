@@ -7,16 +7,18 @@ if TYPE_CHECKING:
     from vmrjax.config import load_config
     from vmrjax.data.prepare import prepare
     from vmrjax.errors import UserError
+    from vmrjax.serving.official_weights import read_official_weights
     from vmrjax.training.run import evaluate, train
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "evaluate", "load_config", "prepare", "train"]
+__all__ = ["UserError", "evaluate", "load_config", "prepare", "read_official_weights", "train"]
 
 _HOMES = {
     "UserError": "vmrjax.errors",
     "evaluate": "vmrjax.training.run",
     "load_config": "vmrjax.config",
     "prepare": "vmrjax.data.prepare",
+    "read_official_weights": "vmrjax.serving.official_weights",
     "train": "vmrjax.training.run",
 }
 

@@ -16,6 +16,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     # Flags share long prefixes, so a right last part in the wrong section is the best clue.
     same_ending = [other for other in known if other.rpartition(".")[2] == name.rpartition(".")[2]]
     nearest = difflib.get_close_matches(name, same_ending or known, n=1, cutoff=0.0 if same_ending else 0.6)
+    # In a name of three letters, two swapped ones look like less of a match than they are.
+    nearest = [other for other in known if sorted(other) == sorted(name.lower())] or nearest
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
 
 

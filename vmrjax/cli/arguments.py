@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from absl import flags
 
+from vmrjax.config.presets import run_user_file
 from vmrjax.errors import UserError, suggestion
 
 _OVERRIDE = "--config."
@@ -17,8 +19,9 @@ def parse(
     *,
     required: Sequence[str] = (),
     overrides: bool = False,
+    positional: list[str] | None = None,
 ) -> dict[str, str]:
-    """Sets the flags in `known`, and returns the overrides."""
+    """Sets the flags in `known`, and returns the overrides. Other arguments go to `positional`, or are refused."""
     if "--help" in arguments or "-h" in arguments:
         print(f"{usage.strip()}\n\nFlags:")
         print("\n".join(f"  --{name:<12}{known[name].help}" for name in known))
@@ -34,12 +37,24 @@ def parse(
         raise UserError(f"Unknown flag {flag}. {near}{hint}") from None
     except flags.Error as error:
         raise UserError(f"{error}.") from None
-    if stray:
+    if positional is not None:
+        positional.extend(stray)
+    elif stray:
         raise UserError(f"Unexpected argument '{stray[0]}'. Values are given as --FLAG=VALUE; see --help.")
     for name in required:
         if not known[name].value:
             raise UserError(f"--{name} is required. {known[name].help}")
     return found
+
+
+def define_plugins(known: flags.FlagValues) -> None:
+    flags.DEFINE_multi_string("plugin", [], "A Python file that registers your own models.", flag_values=known)
+
+
+def load_plugins(paths: Sequence[str]) -> None:
+    """The only way that a user's code gets to run: no run or export can name a file to be loaded."""
+    for path in paths:
+        run_user_file(Path(path).expanduser())
 
 
 def _take_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -16,6 +16,8 @@ _COMMANDS = {
     "demo": "Run the whole job on built-in data, offline",
     "train": "Prepare data, train or resume, and score every test split",
     "evaluate": "Score a finished run again, or on other data",
+    "list": "Show the datasets, backbones and methods, or one preset's settings",
+    "fetch": "Download GloVe vectors or a dataset's annotations",
 }
 
 
@@ -28,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
-        print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
+        print("Interrupted. The same command goes on from what was last saved.", file=sys.stderr)
         sys.exit(130)
     except BrokenPipeError:
         # The reader, `head` for one, has what it wanted. Python would complain again when it flushes at exit.

@@ -8,6 +8,8 @@ Usual settings:
   --config.data.words=FILE          GloVe vectors, or 'learned'
   --config.data.missing=skip        leave out videos that have no features
   --config.model.width=N  --config.train.epochs=N  --config.train.learning_rate=X  --config.seed=N
+
+`vmrjax list` shows the presets, and `vmrjax list --config=DATASET:MODEL` all the settings of one.
 """
 
 import json
@@ -15,12 +17,13 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from vmrjax.cli.arguments import parse
+from vmrjax.cli.arguments import define_plugins, load_plugins, parse
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("config", None, "DATASET:MODEL, such as charades_cd:tcn+dcm, or a .py file.", flag_values=FLAGS)
 flags.DEFINE_string("workdir", None, "The folder for the run's checkpoints and results.", flag_values=FLAGS)
 flags.DEFINE_bool("json", False, "Print the metrics as JSON.", flag_values=FLAGS)
+define_plugins(FLAGS)
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -28,6 +31,7 @@ def run(arguments: Sequence[str]) -> None:
     import vmrjax
     from vmrjax.evaluation.table import results_table
 
+    load_plugins(FLAGS.plugin)
     config = vmrjax.load_config(FLAGS.config, overrides)
     results = vmrjax.train(config, FLAGS.workdir)
     print(json.dumps(results, indent=2) if FLAGS.json else results_table(results))

@@ -15,6 +15,7 @@ from vmrjax.config.overrides import override
 from vmrjax.errors import UserError, suggestion
 
 Kind = Literal["dataset", "backbone", "method"]
+KINDS: tuple[Kind, ...] = ("dataset", "backbone", "method")
 
 
 class Preset(NamedTuple):
@@ -22,7 +23,7 @@ class Preset(NamedTuple):
     apply: Callable[[ConfigDict], None]
 
 
-_ADDED: dict[Kind, dict[str, Preset]] = {"dataset": {}, "backbone": {}, "method": {}}
+_ADDED: dict[Kind, dict[str, Preset]] = {kind: {} for kind in KINDS}
 
 
 def load_config(name: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -88,7 +89,7 @@ def to_stored(config: ConfigDict) -> dict[str, Any]:
     return json.loads(json.dumps(config.to_dict()))
 
 
-def run_user_file(path: Path, then: Callable[[dict[str, Any]], Any]) -> Any:
+def run_user_file(path: Path, then: Callable[[dict[str, Any]], Any] = dict) -> Any:
     """Runs a Python file that the user named, and `then` on what it defines. A fault is reported by its line."""
     if not path.is_file():
         raise UserError(f"{path}: no such file.")

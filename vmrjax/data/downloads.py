@@ -16,7 +16,7 @@ class VectorSet(NamedTuple):
     site: str
     archive: str
     file: str
-    size: str
+    note: str
 
 
 class AnnotationSet(NamedTuple):
@@ -24,12 +24,14 @@ class AnnotationSet(NamedTuple):
     # The number of queries in each split, which is what a download is checked against.
     queries: dict[str, int]
     other_files: tuple[str, ...]
-    terms: str
+    note: str
 
 
 VECTOR_SETS = {
-    "glove.6B": VectorSet(_STANFORD, "glove.6B.zip", "glove.6B.300d.txt", "822 MB"),
-    "glove.840B": VectorSet(_STANFORD, "glove.840B.300d.zip", "glove.840B.300d.txt", "2 GB"),
+    "glove.6B": VectorSet(_STANFORD, "glove.6B.zip", "glove.6B.300d.txt", "It is a download of 822 MB."),
+    "glove.840B": VectorSet(
+        _STANFORD, "glove.840B.300d.zip", "glove.840B.300d.txt", "It is a download of 2 GB, and over 5 GB unpacked."
+    ),
 }
 _CHARADES_TERMS = "Charades is under the Allen Institute's non-commercial licence."
 ANNOTATION_SETS = {
@@ -58,7 +60,7 @@ def vector_file(words: str) -> Path:
     path = fetched_folder(words) / VECTOR_SETS[words].file
     if not path.exists():
         raise UserError(
-            f"This preset uses the word vectors {words}, which are not in {path.parent}. Run `vmrjax fetch {words}` "
-            f"({VECTOR_SETS[words].size}), or pass --config.data.words=FILE, or --config.data.words=learned."
+            f"This preset uses the word vectors {words}, which are not in {path.parent}. Run `vmrjax fetch {words}`, "
+            "or pass --config.data.words=FILE, or --config.data.words=learned."
         )
     return path

@@ -17,20 +17,21 @@ from vmrjax.data.builder import BUILDERS, VIDEOS, MomentBuilder, Record, in_dist
 from vmrjax.data.examples import Dataset, Example, Features, Split, Video
 from vmrjax.data.insertion import INSERTED_SPLITS, insert_noise
 from vmrjax.data.sources import Sources, read_sources
-from vmrjax.errors import file_errors
+from vmrjax.errors import UserError, file_errors
 
 _log = logging.getLogger(__name__)
 
 
 def prepare(config: ConfigDict, *, tests_only: bool = False) -> Dataset:
-    """Checks the config's annotations and features, and stores them in `$TFDS_DATA_DIR` under a hash of their content."""
+    """Checks the config's annotations and features, and stores them in `$TFDS_DATA_DIR`, keyed by content."""
     check_config(config)
     sources = read_sources(config.data, tests_only)
     _keep_tfds_offline()
     builder = BUILDERS[config.data.dataset](sources, _fingerprint(sources))
     if not builder.is_prepared():
         _write(builder)
-    videos = builder.as_data_source(VIDEOS)
+    with _reading(builder):
+        videos = builder.as_data_source(VIDEOS)
     provenance = sources.provenance
     splits = {name: Split(_read(builder, name, videos), provenance[name]) for name in sources.queries}
     base = provenance[in_distribution(list(splits))]
@@ -80,15 +81,28 @@ def _quiet_tfds() -> Iterator[None]:
 
 def _read(builder: MomentBuilder, split: str, videos: Sequence[Record]) -> tuple[Example, ...]:
     def features(index: int) -> Features:
-        return videos[index]["features"]
+        with _reading(builder):
+            return videos[index]["features"]
 
     def example(record: Record) -> Example:
         read = functools.partial(features, int(record["video_index"]))
         video = Video(record["video"].decode(), float(record["duration"]), int(record["rows"]), read)
         return Example(video, record["sentence"].decode(), tuple(map(tuple, record["spans"].tolist())))
 
-    source = builder.as_data_source(split)
-    return tuple(map(example, source.__getitems__(range(len(source)))))
+    with _reading(builder):
+        source = builder.as_data_source(split)
+        return tuple(map(example, source.__getitems__(range(len(source)))))
+
+
+@contextlib.contextmanager
+def _reading(builder: MomentBuilder) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise UserError(
+            f"{builder.data_dir}: the prepared data is damaged ({type(error).__name__}). "
+            "Delete that folder, and the same command prepares it again."
+        ) from error
 
 
 def _report(sources: Sources) -> None:

@@ -12,7 +12,7 @@ from vmrjax.models.layers import torch_uniform
 Estimator = Mapping[str, Mapping[str, Array]]
 
 
-def init_estimator(key: Array, content_width: int, location_width: int, hidden: int = 256) -> Estimator:
+def init_club_estimator(key: Array, content_width: int, location_width: int, hidden: int = 256) -> Estimator:
     """Two separate two-layer networks, for the mean and for the log-variance."""
     layers = {"hidden": (content_width, hidden), "output": (hidden, location_width)}
     keys = iter(jax.random.split(key, 8))

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from vmrjax.debias.club import Estimator, club_bound, club_estimator_loss, init_estimator
+from vmrjax.debias.club import Estimator, club_bound, club_estimator_loss, init_club_estimator
 from vmrjax.debias.distance_correlation import distance_correlation
 from vmrjax.debias.losses import reconstruction_loss
 from vmrjax.debias.method import ESTIMATOR, Method
@@ -61,4 +61,4 @@ class _ClubEstimator(nn.Module):
 
     @nn.compact
     def __call__(self) -> Estimator:
-        return self.param(ESTIMATOR, init_estimator, self.width, self.width, self.hidden)
+        return self.param(ESTIMATOR, init_club_estimator, self.width, self.width, self.hidden)

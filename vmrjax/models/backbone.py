@@ -58,7 +58,7 @@ class Decoded(NamedTuple):
 class Backbone(nn.Module):
     """Encodes videos, encodes queries, matches them, and owns its loss and decoding.
 
-    Fields are filled from `config.model` by name. `learned_rows` is the size of the word table, or 0 for frozen vectors.
+    Fields are filled from `config.model` by name. `learned_rows` sizes the word table, and is 0 for frozen vectors.
     """
 
     width: int

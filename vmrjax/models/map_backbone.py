@@ -51,8 +51,8 @@ class MapBackbone(Backbone):
     def check(self) -> None:
         if self.rows % self.clips:
             raise UserError(
-                f"--config.model.clips={self.clips} must divide --config.model.rows={self.rows}, since each clip averages "
-                f"the same number of rows. Try --config.model.rows={self.clips * max(1, round(self.rows / self.clips))}."
+                f"--config.model.clips={self.clips} must divide --config.model.rows={self.rows}, since each clip "
+                f"averages the same number of rows. Try --config.model.rows={max(self.rows // self.clips, 1) * self.clips}."
             )
         if self.iou_low >= self.iou_high:
             raise UserError(

@@ -1,4 +1,4 @@
-"""TCN, the backbone of DCM's released model. It is not 2D-TAN: the mask never grows, and nothing is divided by counts."""
+"""TCN, the backbone of DCM's released model. Unlike 2D-TAN, it keeps its mask and divides by no counts."""
 
 import flax.linen as nn
 

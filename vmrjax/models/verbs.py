@@ -3,7 +3,8 @@
 import functools
 import re
 
-_DETERMINERS = frozenset("a an another her his its one other several some the their these this those three two".split())
+_DETERMINERS = {"a", "an", "the", "another", "other", "some", "several", "this", "these", "those"}
+_DETERMINERS |= {"her", "his", "its", "their", "one", "two", "three"}
 
 
 @functools.cache

@@ -66,17 +66,12 @@ def make_plan(given: Int[np.ndarray, "given 2"], wanted: Int[np.ndarray, "wanted
     corners, tile_of, position_of = _cover(wanted)
     offsets = _square(patch)[:, None, None] + corners[:, None] + part * _square(-(-kernel // part)) - kernel // 2
     patches = look_up(given, offsets)
-    # Two rows of points at a time keep the intermediate arrays small enough to be reused, not mapped afresh.
-    groups = patch // 2
-    weights = weights.reshape(groups, -1, part * part)
     if kernel > part or max(len(given), len(wanted)) > _FOLDED_CELLS:
-        places = position_of * len(corners) + tile_of
-        return Plan(
-            inputs.reshape(groups, -1, patch**2), weights, outputs.T.reshape(groups, -1, _TILE**2), patches, places
-        )
+        return Plan(inputs[None], weights[None], outputs.T[None], patches, position_of * len(corners) + tile_of)
     gathered = np.einsum("pq,qtc->ptc", inputs, patches == np.arange(len(given)))
     scattered = outputs[position_of].T[:, None] * (tile_of == np.arange(len(corners))[:, None])
-    return Plan(gathered.reshape(groups, -1, len(given)), weights, scattered.reshape(groups, -1, len(wanted)))
+    # Two rows of points at a time keep the intermediate arrays small enough to be reused, not mapped afresh.
+    return Plan(*(matrix.reshape(patch // 2, -1, matrix.shape[-1]) for matrix in (gathered, weights, scattered)))
 
 
 def convolve(

@@ -38,7 +38,10 @@ _log = logging.getLogger(__name__)
 
 def train(config: ConfigDict | str, workdir: str | os.PathLike[str]) -> Results:
     """Prepares the data, trains or resumes, and scores every test split. Returns what `metrics.json` holds."""
-    config = load_config(config) if isinstance(config, str) else config
+    return train_run(load_config(config) if isinstance(config, str) else config, workdir)[1]
+
+
+def train_run(config: ConfigDict, workdir: str | os.PathLike[str]) -> tuple["OpenRun", Results]:
     folder = Workdir(workdir)
     is_network = isinstance(_checked_model(config), Model)
     if is_network:
@@ -55,14 +58,15 @@ def train(config: ConfigDict | str, workdir: str | os.PathLike[str]) -> Results:
 
     with folder.locked():
         folder.refuse_other(config, fingerprints)
-        run = {"tfds_name": dataset.tfds_name, "feature_width": dataset.feature_width, "chosen_on": learner.chosen_on}
-        folder.write_run(config, fingerprints, run, vocabulary)
+        about = {"tfds_name": dataset.tfds_name, "feature_width": dataset.feature_width, "chosen_on": learner.chosen_on}
+        folder.write_run(config, fingerprints, about, vocabulary)
         if folder.is_finished:
             _log.info("%s is finished; nothing to train", folder.path)
-            return folder.read_metrics()
-        with contextlib.closing(Checkpoints(folder.checkpoints, make_mesh())) as checkpoints:
-            learner.fit(folder, checkpoints)
-        return OpenRun(config, dataset, learner, *_best_params(folder), learner.chosen_on).score(folder)
+        else:
+            with contextlib.closing(Checkpoints(folder.checkpoints, make_mesh())) as checkpoints:
+                learner.fit(folder, checkpoints)
+        run = OpenRun(config, dataset, learner, *_best_params(folder), learner.chosen_on)
+        return run, folder.read_metrics() if folder.is_finished else run.score(folder)
 
 
 def evaluate(

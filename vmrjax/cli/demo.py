@@ -1,0 +1,42 @@
+"""Usage: vmrjax demo [--workdir=DIR] [--config.NAME=VALUE ...]
+
+Generates a small dataset with a location bias, trains tcn and tcn+dcm on it, and compares them. Needs no network.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from vmrjax.cli.arguments import parse
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string("workdir", "vmrjax-demo", "The folder for both runs and the picture.", flag_values=FLAGS)
+
+_MEANINGS = {
+    "test_iid": "moments lie where they did in training",
+    "test_ood": "moments lie elsewhere",
+    "test_ood1": "test_iid behind {insert_seconds:g} s of noise",
+    "test_ood2": "test_iid behind {insert_seconds:g} s of noise",
+}
+
+
+def run(arguments: Sequence[str]) -> None:
+    overrides = parse(FLAGS, arguments, __doc__, overrides=True)
+    from vmrjax.evaluation.table import align
+    from vmrjax.experiments.demo import run_demo
+
+    demo = run_demo(Path(FLAGS.workdir).expanduser(), overrides)
+    rows = [["split", *demo.results, ""]]
+    for split, meaning in _MEANINGS.items():
+        found = [results[split] for results in demo.results.values()]
+        rows.append([split, *(f"{metrics['R@1,IoU=0.5']:.1f}" for metrics in found), meaning.format(**found[0])])
+    print(f"\nR@1 at IoU 0.5, in percent, on generated data (one seed, {found[0]['n']} queries a split):")
+    print(align(rows, text_columns=(0, len(rows[0]) - 1)))
+
+    example = demo.example
+    print(f'\nA query of test_ood: "{example.sentence}" in a video of {example.video.duration:g} s')
+    print(f"  {'truth':<9}{example.spans[0][0]:5.1f} to {example.spans[0][1]:4.1f} s")
+    for model, moment in demo.answers.items():
+        print(f"  {model:<9}{moment.start:5.1f} to {moment.end:4.1f} s, score {moment.score:.2f}")
+    print(f"Its score map is in {demo.picture}")

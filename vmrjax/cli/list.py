@@ -1,0 +1,41 @@
+"""Usage: vmrjax list [--config=DATASET:MODEL] [--plugin=FILE] [--json]
+
+Shows the datasets, backbones and methods that --config can name; or, with --config, every setting of one preset.
+"""
+
+import json
+from collections.abc import Sequence
+
+from absl import flags
+
+from vmrjax.cli.arguments import define_plugins, load_plugins, parse
+from vmrjax.config.overrides import flatten
+from vmrjax.config.presets import KINDS, load_config, presets, to_stored
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string("config", None, "A preset whose settings to show.", flag_values=FLAGS)
+flags.DEFINE_bool("json", False, "Print JSON.", flag_values=FLAGS)
+define_plugins(FLAGS)
+
+
+def run(arguments: Sequence[str]) -> None:
+    parse(FLAGS, arguments, __doc__)
+    load_plugins(FLAGS.plugin)
+    if FLAGS.config:
+        settings = to_stored(load_config(FLAGS.config))
+        lines = (f"--config.{name}={json.dumps(value)}" for name, value in flatten(settings).items())
+        print(json.dumps(settings, indent=2) if FLAGS.json else "\n".join(lines))
+        return
+    found = {f"{kind}s": {name: preset.summary for name, preset in presets(kind).items()} for kind in KINDS}
+    if FLAGS.json:
+        print(json.dumps(found, indent=2))
+        return
+    for heading, summaries in found.items():
+        print(
+            f"{heading.capitalize()}:",
+            *(f"  {name:<14} {summary}" for name, summary in summaries.items()),
+            "",
+            sep="\n",
+        )
+    print("Join them as --config=DATASET:BACKBONE+METHOD, such as charades_cd:tcn+dcm.")
+    print("+dcm fits tcn, cmi and tan; +dfm fits those and vslnet.")
