@@ -1,0 +1,51 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+from tiny import Finished, TinyFiles
+
+from vmrjax.cli.main import main
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of goldens and real data, which is no part of the project."""
+    folder = Path(os.environ.get("VMRJAX_REFERENCE_DIR") or Path(__file__).parents[2] / "shared")
+    if not folder.is_dir():
+        reason = f"no reference data at {folder}; set VMRJAX_REFERENCE_DIR"
+        if os.environ.get("VMRJAX_REQUIRE_REFERENCE"):
+            pytest.fail(reason)
+        pytest.skip(reason)
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
+        patch.setenv("VMRJAX_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture
+def files(tmp_path):
+    return TinyFiles(tmp_path / "data")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            main([str(argument) for argument in arguments])
+            status = 0
+        except SystemExit as error:
+            status = error.code
+        return Finished(status, *capsys.readouterr())
+
+    yield run
+    logger = logging.getLogger("vmrjax")
+    logger.handlers, logger.propagate = [], True

@@ -1,0 +1,193 @@
+"""Outputs recorded from the official models, against the code that trains: converter, batch, loss and decoding."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import vmrjax
+from vmrjax.data.batches import Batch, Limits, stack
+from vmrjax.data.examples import Example, Video
+from vmrjax.data.vocabulary import Tokens
+from vmrjax.debias.model import Model
+from vmrjax.debias.registry import build_model
+from vmrjax.moments.spans import iou
+from vmrjax.serving.official_weights import convert_state_dict
+from vmrjax.training.step import loss_and_gradients
+
+pytestmark = pytest.mark.golden
+
+MAP_FILES = [
+    "tcn",
+    "tcn_dcm",
+    "blind_tan",
+    "tan_pool_n16",
+    "tan_conv_n16",
+    "tan_pool_n64",
+    "tan_conv_n64",
+    "tan_conv_n128",
+]
+VSLNET_FILES = ["vslnet_rnn", "vslnet_transformer", "vslnet_rnn_unpadded", "vslnet_transformer_unpadded"]
+SETTINGS = {
+    "N": "model.clips",
+    "t_min": "model.iou_low",
+    "t_max": "model.iou_high",
+    "nms": "model.nms",
+    "eta": "dcm.location_weight",
+    "lambda_1": "dcm.reconstruction_weight",
+    "lambda_2": "dcm.dependence_weight",
+    "negative_weight": "dcm.negative_weight",
+    "highlight_weight": "model.highlight_weight",
+}
+TERMS = {"bce_positive": "bce"}
+# As the goldens' README states them.
+TOLERANCE = {np.float64: 1e-12, np.float32: 1e-4}
+
+
+class Golden:
+    def __init__(self, reference, name, dtype, **overrides):
+        self.arrays = dict(np.load(reference / "goldens" / f"{name}.npz"))
+        self.settings, self.dtype = json.loads(str(self.arrays["config"])), dtype
+        self.official = convert_state_dict(self.group("weights"))
+        self.expected, self.inputs = self.group("expected"), self.group("inputs")
+        self.params = jax.tree.map(lambda array: array.astype(dtype), self.official.params)
+        is_vslnet = self.official.model == "vslnet"
+        names = SETTINGS | {"heads": "model.heads" if is_vslnet else "dcm.heads"}
+        settings = {names[key]: value for key, value in self.settings.items() if key in names}
+        config = vmrjax.load_config(
+            f"charades_sta:{self.official.model}", self.official.overrides | settings | overrides
+        )
+        assert config.model.width == self.settings["d"]
+        self.model = build_model(config)
+        if is_vslnet:
+            self.model = self.model.clone(
+                backbone=self.model.backbone.clone(alphabet_rows=self.official.sizes["alphabet_rows"])
+            )
+        self.batch = self.make_batch()
+
+    def group(self, prefix):
+        return {name.partition("/")[2]: array for name, array in self.arrays.items() if name.startswith(f"{prefix}/")}
+
+    def videos(self, kind):
+        found = [self.inputs[name].astype(self.dtype) for name in sorted(self.inputs) if name.startswith(f"{kind}/")]
+        return [
+            Video(kind, d, len(rows), lambda rows=rows: rows)
+            for rows, d in zip(found, self.inputs["durations"], strict=False)
+        ]
+
+    def make_batch(self):
+        backbone, size = self.model.backbone, self.settings["batch"]
+        videos = self.videos("features") + self.videos("negative_features")
+        limits = Limits(max(video.rows for video in videos), 0, 0)
+        examples = [
+            Example(video, "", (tuple(span),)) for video, span in zip(videos, self.inputs["spans"], strict=False)
+        ]
+        prepared = stack([backbone.prepare_video(video, limits) for video in videos])
+        targets = stack([backbone.prepare_target(example, limits) for example in examples])
+        if "word_ids" in self.inputs:
+            ids, table = self.inputs["word_ids"], np.pad(self.official.word_vectors, ((2, 0), (0, 0)))
+            tokens = Tokens(ids, table[ids].astype(self.dtype), self.inputs["char_ids"])
+        else:
+            words = self.inputs["words"].astype(self.dtype)
+            ids = 2 * (np.arange(words.shape[1]) < self.inputs["word_lengths"][:, None])
+            tokens = Tokens(ids, words, ids[..., None])
+        drawn = {"dcm": {"video_index": size + np.arange(size), "found": np.ones(size)}}
+        return Batch(prepared, tokens, targets, np.arange(size), np.arange(size), drawn)
+
+    def run(self):
+        def compute(params, batch):
+            outcome, gradients = loss_and_gradients(self.model, params, batch, key=None)
+            cells = self.model.apply({"params": params}, batch.videos, method=Model.encode_videos)
+            decoded, _ = self.model.apply(
+                {"params": params}, cells, batch.video_index, batch.tokens, 5, method=Model.answer
+            )
+            return outcome, gradients, decoded
+
+        with jax.enable_x64(self.dtype is np.float64):
+            self.outcome, self.gradients, self.decoded = jax.device_get(jax.jit(compute)(self.params, self.batch))
+
+    def check_losses(self):
+        terms = {name.removeprefix("loss_"): value for name, value in self.expected.items() if name.startswith("loss_")}
+        for name, value in terms.items():
+            self.check(self.outcome.terms[TERMS.get(name, name)], value)
+        assert len(self.outcome.terms) == max(1, len(terms))
+        self.check(self.outcome.loss, self.expected["loss"])
+
+    def check_spans(self):
+        spans = self.decoded.edges / self.decoded.clips[:, None, None] * self.inputs["durations"][:, None, None]
+        expected = self.expected["top_spans"]
+        np.testing.assert_allclose(spans[:, : expected.shape[1]], expected, rtol=1e-12)
+
+    def check_gradients(self):
+        recorded = {name.removeprefix("grads/"): grad for name, grad in self.expected.items() if "grads/" in name}
+        frozen = {name: weight for name, weight in self.group("weights").items() if name not in recorded}
+        assert all(name.endswith(("pad_vec", "glove_vec")) for name in frozen)
+
+        def compare(path, found, expected):
+            # Softmax makes a few gradients exactly zero, and both sides hold only rounding noise there.
+            allowed = self.settings["grad_rounding"] * np.abs(expected).max() + 1e-14
+            assert np.abs(found - expected).max() <= allowed, jax.tree_util.keystr(path)
+
+        jax.tree.map_with_path(compare, self.gradients, convert_state_dict(recorded | frozen).params)
+
+    def check(self, found, expected):
+        assert found.dtype == self.dtype
+        np.testing.assert_allclose(found, expected, rtol=TOLERANCE[self.dtype], atol=TOLERANCE[self.dtype])
+
+
+def test_every_file_has_a_case(reference):
+    assert {path.stem for path in (reference / "goldens").glob("*.npz")} == {*MAP_FILES, *VSLNET_FILES}
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "dtype"),
+    [
+        *((name, "winograd", np.float64) for name in MAP_FILES),
+        *((name, "plain", np.float64) for name in ("tcn", "tcn_dcm", "blind_tan", "tan_pool_n16")),
+        *((name, "winograd", np.float32) for name in ("tcn", "tcn_dcm", "tan_pool_n64")),
+        ("tcn_dcm", "plain", np.float32),
+    ],
+)
+def test_map_model(reference, name, path, dtype):
+    golden = Golden(reference, name, dtype, **{"model.convolution": path})
+    golden.run()
+    grid, expected = golden.model.backbone.grid(golden.settings["N"]), golden.expected
+    np.testing.assert_array_equal(grid.unpack(np.ones(len(grid), bool)), expected["mask"])
+    golden.check(grid.unpack(golden.outcome.outputs[""]), expected["logits"])
+    if "negative_logits" in expected:
+        golden.check(grid.unpack(golden.outcome.outputs["negative"]), expected["negative_logits"])
+    if "iou" in expected:
+        spans = np.stack([grid.spans(duration) for duration in golden.inputs["durations"]])
+        np.testing.assert_allclose(grid.unpack(iou(spans, golden.inputs["spans"][:, None])), expected["iou"], atol=1e-7)
+    golden.check_losses()
+    golden.check_spans()
+    if dtype is np.float64:
+        golden.check_gradients()
+
+
+@pytest.mark.parametrize(
+    ("name", "batch_padding", "dtype"),
+    [
+        ("vslnet_rnn", True, np.float64),
+        ("vslnet_transformer", True, np.float64),
+        ("vslnet_rnn", True, np.float32),
+        # With nothing to pad, the default model is the original.
+        ("vslnet_rnn_unpadded", False, np.float64),
+        ("vslnet_transformer_unpadded", False, np.float64),
+    ],
+)
+def test_vslnet(reference, name, batch_padding, dtype):
+    golden = Golden(reference, name, dtype, **{"model.batch_padding": batch_padding})
+    golden.run()
+    output, targets, expected = golden.outcome.outputs[""], golden.batch.targets, golden.expected
+    np.testing.assert_array_equal(output.mask, expected["mask"])
+    np.testing.assert_array_equal(np.stack([targets["start"], targets["end"]], 1), expected["label_indices"])
+    np.testing.assert_array_equal(targets["highlight"], expected["highlight_labels"])
+    golden.check(output.start, expected["start_logits"])
+    golden.check(output.end, expected["end_logits"])
+    golden.check(output.mask / (1 + np.exp(-output.highlight)), expected["highlight"])
+    golden.check_losses()
+    golden.check_spans()
+    if dtype is np.float64:
+        golden.check_gradients()

@@ -1,0 +1,106 @@
+"""The layers of docs/architecture.md, and what each part may import."""
+
+import ast
+import importlib.metadata
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+from tiny import ROOT
+
+import vmrjax
+
+# Top first. `extend` and `losses` only re-export.
+LAYERS = [
+    {"__init__", "__main__"},
+    {"cli"},
+    {"experiments"},
+    {"serving"},
+    {"training"},
+    {"extend", "losses"},
+    {"debias"},
+    {"models"},
+    {"evaluation"},
+    {"data"},
+    {"moments"},
+    {"config"},
+    {"errors", "progress"},
+]
+SOURCES = sorted((ROOT / "vmrjax").rglob("*.py"))
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def depth(name):
+    return next(index for index, layer in enumerate(LAYERS) if name in layer)
+
+
+def test_imports_point_only_down():
+    upward = []
+    for path in SOURCES:
+        own = path.relative_to(ROOT / "vmrjax").parts[0].removesuffix(".py")
+        for name in imports(path):
+            package, _, rest = name.partition(".")
+            # The bare package reaches every layer, so only the command may use it.
+            target = rest.partition(".")[0] or "cli"
+            if package == "vmrjax" and target != "__version__" and depth(target) < depth(own):
+                upward.append(f"{path} imports {name}")
+    assert not upward
+
+
+def test_presets_compose_only_through_the_config():
+    for path in (ROOT / "configs").rglob("*.py"):
+        assert all(name.startswith(("vmrjax.config.", "ml_collections.")) for name in imports(path)), path
+
+
+def test_every_import_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = {re.match(r"[\w-]+", requirement)[0] for requirement in project["dependencies"]}
+    providers = importlib.metadata.packages_distributions()
+    used = {name.partition(".")[0] for path in SOURCES for name in imports(path)} - {"vmrjax", *sys.stdlib_module_names}
+    assert [
+        name for name in used if not declared & {found.lower().replace("_", "-") for found in providers[name]}
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("statement", "unwanted"),
+    [
+        ("from vmrjax.cli.main import main; main(['--help']); main(['list'])", {"jax", "tensorflow_datasets"}),
+        (
+            "import vmrjax.moments.grid, vmrjax.moments.nms, vmrjax.moments.spans",
+            {"jax", "jaxtyping", "ml_collections"},
+        ),
+        (
+            "import vmrjax.data.sources, vmrjax.data.vocabulary, vmrjax.evaluation.metrics",
+            {"jax", "tensorflow_datasets"},
+        ),
+        ("import vmrjax.extend, vmrjax.training.step", {"tensorflow_datasets", "grain", "matplotlib", "nltk"}),
+    ],
+)
+def test_heavy_imports_stay_where_they_are_used(statement, unwanted):
+    code = f"import sys; {statement}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not unwanted & set(loaded)
+
+
+def test_the_public_names_resolve():
+    assert all(callable(getattr(vmrjax, name)) for name in vmrjax.__all__)
+
+
+@pytest.mark.parametrize("command", ["", "demo", "train", "evaluate", "list", "fetch"])
+def test_help_shows_our_commands_and_flags_and_none_of_absls(cli, command):
+    finished = cli(*command.split(), "--help")
+    assert finished.status == 0
+    assert f"Usage: vmrjax {command or 'COMMAND'}" in finished.out
+    assert command in cli("--help").out
+    assert not re.search("logtostderr|flagfile|verbosity", finished.out)
