@@ -1,5 +1,6 @@
 import logging
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -20,12 +21,11 @@ def reference():
     return folder.resolve()
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_caches(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
-        patch.setenv("VMRJAX_HOME", str(tmp_path_factory.mktemp("home")))
-        yield
+def pytest_configure(config):
+    """Private caches, set before any test module imports TFDS."""
+    caches = tempfile.TemporaryDirectory()
+    config.add_cleanup(caches.cleanup)
+    os.environ.update(TFDS_DATA_DIR=f"{caches.name}/tfds", VMRJAX_HOME=f"{caches.name}/home")
 
 
 @pytest.fixture

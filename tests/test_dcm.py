@@ -56,7 +56,7 @@ def test_the_ablations_of_table_3(switch, value, weights):
     tiny = TinyModel("cmi+dcm", {f"dcm.{switch}": value})
     outcome = tiny.outcome()
     assert set(outcome.terms) == set(weights)
-    assert outcome.loss == pytest.approx(sum(weights[name] * term for name, term in outcome.terms.items()), rel=1e-6)
+    np.testing.assert_allclose(outcome.loss, sum(weights[name] * term for name, term in outcome.terms.items()), 1e-6)
     if switch == "disentangle":
         cells, _ = encoded(tiny)
         np.testing.assert_allclose(cells.extras["location"][1], position_code(cells.grid.cells, 8, 8), atol=1e-6)

@@ -46,7 +46,7 @@ def test_a_share_of_one_gives_the_unmixed_loss(backbone, mixup):
     unmixed, halved = (apply({"params": tiny.params}, with_shares(tiny.batch, share)) for share in (1, 0.5))
     terms = unmixed.terms
     expected = terms["bce"] if backbone == "cmi" else terms["boundary"] + 5 * terms["highlight"]
-    assert unmixed.loss == pytest.approx(expected, rel=1e-6)
+    np.testing.assert_allclose(unmixed.loss, expected, rtol=1e-6)
     assert not np.allclose(jax.tree.leaves(halved.outputs["mixed"])[0], jax.tree.leaves(unmixed.outputs["mixed"])[0])
 
 
@@ -111,29 +111,43 @@ def test_the_estimators_gradient_takes_no_part_in_the_models_clipping():
     np.testing.assert_array_equal(update(1e6), update(0.0))
 
 
-@pytest.mark.parametrize("dependence", ["club", "dcor"])
-def test_training_lowers_the_measured_dependence(dependence):
-    """Measured by distance correlation, against the same training with nothing but the dependence term left out."""
+def freshly_fitted_club(content, location):
+    """Measured by an estimator that had no part in the training, so that the model cannot have fooled it."""
+    optimiser = optax.adam(1e-2)
+
+    def step(_, state):
+        updates, moments = optimiser.update(jax.grad(losses.club_estimator_loss)(state[0], content, location), state[1])
+        return optax.apply_updates(state[0], updates), moments
+
+    estimator = losses.init_club_estimator(jax.random.key(1), 8, 8, hidden=32)
+    return losses.club_bound(
+        jax.lax.fori_loop(0, 500, step, (estimator, optimiser.init(estimator)))[0], content, location
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dependence", "measure"), [("club", freshly_fitted_club), ("dcor", losses.distance_correlation)]
+)
+def test_training_lowers_the_measured_dependence(dependence, measure):
+    """Against the same training with nothing but the dependence term left out."""
     examples = [example(name=f"video{seed}", seed=seed) for seed in range(16)]
+    overrides = {
+        "dfm.mixup": "none",
+        "dfm.dependence_weight": 1,
+        "dfm.estimator_width": 32,
+        "train.learning_rate": 3e-3,
+    }
 
     def trained(dependence):
-        overrides = {
-            "dfm.mixup": "none",
-            "dfm.dependence": dependence,
-            "dfm.dependence_weight": 1,
-            "dfm.estimator_width": 32,
-            "train.learning_rate": 3e-3,
-        }
-        tiny = TinyModel("cmi+dfm", overrides, examples)
+        tiny = TinyModel("cmi+dfm", overrides | {"dfm.dependence": dependence}, examples)
         optimiser = make_optimiser(tiny.config.train, 300)
-        step, state = (
-            make_step(tiny.model, optimiser, 0, make_mesh()),
-            State(np.int32(0), tiny.params, optimiser.init(tiny.params)),
-        )
+        step = make_step(tiny.model, optimiser, 0, make_mesh())
+        state = State(np.int32(0), tiny.params, optimiser.init(tiny.params))
         for _ in range(300):
             state, _ = step(state, tiny.batch)
         tiny.params = state.params
         cells = tiny.call(Model.encode_videos, tiny.batch.videos)
-        return losses.distance_correlation(cells.values, cells.extras["location"])
+        return measure(cells.values, cells.extras["location"])
 
-    assert trained(dependence) < trained("none") - 0.1
+    assert trained(dependence) < 0.5 * trained("none")

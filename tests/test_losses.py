@@ -31,6 +31,7 @@ def test_distance_correlation_agrees_with_dcor(strength, block_rows):
     )
 
 
+@pytest.mark.slow
 def test_float32_keeps_its_digits_for_independent_rows_far_from_the_origin():
     """A Charades batch's number of rows, where the one-pass formula would cancel."""
     first, second = (side + 30 for side in related(4352, 0, width=64))
@@ -71,7 +72,7 @@ def test_masking_equals_deleting(name):
     first[~mask], second[~mask] = np.nan, np.inf
     compute = jax.jit(jax.value_and_grad(MASKED[name], (0, 1)))
     (value, gradients), (expected, kept_gradients) = compute(first, second, mask), compute(first[mask], second[mask])
-    assert value == pytest.approx(expected, rel=1e-5, abs=1e-6)
+    np.testing.assert_allclose(value, expected, rtol=1e-5, atol=1e-6)
     for gradient, kept in zip(gradients, kept_gradients, strict=True):
         np.testing.assert_allclose(gradient[mask], kept, atol=1e-6)
         assert not gradient[~mask].any()

@@ -3,8 +3,10 @@ import numpy as np
 import pytest
 from tiny import TinyModel, example
 
+import vmrjax
 from vmrjax.data.batches import Limits
 from vmrjax.debias.model import Model
+from vmrjax.debias.registry import build_model
 from vmrjax.models.convolution import convolve
 from vmrjax.models.map_backbone import same_cells
 from vmrjax.training.mesh import make_mesh
@@ -23,8 +25,7 @@ def answers(tiny, examples, padding=0):
     ("name", "overrides"),
     [
         *((name, {}) for name in ("tcn+dcm", "cmi+dfm", "blind_tan", "vslnet+dfm")),
-        # At its initial weights, a deeper stack gives every cell the same score.
-        ("tan", {"model.layers": 1, "model.proposals": "conv"}),
+        ("tan", {"model.layers": 2, "model.proposals": "conv"}),
         ("vslnet", TRANSFORMER),
     ],
 )
@@ -97,3 +98,11 @@ def test_map_models_start_as_in_pytorch():
 def test_the_number_of_clips_is_no_part_of_the_parameters():
     tiny, larger = TinyModel("cmi+dcm"), TinyModel("cmi+dcm", {"model.clips": 16})
     assert tiny.outcome(larger.batch).outputs[""].shape == (4, 136)
+
+
+def test_tan_is_the_authors_at_their_width_and_has_a_gain_below_it():
+    def gain(**model):
+        config = vmrjax.load_config("charades_cd:tan", {f"model.{name}": value for name, value in model.items()})
+        return build_model(config).backbone.stack_gain
+
+    assert [gain(), gain(width=64), gain(width=64, gain="1")] == [1, 25, 1]

@@ -40,7 +40,13 @@ def test_both_of_torchs_formats_are_read_without_torch(name):
 def test_a_whole_checkpoint_file_converts(name):
     weights = vmrjax.read_official_weights(FIXTURES / name)
     assert (weights.model, weights.sizes) == ("tan", {"width": 2, "feature_width": 3, "word_width": 5, "kernel": 3})
-    assert weights.overrides == {"model.width": 2, "model.kernel": 3, "model.layers": 2, "model.proposals": "pool"}
+    assert weights.overrides == {
+        "model.width": 2,
+        "model.kernel": 3,
+        "model.layers": 2,
+        "model.proposals": "pool",
+        "model.gain": 1,
+    }
     kernel = weights.params["backbone"]["convolution_1"]["kernel"]
     np.testing.assert_array_equal(kernel.transpose(3, 2, 0, 1).ravel(), np.arange(36))
 

@@ -133,7 +133,7 @@ class TinyModel:
         return jax.jit(functools.partial(self.model.apply, method=method))({"params": self.params}, *arguments)
 
     def outcome(self, batch=None):
-        return self.call(None, batch or self.batch)
+        return jax.device_get(self.call(None, batch or self.batch))
 
     def shapes(self):
         """The outcome's and the parameters' shapes, without running anything."""

@@ -20,6 +20,10 @@ def _one_of(*choices: str) -> Rule:
     return Rule(lambda value: value in choices, " or ".join(choices))
 
 
+def _or_unset(rule: Rule) -> Rule:
+    return Rule(lambda value: value is None or rule.holds(value), rule.expected)
+
+
 def _each(rule: Rule) -> Rule:
     return Rule(lambda values: len(values) > 0 and all(map(rule.holds, values)), f"a list, each {rule.expected}")
 
@@ -52,6 +56,7 @@ _RULES = {
     "model.convolution": _one_of("auto", "winograd", "plain"),
     "model.equations": _one_of("released", "paper"),
     "model.proposals": _one_of("pool", "conv"),
+    "model.gain": _or_unset(_POSITIVE),
     "model.predictor": _one_of("rnn", "transformer"),
     "model.max_positions": _COUNT,
     "model.heads": _COUNT,
@@ -63,7 +68,7 @@ _RULES = {
     "model.verbs": _COUNT,
     "train.estimator_speed": _POSITIVE,
     "train.epochs": _COUNT,
-    "train.steps": Rule(lambda value: value is None or value >= 1, "1 or more"),
+    "train.steps": _or_unset(_COUNT),
     "train.batch_size": _COUNT,
     "train.learning_rate": _POSITIVE,
     "train.schedule": _one_of("constant", "linear"),

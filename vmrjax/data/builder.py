@@ -21,10 +21,12 @@ class MomentBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
     # The seconds of noise in test_ood1 and test_ood2, as in DCM's paper.
     INSERT_SECONDS: tuple[float, float]
 
-    def __init__(self, sources: Sources, fingerprint: str) -> None:
+    def __init__(self, sources: Sources, fingerprint: str, data_dir: str | None) -> None:
         self._sources = sources
         # The default format needs TensorFlow.
-        super().__init__(config=tfds.core.BuilderConfig(name=fingerprint), file_format="array_record")
+        super().__init__(
+            config=tfds.core.BuilderConfig(name=fingerprint), data_dir=data_dir, file_format="array_record"
+        )
 
     def _info(self) -> tfds.core.DatasetInfo:
         survey = self._sources.survey

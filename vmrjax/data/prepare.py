@@ -5,6 +5,7 @@ import functools
 import hashlib
 import io
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -25,9 +26,14 @@ _log = logging.getLogger(__name__)
 def prepare(config: ConfigDict, *, tests_only: bool = False) -> Dataset:
     """Checks the config's annotations and features, and stores them in `$TFDS_DATA_DIR`, keyed by content."""
     check_config(config)
+    # TFDS reads this only when it is imported, which in a notebook may be long ago.
+    data_dir = os.environ.get("TFDS_DATA_DIR") or None
+    if data_dir and "://" in data_dir:
+        raise UserError(f"TFDS_DATA_DIR={data_dir}: prepared data must be kept in a local folder.")
     sources = read_sources(config.data, tests_only)
     _keep_tfds_offline()
-    builder = BUILDERS[config.data.dataset](sources, _fingerprint(sources))
+    with _quiet_tfds():
+        builder = BUILDERS[config.data.dataset](sources, _fingerprint(sources), data_dir)
     if not builder.is_prepared():
         _write(builder)
     with _reading(builder):
@@ -70,13 +76,17 @@ def _write(builder: MomentBuilder) -> None:
 
 @contextlib.contextmanager
 def _quiet_tfds() -> Iterator[None]:
-    """TFDS announces a download, on standard output, though it makes none."""
+    """TFDS announces a download, on standard output, though it makes none, and warns of every config but its own."""
+    logger = logging.getLogger("absl")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
     tfds.disable_progress_bar()
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             yield
     finally:
         tfds.enable_progress_bar()
+        logger.setLevel(level)
 
 
 def _read(builder: MomentBuilder, split: str, videos: Sequence[Record]) -> tuple[Example, ...]:

@@ -13,6 +13,8 @@ from vmrjax.models.layers import Dense, normalise
 from vmrjax.models.map_backbone import Logits, MapBackbone
 from vmrjax.moments.grid import Grid, shared_grid
 
+_AUTHORS_WIDTH = 512
+
 
 @functools.cache
 def shrinking_stack(grid: Grid, kernel: int, layers: int) -> list[tuple[Footprint, Int[np.ndarray, " wanted"]]]:
@@ -52,10 +54,20 @@ class Tan(MapBackbone):
     kernel: int
     layers: int
     proposals: str
+    gain: float | None
 
     def setup(self) -> None:
         super().setup()
         self.convolved_proposals = ConvolvedProposals()
+
+    @property
+    def stack_gain(self) -> float:
+        """The original has none, so each layer shrinks its signal by the window's area until its weights have grown.
+
+        A narrow model spends its few channels on position meanwhile, and never learns to watch. A gain of that area
+        leaves the family of functions as it is, and cures that.
+        """
+        return self.gain or (1 if self.width >= _AUTHORS_WIDTH else self.kernel**2)
 
     def grid(self, clips: int) -> Grid:
         return shared_grid(clips, sparse=True)
@@ -68,5 +80,7 @@ class Tan(MapBackbone):
         hidden = normalise(Dense(self.width, name="query_projection")(queries.values) * cells.values).swapaxes(0, 1)
         for layer, (footprint, counts) in enumerate(shrinking_stack(cells.grid, self.kernel, self.layers)):
             convolution = MapConvolution(self.convolution, name=f"convolution_{layer}")
-            hidden = nn.relu(convolution(hidden, footprint)) / counts[:, None, None].astype(hidden.dtype)
+            hidden = nn.relu(convolution(hidden, footprint)) * (self.stack_gain / counts[:, None, None]).astype(
+                hidden.dtype
+            )
         return Dense(1, name="logit")(hidden)[..., 0].T

@@ -88,7 +88,7 @@ def _tan(names: Collection[str]) -> Layout:
         *(tensor for layer in range(layers) for tensor in _convolution(f"map_layer.convs.{layer}", layer)),
         *_dense("pred_layer", "backbone/logit", outputs=1, unit_axes=2),
     ]
-    settings: dict[str, Any] = {"layers": layers, "proposals": "conv" if groups else "pool"}
+    settings: dict[str, Any] = {"layers": layers, "proposals": "conv" if groups else "pool", "gain": 1.0}
     if groups:
         # Each group after the first doubles the stride and the longest moment.
         settings["clips"] = 8 * 2**groups

@@ -1,5 +1,7 @@
 """Orbax checkpoints: the latest two, and the best on validation."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +28,8 @@ class Checkpoints:
             cleanup_tmp_directories=not read_only,
             create=not read_only,
         )
-        self._manager = ocp.CheckpointManager(self._folder, options=options)
+        handlers = {item: ocp.StandardCheckpointHandler() for item in ("params", "optimiser")}
+        self._manager = ocp.CheckpointManager(self._folder, options=options, item_handlers=handlers)
 
     @property
     def latest_step(self) -> int | None:
@@ -44,16 +47,13 @@ class Checkpoints:
             self._manager.save(step, args=items, metrics=None if score is None else {"score": score, "step": step})
 
     def restore(self, step: int, like: State) -> State:
-        items = self._restore(step, params=like.params, optimiser=like.optimiser)
+        with self._reading(step):
+            items = self._restore(step, params=like.params, optimiser=like.optimiser)
         return State(jax.device_put(jax.numpy.int32(step), self._sharding), items["params"], items["optimiser"])
 
-    def restore_params(self, step: int, like: Params | None = None) -> Params:
-        if like is None:
-            like = self._attempt(
-                step,
-                lambda: ocp.StandardCheckpointer().metadata(self._folder / str(step) / "params").item_metadata.tree,
-            )
-        return self._restore(step, params=like)["params"]
+    def restore_params(self, step: int) -> Params:
+        with self._reading(step):
+            return self._restore(step, params=self._manager.item_metadata(step)["params"].tree)["params"]
 
     def close(self) -> None:
         self._manager.close()
@@ -64,11 +64,12 @@ class Checkpoints:
             lambda like: jax.ShapeDtypeStruct(like.shape, like.dtype, sharding=self._sharding), likes
         )
         items = ocp.args.Composite(**{name: ocp.args.StandardRestore(target) for name, target in targets.items()})
-        return self._attempt(step, lambda: self._manager.restore(step, args=items))
+        return self._manager.restore(step, args=items)
 
-    def _attempt(self, step: int, read: Any) -> Any:
+    @contextlib.contextmanager
+    def _reading(self, step: int) -> Iterator[None]:
         try:
-            return read()
+            yield
         except Exception as error:
             cause = str(error).splitlines()[0][:200] if str(error) else type(error).__name__
             raise UserError(

@@ -1,0 +1,102 @@
+"""The command in real processes, as a user runs it."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+from tiny import ROOT, read_lines
+
+pytestmark = pytest.mark.slow
+
+COMMAND = [sys.executable, "-m", "vmrjax"]
+UV = [str(Path(sys.executable).with_name("uv"))]
+
+
+def run(*arguments, cwd=None, **environment):
+    finished = subprocess.run(
+        list(map(str, arguments)), capture_output=True, text=True, cwd=cwd, env=os.environ | environment
+    )
+    assert finished.returncode == 0, finished.stderr
+    return finished
+
+
+def losses(workdir):
+    return [line["loss"] for line in read_lines(workdir / "train.jsonl")]
+
+
+def test_the_demo_runs_without_a_connection(tmp_path):
+    guarded = (
+        "import os, sys\n"
+        "sys.addaudithook(lambda event, _: event in ('socket.connect', 'socket.getaddrinfo') and os._exit(9))\n"
+        "from vmrjax.cli.main import main\n"
+        "main(['demo'])"
+    )
+    printed = run(sys.executable, "-c", guarded, cwd=tmp_path, TFDS_DATA_DIR=str(tmp_path / "tfds")).stdout
+    results = [
+        json.loads((tmp_path / "vmrjax-demo" / model / "metrics.json").read_text()) for model in ("tcn", "tcn+dcm")
+    ]
+    for split in ("test_iid", "test_ood"):
+        assert re.search(split + "".join(rf" +{found[split]['R@1,IoU=0.5']:.1f}" for found in results), printed)
+    # In test_ood, the training set's habits point to the wrong place, so these hits come from watching.
+    assert all(found["test_ood"]["R@1,IoU=0.5"] > 25 for found in results)
+    assert imread(tmp_path / "vmrjax-demo" / "score_map.png").std() > 0.1
+
+
+def test_a_killed_run_resumes_to_the_same_losses_and_predictions(files, tmp_path):
+    flags = ["--config.train.steps=60", "--config.train.checkpoint_every=7"]
+    whole, broken = (
+        [*COMMAND, *files.command(tmp_path / name, *flags, model="cmi+dfm")] for name in ("whole", "broken")
+    )
+    run(*whole)
+    with subprocess.Popen(broken, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None and not (tmp_path / "broken" / "checkpoints" / "21").exists():
+            time.sleep(0.01)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert "Resuming" in run(*broken).stderr
+    assert losses(tmp_path / "broken") == losses(tmp_path / "whole")
+    for name in ("metrics.json", "predictions/test_ood.jsonl"):
+        assert (tmp_path / "broken" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+
+
+def test_four_devices_train_as_one_does(files, tmp_path):
+    for devices in ("1", "4"):
+        finished = run(*COMMAND, *files.command(tmp_path / devices, model="tcn+dcm"), JAX_NUM_CPU_DEVICES=devices)
+        assert f"on {devices} cpu device" in finished.stderr
+    np.testing.assert_allclose(losses(tmp_path / "4"), losses(tmp_path / "1"), rtol=1e-3)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_package_runs_outside_the_checkout(reference, tmp_path, source):
+    package = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        run(*UV, "build", "--wheel", "--out-dir", tmp_path, ROOT)
+        (package,) = tmp_path.glob("*.whl")
+    run(*UV, "venv", "--python", sys.executable, tmp_path / "venv")
+    run(*UV, "pip", "install", "--python", tmp_path / "venv", package)
+    assert not list((tmp_path / "venv").glob("lib/*/site-packages/tensorflow"))
+    data = reference / "data"
+    printed = run(
+        *(tmp_path / "venv" / "bin" / "vmrjax", "train", "--config=charades_cd:tcn+dcm", "--workdir=RUN"),
+        *(f"--config.data.annotations={data / 'charades_cd'}", f"--config.data.features={data / 'charades_clip'}"),
+        *(f"--config.data.words={data / 'glove' / 'glove.42B.300d.subset.txt'}", "--config.data.missing=skip"),
+        *("--config.model.width=16", "--config.train.steps=3"),
+        cwd=tmp_path,
+    ).stdout
+    assert re.search(r"^test_iid +210 .* 613  charades_test_iid.json$", printed, re.MULTILINE)
+
+
+def test_the_dependencies_have_wheels_for_apple_silicon():
+    # `promise`, which TFDS needs, is pure Python and has never had a wheel.
+    wheels = ["--only-binary=:all:", "--no-binary=promise", "--python-platform=aarch64-apple-darwin"]
+    resolved = run(*UV, "pip", "compile", ROOT / "pyproject.toml", *wheels, MACOSX_DEPLOYMENT_TARGET="14.0").stdout
+    assert "array-record==" in resolved
+    assert "jaxlib==" in resolved
