@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 from pathlib import Path
@@ -96,9 +97,7 @@ def test_noise_is_standard_normal_the_same_for_every_video_and_not_capped():
 def test_distinct_rows_give_the_clips_of_the_full_resampling(rows):
     features = np.random.default_rng(0).normal(size=(rows, 3))
     bounds = [min(round(index * rows / 256), rows - 1) for index in range(257)]
-    resampled = np.stack(
-        [features[low : max(high, low + 1)].mean(axis=0) for low, high in zip(bounds, bounds[1:], strict=False)]
-    )
+    resampled = np.stack([features[low : max(high, low + 1)].mean(axis=0) for low, high in itertools.pairwise(bounds)])
     distinct, averaging = distinct_rows(features, 256, 16)
     assert len(distinct) == len(np.unique(source_ranges(rows, 256), axis=0)) <= min(rows, 256)
     np.testing.assert_allclose(averaging @ np.abs(distinct), np.abs(resampled).reshape(16, 16, 3).mean(axis=1))

@@ -14,7 +14,7 @@ VIDEOS = "videos"
 Record = dict[str, Any]
 
 
-class MomentBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class MomentBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Sentences and the moments of video that they describe. Labels are clipped to the video."""
 
     VERSION = tfds.core.Version("1.0.0")

@@ -25,7 +25,7 @@ _VIDEOS = {"train": 400, "val": 50, "test_iid": 100, "test_ood": 100}
 _THIRDS = 3
 _HABIT = 0.9
 _WIDTH = 32
-_NOISE = 2.0
+_NOISE = 4.0
 
 
 class ToyData:

@@ -77,7 +77,7 @@ class Dcm(Disentangling):
             else:
                 other = anchor
                 while other.video.name == name and len(draft.pool.by_video) > 1:
-                    other = draft.pool.examples[random.integers(len(draft.pool.examples))]
+                    other = draft.pool.examples[int(random.integers(len(draft.pool.examples)))]
                 index.append(draft.add_video(other.video))
                 found.append(other is not anchor)
         return {"video_index": np.array(index, np.int32), "found": np.array(found, np.float32)}

@@ -70,8 +70,8 @@ def _roughly_centred(points: Points, weights: PerRow) -> _Cloud:
     return _Cloud(points, norms, typical - jnp.sum(weights * typical) / 2)
 
 
-def _upper_blocks(blocks: int) -> Int[np.ndarray, "pairs 2"]:
-    return np.stack(np.triu_indices(blocks), axis=1).astype(np.int32)
+def _upper_blocks(blocks: int) -> Int[Array, "pairs 2"]:
+    return jnp.asarray(np.stack(np.triu_indices(blocks), axis=1), jnp.int32)
 
 
 def _pair_weights(weights: PerRow, row: Array, column: Array) -> Float[Array, "rows rows"]:

@@ -50,9 +50,10 @@ class MapBackbone(Backbone):
 
     def check(self) -> None:
         if self.rows % self.clips:
+            fitting = max(self.rows // self.clips, 1) * self.clips
             raise UserError(
                 f"--config.model.clips={self.clips} must divide --config.model.rows={self.rows}, since each clip "
-                f"averages the same number of rows. Try --config.model.rows={max(self.rows // self.clips, 1) * self.clips}."
+                f"averages the same number of rows. Try --config.model.rows={fitting}."
             )
         if self.iou_low >= self.iou_high:
             raise UserError(

@@ -32,7 +32,8 @@ def toom_cook(
     def with_roots(roots: list[Fraction]) -> list[Fraction]:
         coefficients = [Fraction(1)]
         for root in roots:
-            coefficients = [low - root * high for low, high in zip([0, *coefficients], [*coefficients, 0], strict=True)]
+            raised, kept = [Fraction(0), *coefficients], [*coefficients, Fraction(0)]
+            coefficients = [low - root * high for low, high in zip(raised, kept, strict=True)]
         return coefficients
 
     def powers(count: int) -> list[list[Fraction]]:

@@ -66,8 +66,16 @@ class NetworkLearner:
         make_batch = functools.partial(
             self.model.make_batch, pool=Pool(examples), vocabulary=self.vocabulary, limits=self.limits
         )
-        places = {"mesh": self._mesh, "workdir": workdir, "checkpoints": checkpoints}
-        run_loop(self.model, examples, make_batch, self._validate, config=self._config, **places)
+        run_loop(
+            self.model,
+            examples,
+            make_batch,
+            self._validate,
+            config=self._config,
+            mesh=self._mesh,
+            workdir=workdir,
+            checkpoints=checkpoints,
+        )
 
     def predict(self, params: Params, examples: Sequence[Example]) -> list[list[Moment]]:
         return self.scorer.predict(params, examples)
