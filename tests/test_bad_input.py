@@ -74,10 +74,10 @@ def test_a_missing_annotation_file(attempt, files):
     ("content", "cause"),
     [
         (b'{"a":\n {"timestamps": [', "line 2"),
-        (b"\x00\xff\x81", "not a text file"),
-        (b"[]", "expected an object"),
+        (b"\x00\xff\x81", "not text in UTF-8"),
+        (b"[]", "no queries"),
         (b"{}", "no queries"),
-        (b"[" * 100_000, "not readable"),
+        (b"[" * 100_000, "nested beyond the limit"),
     ],
     ids=range(5),
 )
@@ -88,7 +88,7 @@ def test_an_unreadable_annotation_file(attempt, files, content, cause):
 
 def test_a_folder_in_place_of_a_file(attempt, files):
     assert attempt(f"--config.data.words={files.features}").refused(files.features, "Is a directory")
-    assert attempt(f"--config.data.features={files.words}").refused(files.words, "Not a directory")
+    assert attempt(f"--config.data.features={files.words}").refused(files.words, "no whole file of many videos")
 
 
 def test_missing_videos(attempt, files):
@@ -113,7 +113,7 @@ def test_skipping_cannot_empty_a_split(attempt, files):
         (np.zeros(5), "(rows, width)"),
         (np.zeros((3, 2, 5)), "(rows, width)"),
         (np.array([["a"]]), "not numbers"),
-        (np.array([[None]]), "not a whole NumPy array"),
+        (np.array([[None]]), "not numbers"),
     ],
 )
 def test_bad_features(attempt, files, array, cause):
@@ -125,7 +125,7 @@ def test_bad_features(attempt, files, array, cause):
 def test_a_truncated_feature_file(attempt, files, length):
     path = files.features / "train3.npy"
     path.write_bytes(path.read_bytes()[:length])
-    assert attempt().refused(path, "not a whole NumPy array")
+    assert attempt().refused(path, "not a whole array")
 
 
 def test_vectors_for_another_language(attempt, files):

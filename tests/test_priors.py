@@ -15,11 +15,20 @@ def test_freq_prior_gives_the_papers_figures_on_charades_sta(reference, tmp_path
     assert found == pytest.approx([29.7, 16.3, 30.1, 7.7, 2.5], abs=0.3)
 
 
-def test_predict_all_gives_the_known_figures_on_charades_cd(reference, tmp_path):
-    config = vmrjax.load_config("charades_cd:predict_all", {"data.annotations": reference / "data" / "charades_cd"})
-    results = vmrjax.train(config, tmp_path)
+@pytest.mark.parametrize(
+    ("dataset", "ties", "expected"),
+    [
+        # The published 27.16 counts one exact tie, 9.3 s of 31, that floating point rounds up.
+        ("charades_cd", "rounded", [10.94, 0, 0, 27.16, 0.06, 0]),
+        ("charades_cd", "miss", [10.94, 0, 0, 27.15, 0.06, 0]),
+        pytest.param("activitynet_cd", "rounded", [29.63, 19.84, 12.45, 9.01, 0, 0], marks=pytest.mark.slow),
+    ],
+)
+def test_predict_all_gives_the_known_figures(reference, tmp_path, dataset, ties, expected):
+    overrides = {"data.annotations": reference / "data" / dataset, "evaluation.ties": ties}
+    results = vmrjax.train(vmrjax.load_config(f"{dataset}:predict_all", overrides), tmp_path)
     found = [results[split][f"dR@1,IoU={iou}"] for split in ("test_iid", "test_ood") for iou in (0.3, 0.5, 0.7)]
-    assert np.round(found, 2).tolist() == [10.94, 0, 0, 27.16, 0.06, 0]
+    assert np.round(found, 2).tolist() == expected
 
 
 @pytest.mark.parametrize("model", ["freq_prior", "kde_prior", "predict_all", "blind_tan"])

@@ -1,14 +1,16 @@
+import functools
 import json
 
 import numpy as np
 import pytest
 
 from vmrjax import UserError
-from vmrjax.data.annotations import Query, clip_queries
+from vmrjax.data.annotations.queries import Query, clip_queries
 from vmrjax.data.benchmarks import read_benchmark
-from vmrjax.data.features import FeatureFolder
 from vmrjax.data.glove import read_vectors
 from vmrjax.data.vocabulary import tokenise
+
+cached_benchmark = functools.lru_cache(maxsize=1)(read_benchmark)
 
 
 def write_charades_sta(folder, lines, encoding="utf-8"):
@@ -30,10 +32,10 @@ def test_charades_sta_reads_the_same_however_it_was_saved(tmp_path, encoding, ne
 
 
 def test_every_bad_line_is_named_at_once(tmp_path):
-    write_charades_sta(tmp_path, "AB1 0 7##fine\nAB1 0 7 no marks\nAB1 x 7##a\nZZ 0 7##a\nAB1 0 nan##a\nAB1 0 7## \n")
+    write_charades_sta(tmp_path, "AB1 0 7##fine\nAB1 0 7 no marks\nAB1 x 7##a\nAB1 0 nan##a\nAB1 0 7## \n")
     with pytest.raises(UserError) as error:
         read_benchmark("charades_sta", str(tmp_path))
-    causes = ["expected 'VIDEO START END##", "the start 'x'", "video ZZ has no length", "the end 'nan'", "the sentence"]
+    causes = ["expected 'VIDEO START END##", "the start 'x'", "the end 'nan'", "the sentence"]
     for line, cause in enumerate(causes, 2):
         assert f"charades_sta_train.txt, line {line}: {cause}" in str(error.value)
 
@@ -42,12 +44,12 @@ def test_every_bad_line_is_named_at_once(tmp_path):
     ("fields", "cause"),
     [
         ({"video_duration": 0}, "duration 0 is not above 0"),
-        ({"video_duration": None}, "duration None is not a number"),
+        ({"video_duration": None}, "duration is empty"),
         ({"timestamps": []}, "0 timestamps but 1 sentences"),
         ({"timestamps": [[1, 2, 3]]}, r"query 1: expected \[start, end\]"),
         ({"timestamps": [[True, 2]]}, "the start True is not a number"),
         ({"sentences": "a door"}, "must be lists"),
-        ({"sentences": [7]}, "empty or not text"),
+        ({"sentences": [7]}, "7 is not text"),
         ({"sentences": ["\ud83d"]}, "half of a Unicode character"),
     ],
 )
@@ -79,25 +81,27 @@ def test_spans_are_clipped_and_empty_ones_dropped():
         ("charades_cd", "val", 859, 135, 0),
         ("charades_cd", "test_iid", 823, 151, 0),
         ("charades_cd", "test_ood", 3_375, 348, 3),
+        ("activitynet", "train", 37_421, 261, 4),
+        ("activitynet", "val", 17_505, 134, 0),
+        ("activitynet", "test", 17_031, 111, 0),
+        ("activitynet_cd", "val", 3_521, 17, 0),
+        ("activitynet_cd", "test_iid", 3_443, 27, 0),
+        ("activitynet_cd", "test_ood", 13_578, 55, 4),
+        ("tacos", "train", 9_790, 43, 0),
+        ("tacos", "val", 4_436, 0, 0),
+        ("tacos", "test", 4_001, 5, 0),
+        ("didemo", "test", 4_021, 0, 0),
+        ("qvhighlights", "train", 7_218, 0, 0),
+        ("qvhighlights", "test", 1_550, 0, 0),
     ],
 )
 def test_the_real_files_have_their_known_counts(reference, dataset, split, count, too_long, empty):
-    queries = read_benchmark(dataset, str(reference / "data" / dataset))[split].queries
+    queries = cached_benchmark(dataset, str(reference / "data" / dataset), tests_only=dataset == "didemo")[
+        split
+    ].queries
     assert len(queries) == count
     assert sum(query.spans[0][1] > query.duration for query in queries) == too_long
     assert clip_queries(queries)[2] == empty
-
-
-@pytest.mark.parametrize("dtype", ["<f2", ">f2", "f4", ">f4", "f8", "i2"])
-@pytest.mark.parametrize("shape", [(3, 4), (3, 1, 1, 4), (1, 3, 4), (3, 4, 1, 1)])
-def test_features_of_any_number_type_with_unit_axes(tmp_path, dtype, shape):
-    np.save(tmp_path / "a.b.npy", np.asfortranarray(np.arange(12).reshape(shape).astype(dtype)))
-    np.testing.assert_array_equal(FeatureFolder(tmp_path).read("a.b"), np.arange(12).reshape(3, 4))
-
-
-def test_an_id_cannot_name_a_file_outside_the_folder(files):
-    np.save(files.features.parent / "outside.npy", np.ones((3, 5)))
-    assert "../outside" not in FeatureFolder(files.features)
 
 
 @pytest.mark.parametrize(

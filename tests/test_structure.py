@@ -84,6 +84,7 @@ def test_every_import_is_declared():
             "import vmrjax.data.sources, vmrjax.data.vocabulary, vmrjax.evaluation.metrics",
             {"jax", "tensorflow_datasets"},
         ),
+        ("import vmrjax.cli.score, vmrjax.evaluation.scoring, vmrjax.data.inspection", {"jax", "tensorflow_datasets"}),
         ("import vmrjax.extend, vmrjax.training.step", {"tensorflow_datasets", "grain", "matplotlib", "nltk"}),
     ],
 )
@@ -97,7 +98,7 @@ def test_the_public_names_resolve():
     assert all(callable(getattr(vmrjax, name)) for name in vmrjax.__all__)
 
 
-@pytest.mark.parametrize("command", ["", "demo", "train", "evaluate", "list", "fetch"])
+@pytest.mark.parametrize("command", ["", "demo", "train", "evaluate", "score", "inspect", "list", "fetch"])
 def test_help_shows_our_commands_and_flags_and_none_of_absls(cli, command):
     finished = cli(*command.split(), "--help")
     assert finished.status == 0

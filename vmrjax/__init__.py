@@ -7,11 +7,12 @@ if TYPE_CHECKING:
     from vmrjax.config import load_config
     from vmrjax.data.prepare import prepare
     from vmrjax.errors import UserError
+    from vmrjax.evaluation.scoring import score
     from vmrjax.serving.official_weights import read_official_weights
     from vmrjax.training.run import evaluate, train
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "evaluate", "load_config", "prepare", "read_official_weights", "train"]
+__all__ = ["UserError", "evaluate", "load_config", "prepare", "read_official_weights", "score", "train"]
 
 _HOMES = {
     "UserError": "vmrjax.errors",
@@ -19,6 +20,7 @@ _HOMES = {
     "load_config": "vmrjax.config",
     "prepare": "vmrjax.data.prepare",
     "read_official_weights": "vmrjax.serving.official_weights",
+    "score": "vmrjax.evaluation.scoring",
     "train": "vmrjax.training.run",
 }
 

@@ -4,4 +4,4 @@ from ml_collections import ConfigDict
 
 
 def apply(config: ConfigDict) -> None:
-    config.model.update(clips=16, min_iou=0.7, nms=0.45)
+    config.model.update(clips=16, clip_seconds=0.0, sparse=False, min_iou=0.7, nms=0.45)

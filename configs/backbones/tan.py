@@ -8,5 +8,5 @@ from vmrjax.config import add_map_settings
 
 def apply(config: ConfigDict) -> None:
     add_map_settings(config)
-    config.model.update(kernel=5, layers=8, proposals="pool", gain=placeholder(float))
+    config.model.update(kernel=5, layers=8, sparse=True, proposals="pool", gain=placeholder(float))
     config.train.epochs = 100

@@ -2,11 +2,11 @@
 
 from ml_collections import ConfigDict
 
+from vmrjax.config import update_present
+
 
 def apply(config: ConfigDict) -> None:
     config.data.words = "learned"
     config.data.insert_seconds = (10.0, 15.0)
-    config.model.width = 32
-    if "text_layers" in config.model:
-        config.model.text_layers = 1
+    update_present(config.model, width=32, text_layers=1)
     config.train.update(epochs=6, batch_size=16, learning_rate=3e-3)

@@ -1,6 +1,7 @@
 """Picks the command, and turns a user's mistake into a message and exit status 2."""
 
 import importlib
+import io
 import logging
 import os
 import sys
@@ -16,6 +17,8 @@ _COMMANDS = {
     "demo": "Run the whole job on built-in data, offline",
     "train": "Prepare data, train or resume, and score every test split",
     "evaluate": "Score a finished run again, or on other data",
+    "score": "Score any system's predictions",
+    "inspect": "Show how annotations and features were read",
     "list": "Show the datasets, backbones and methods, or one preset's settings",
     "fetch": "Download GloVe vectors or a dataset's annotations",
 }
@@ -24,6 +27,9 @@ _COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     _set_up_logging()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A console that cannot show a user's text must not stop the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _dispatch(arguments)
     except UserError as error:

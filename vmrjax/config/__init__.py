@@ -1,16 +1,25 @@
 """The config of a run: its defaults, presets, overrides and checks."""
 
 from vmrjax.config.checks import check_config
-from vmrjax.config.defaults import add_charades_settings, add_map_settings, disentangling_settings
+from vmrjax.config.defaults import (
+    add_activitynet_settings,
+    add_charades_settings,
+    add_map_settings,
+    disentangling_settings,
+    set_protocol,
+    update_present,
+)
 from vmrjax.config.overrides import override
-from vmrjax.config.presets import load_config, preset
+from vmrjax.config.presets import load_config
 
 __all__ = [
+    "add_activitynet_settings",
     "add_charades_settings",
     "add_map_settings",
     "check_config",
     "disentangling_settings",
     "load_config",
     "override",
-    "preset",
+    "set_protocol",
+    "update_present",
 ]

@@ -17,7 +17,7 @@ class Rule(NamedTuple):
 
 
 def _one_of(*choices: str) -> Rule:
-    return Rule(lambda value: value in choices, " or ".join(choices))
+    return Rule(lambda value: value in choices, " or ".join(filter(None, choices)))
 
 
 def _or_unset(rule: Rule) -> Rule:
@@ -41,9 +41,21 @@ _RULES = {
     "data.max_words": _COUNT,
     "data.validation_share": Rule(lambda value: 0 < value < 1, "a number between 0 and 1"),
     "data.insert_seconds": Rule(
-        lambda values: len(values) == 2 and all(0 < value <= 36_000 for value in values),
+        lambda values: len(values) in (0, 2) and all(0 < value <= 36_000 for value in values),
         "two lengths of up to ten hours, in seconds, such as 10,15",
     ),
+    "data.seconds_per_row": _or_unset(Rule(lambda value: 1e-4 <= value <= 3600, "the seconds that one row covers")),
+    "data.insert_at": _one_of("start", "end"),
+    "data.insert_below_share": _or_unset(_POSITIVE),
+    "data.window_seconds": _or_unset(_NOT_NEGATIVE),
+    "data.blind_window_share": _RATE,
+    "data.time_unit": _one_of("", "seconds", "milliseconds", "minutes"),
+    "data.clock": _one_of("", "m:s", "h:m"),
+    "data.decimal": _one_of("", "point", "comma"),
+    "model.clip_seconds": _NOT_NEGATIVE,
+    "evaluation.protocol": _one_of("standard", "didemo", "qvhighlights"),
+    "evaluation.ties": _one_of("miss", "hit", "rounded"),
+    "evaluation.labels": _one_of("clipped", "as_written"),
     "model.width": _COUNT,
     "model.rows": _COUNT,
     "model.clips": _COUNT,
@@ -79,7 +91,7 @@ _RULES = {
     "train.validations_per_epoch": _COUNT,
     "train.select_on": _one_of("val", "test"),
     "train.select_by": _each(Rule(lambda value: isinstance(value, str), "the name of a metric")),
-    "evaluation.thresholds": _each(_SHARE),
+    "evaluation.thresholds": _each(Rule(lambda value: 0 < value <= 1, "above 0 and at most 1")),
     "evaluation.ranks": _each(Rule(lambda value: 1 <= value <= 100, "from 1 to 100")),
     "evaluation.batch_size": _COUNT,
     "dcm.heads": _COUNT,

@@ -38,7 +38,9 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
         for part in sections:
             section = section[part]
         try:
-            section[key] = _convert(value, section.get_type(key), like=known[name])
+            # An unset number has lost its type if the config was stored.
+            kind = section.get_type(key)
+            section[key] = _convert(value, float if kind is type(None) else kind, like=known[name])
         except ValueError as error:
             raise UserError(f"{flag}={value}: expected {error}.") from None
     return config

@@ -62,6 +62,11 @@ def preset(name: str) -> ConfigDict:
     return config.lock()
 
 
+def dataset_settings(dataset: str) -> ConfigDict:
+    """The `data` section as the dataset's preset leaves it."""
+    return preset(f"{dataset}:predict_all").data
+
+
 def presets(kind: Kind) -> dict[str, Preset]:
     found = {}
     for path in sorted((_preset_folder() / f"{kind}s").glob("*.py")):

@@ -11,6 +11,7 @@ from jaxtyping import Int
 
 from vmrjax.data.examples import Example, Video
 from vmrjax.data.vocabulary import Tokens, Vocabulary
+from vmrjax.data.windows import Windows, seen_in
 
 Arrays = dict[str, Any]
 Made = TypeVar("Made")
@@ -50,10 +51,10 @@ class Limits(NamedTuple):
 
 
 class Pool:
-    """The training examples, for methods to draw from."""
+    """The training examples, for methods to draw from, and the windows that they are seen through, if any."""
 
-    def __init__(self, examples: Sequence[Example]) -> None:
-        self.examples = examples
+    def __init__(self, examples: Sequence[Example], windows: Windows | None = None) -> None:
+        self.examples, self.windows = examples, windows
         self.by_video: dict[str, list[Example]] = collections.defaultdict(list)
         for example in examples:
             self.by_video[example.video.name].append(example)
@@ -65,21 +66,22 @@ class Draft:
 
     pool: Pool
     anchors: Sequence[Example]
-    videos: list[Video] = dataclasses.field(init=False)
-    queries: list[Example] = dataclasses.field(init=False)
-    video_index: list[int] = dataclasses.field(init=False)
+    random: np.random.Generator
+    videos: list[Video] = dataclasses.field(default_factory=list)
+    queries: list[Example] = dataclasses.field(default_factory=list)
+    video_index: list[int] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.videos = [example.video for example in self.anchors]
-        self.queries = list(self.anchors)
-        self.video_index = list(range(len(self.anchors)))
+        for anchor in self.anchors:
+            self.add_query(anchor, self.add_video_of(anchor))
 
-    def add_video(self, video: Video) -> int:
-        self.videos.append(video)
+    def add_video_of(self, example: Example) -> int:
+        windows = self.pool.windows
+        self.videos.append(windows.draw(example, self.random) if windows else example.video)
         return len(self.videos) - 1
 
     def add_query(self, example: Example, video_index: int) -> int:
-        self.queries.append(example)
+        self.queries.append(seen_in(example, self.videos[video_index]))
         self.video_index.append(video_index)
         return len(self.queries) - 1
 

@@ -1,61 +1,68 @@
-"""Which files make up each benchmark, under the names that its authors ship."""
+"""Which files make up each benchmark, under the names that its authors and the known code bases use."""
 
-import hashlib
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
-from vmrjax.data.annotations import Query, read_charades_durations, read_charades_text, read_video_json
+from vmrjax.data.annotations.queries import AnnotationFile
+from vmrjax.data.annotations.reader import read_annotations
 from vmrjax.data.downloads import fetched_folder
-from vmrjax.errors import UserError, file_errors, first_few, suggestion
+from vmrjax.errors import UserError, file_errors, suggestion
+
+Layout = dict[str, str]
+
+_THREE = ("train", "val", "test")
+_CHANGED = ("train", "val", "test_iid", "test_ood")
 
 
-class AnnotationFile(NamedTuple):
-    name: str
-    digest: str
-    queries: list[Query]
+def _named(pattern: str, splits: tuple[str, ...]) -> Layout:
+    return {split: pattern.format(split) for split in splits}
 
 
-class Benchmark(NamedTuple):
-    files: dict[str, str]
-    read: Callable[[Path], list[Query]]
-
-
-def _read_charades_sta(path: Path) -> list[Query]:
-    table = path.with_name(f"Charades_v1_{path.stem.rpartition('_')[2]}.csv")
-    if not table.exists():
-        raise UserError(f"{table}: no such file. It holds the durations of the videos in {path.name}; put it there.")
-    return read_charades_text(path, read_charades_durations(table))
-
-
-BENCHMARKS = {
-    "charades_sta": Benchmark({split: f"charades_sta_{split}.txt" for split in ("train", "test")}, _read_charades_sta),
-    "charades_cd": Benchmark(
-        {split: f"charades_{split}.json" for split in ("train", "val", "test_iid", "test_ood")}, read_video_json
-    ),
+# The first layout is the one that `vmrjax fetch` downloads. Lighthouse's end in `_release.jsonl`.
+LAYOUTS: dict[str, list[Layout]] = {
+    "charades_sta": [
+        _named("charades_sta_{}.txt", ("train", "test")),
+        _named("charades_{}_release.jsonl", ("train", "test")),
+    ],
+    "charades_cd": [_named("charades_{}.json", _CHANGED)],
+    "activitynet": [
+        _named("{}.json", _THREE),
+        {"train": "train.json", "val": "val_1.json", "test": "val_2.json"},
+        _named("activitynet_{}_release.jsonl", _THREE),
+        {"train": "activitynet_train_release.jsonl", "test": "activitynet_val_release.jsonl"},
+    ],
+    "activitynet_cd": [_named("anet_{}.json", _CHANGED)],
+    "didemo": [_named("{}_data.json", _THREE)],
+    "tacos": [_named("{}.json", _THREE), _named("tacos_{}_release.jsonl", _THREE)],
+    "qvhighlights": [
+        _named("highlight_{}_release.jsonl", ("train", "val")) | {"test": "highlight_test_with_gt.jsonl"},
+        # The test file of the release has no labels.
+        {"train": "highlight_train_release.jsonl", "test": "highlight_val_release.jsonl"},
+    ],
 }
 
 
-def read_benchmark(dataset: str, folder: str, tests_only: bool = False) -> dict[str, AnnotationFile]:
-    """Each split's queries, as written."""
-    if dataset not in BENCHMARKS:
-        raise UserError(f"Unknown dataset '{dataset}'. {suggestion(dataset, BENCHMARKS)}")
-    benchmark = BENCHMARKS[dataset]
-    names = {split: name for split, name in benchmark.files.items() if split.startswith("test") or not tests_only}
-    advice = f"Set --config.data.annotations to the folder that holds {', '.join(names.values())}."
+def read_benchmark(
+    dataset: str, folder: str, tests_only: bool = False, swap: bool = False
+) -> dict[str, AnnotationFile]:
+    """Each split's queries, as written. `swap` exchanges the files of `val` and `test`."""
+    if dataset not in LAYOUTS:
+        raise UserError(f"Unknown dataset '{dataset}'. {suggestion(dataset, [*LAYOUTS, 'custom', 'toy'])}")
+    advice = f"Set --config.data.annotations to the folder that holds {', '.join(LAYOUTS[dataset][0].values())}."
     root = Path(folder).expanduser() if folder else fetched_folder(dataset)
     if not folder and not root.exists():
         raise UserError(f"No annotations were given for {dataset}. {advice} Or run `vmrjax fetch {dataset}`.")
     with file_errors(root, "open the annotation folder", advice):
         present = {path.name for path in root.iterdir()}
+    layouts = LAYOUTS[dataset]
+    if swap:
+        layouts = [
+            names | {"val": names["test"], "test": names["val"]} for names in layouts if {"val", "test"} <= set(names)
+        ]
+        if not layouts:
+            raise UserError(f"--config.data.swap_val_and_test: {dataset} has no such pair of files.")
+    if tests_only:
+        layouts = [{split: name for split, name in names.items() if split.startswith("test")} for names in layouts]
+    names = min(layouts, key=lambda names: (bool(set(names.values()) - present), -len(set(names.values()) & present)))
     if absent := [name for name in names.values() if name not in present]:
-        raise UserError(f"{root}: no {first_few(absent)} there. {advice}")
-    return {split: _read_file(root / name, benchmark.read) for split, name in names.items()}
-
-
-def _read_file(path: Path, read: Callable[[Path], list[Query]]) -> AnnotationFile:
-    queries = read(path)
-    if not queries:
-        raise UserError(f"{path}: the file holds no queries. Copy or download it again.")
-    # The queries count too, because their durations may come from another file.
-    return AnnotationFile(path.name, hashlib.sha256(path.read_bytes() + repr(queries).encode()).hexdigest(), queries)
+        raise UserError(f"{root}: no {', '.join(absent)} there. {advice}")
+    return {split: read_annotations(root / name) for split, name in names.items()}

@@ -1,11 +1,14 @@
 """The TFDS builders. The split `videos` holds each video's features once, and queries point into it."""
 
-from collections.abc import Iterator, Sequence
+import types
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 
+from vmrjax.data.annotations.queries import Query
+from vmrjax.data.benchmarks import LAYOUTS
 from vmrjax.data.insertion import INSERTED_SPLITS
 from vmrjax.data.sources import Sources
 from vmrjax.progress import track
@@ -18,8 +21,6 @@ class MomentBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  #
     """Sentences and the moments of video that they describe. Labels are clipped to the video."""
 
     VERSION = tfds.core.Version("1.0.0")
-    # The seconds of noise in test_ood1 and test_ood2, as in DCM's paper.
-    INSERT_SECONDS: tuple[float, float]
 
     def __init__(self, sources: Sources, fingerprint: str, data_dir: str | None) -> None:
         self._sources = sources
@@ -68,15 +69,15 @@ class MomentBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  #
             }
             for index, (video, duration) in enumerate(durations.items())
         }
+
+        def record(query: Query, insert_seconds: float = 0.0) -> Record:
+            times = {"spans": np.array(query.spans, np.float64), "duration": np.array(query.duration, np.float64)}
+            return videos[query.video] | times | {"sentence": query.sentence, "insert_seconds": insert_seconds}
+
         splits = {VIDEOS: list(videos.values())}
-        for split, queries in sources.queries.items():
-            splits[split] = [
-                videos[query.video]
-                | {"sentence": query.sentence, "spans": np.array(query.spans), "duration": np.array(query.duration)}
-                for query in queries
-            ]
-        for split, seconds in zip(INSERTED_SPLITS, self.INSERT_SECONDS, strict=True):
-            splits[split] = [record | {"insert_seconds": seconds} for record in splits[in_distribution(list(splits))]]
+        splits |= {split: list(map(record, queries)) for split, queries in sources.queries.items()}
+        for split, seconds in zip(INSERTED_SPLITS, sources.insert_seconds, strict=True):
+            splits[split] = [record(query, seconds) for query in sources.insertable]
         return {split: self._generate_examples(split, records) for split, records in splits.items()}
 
     def _generate_examples(self, split: str, records: list[Record]) -> Iterator[tuple[int, Record]]:
@@ -89,21 +90,10 @@ class MomentBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  #
             yield index * spacing, record
 
 
-def in_distribution(splits: Sequence[str]) -> str:
-    """The test split that the inserted splits are made from."""
-    return "test_iid" if "test_iid" in splits else "test"
+def _builder_for(dataset: str) -> type[MomentBuilder]:
+    """TFDS names a dataset after its class: `CharadesCd` is `charades_cd`."""
+    name = dataset.title().replace("_", "")
+    return types.new_class(name, (MomentBuilder,), exec_body=lambda body: body.update(__module__=__name__))
 
 
-class CharadesSta(MomentBuilder):
-    INSERT_SECONDS = (10.0, 15.0)
-
-
-class CharadesCd(MomentBuilder):
-    INSERT_SECONDS = (10.0, 15.0)
-
-
-class Toy(MomentBuilder):
-    INSERT_SECONDS = (10.0, 15.0)
-
-
-BUILDERS = {builder.name: builder for builder in (CharadesSta, CharadesCd, Toy)}
+BUILDERS = {dataset: _builder_for(dataset) for dataset in (*LAYOUTS, "toy", "custom")}

@@ -10,6 +10,8 @@ _GITHUB = "https://raw.githubusercontent.com"
 _STANFORD = "https://nlp.stanford.edu/data"
 _TAN = f"{_GITHUB}/microsoft/VideoX/1744b2159c3d11694f94dab4fcde8660c685e79a/2D-TAN/data"
 _CD = f"{_GITHUB}/yytzsy/grounding_changing_distribution/83b07d484104e2b5a33da9e17352aeabcc10fe5a"
+_DIDEMO = f"{_GITHUB}/LisaAnne/LocalizingMoments/b6a555c8134581305d0ed4716fbc192860e0b88c/data"
+_QVHIGHLIGHTS = f"{_GITHUB}/jayleicn/moment_detr/b7e553ac3b0c898ee6b85e03ee507c064eab89ca/data"
 
 
 class VectorSet(NamedTuple):
@@ -21,10 +23,10 @@ class VectorSet(NamedTuple):
 
 class AnnotationSet(NamedTuple):
     site: str
-    # The number of queries in each split, which is what a download is checked against.
+    # The number of queries in each split, where we know it, which is what a download is checked against.
     queries: dict[str, int]
-    other_files: tuple[str, ...]
-    note: str
+    other_files: tuple[str, ...] = ()
+    note: str = ""
 
 
 VECTOR_SETS = {
@@ -43,6 +45,13 @@ ANNOTATION_SETS = {
     ),
     "charades_cd": AnnotationSet(
         f"{_CD}/Charades-CD", {"train": 11_071, "val": 859, "test_iid": 823, "test_ood": 3_375}, (), _CHARADES_TERMS
+    ),
+    "activitynet": AnnotationSet(f"{_TAN}/ActivityNet", {"train": 37_421, "val": 17_505, "test": 17_031}),
+    "activitynet_cd": AnnotationSet(f"{_CD}/ActivityNet-CD", {"val": 3_521, "test_iid": 3_443, "test_ood": 13_578}),
+    "tacos": AnnotationSet(f"{_TAN}/TACoS", {"train": 9_790, "val": 4_436, "test": 4_001}),
+    "didemo": AnnotationSet(_DIDEMO, {"val": 4_180, "test": 4_021}),
+    "qvhighlights": AnnotationSet(
+        _QVHIGHLIGHTS, {"train": 7_218, "val": 1_550, "test": 1_542}, note="QVHighlights is under CC BY-NC-SA 4.0."
     ),
 }
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -19,6 +20,8 @@ class Video:
     duration: float
     rows: int
     read: Callable[[], Features] = dataclasses.field(compare=False, repr=False)
+    # For a window, the second of the whole video at which it starts.
+    offset: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Provenance:
 class Split:
     examples: tuple[Example, ...]
     provenance: Provenance
+    # For an inserted split: how much noise, where, and how many long moments were left out.
+    insertion: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

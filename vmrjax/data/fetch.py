@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 import requests
 
-from vmrjax.data.benchmarks import BENCHMARKS, read_benchmark
+from vmrjax.data.benchmarks import LAYOUTS, read_benchmark
 from vmrjax.data.downloads import ANNOTATION_SETS, VECTOR_SETS, AnnotationSet, VectorSet, fetched_folder
 from vmrjax.data.glove import read_vectors
 from vmrjax.errors import UserError, file_errors
@@ -52,9 +52,7 @@ def fetch(name: str, mirror: str | None = None) -> Path:
 
 
 def _files(name: str, source: VectorSet | AnnotationSet) -> list[str]:
-    return (
-        [source.archive] if isinstance(source, VectorSet) else [*BENCHMARKS[name].files.values(), *source.other_files]
-    )
+    return [source.archive] if isinstance(source, VectorSet) else [*LAYOUTS[name][0].values(), *source.other_files]
 
 
 def _download(url: str, path: Path) -> None:
@@ -128,5 +126,7 @@ def _unpack_vectors(source: VectorSet, folder: Path) -> None:
 
 def _check_annotations(name: str, source: AnnotationSet, folder: Path) -> None:
     for split, file in read_benchmark(name, str(folder)).items():
-        if len(file.queries) != source.queries[split]:
+        if len(file.queries) != source.queries.get(split, len(file.queries)):
             raise UserError(f"{file.name} has {len(file.queries):,} queries, not {source.queries[split]:,}.")
+        if any(query.duration is None for query in file.queries):
+            raise UserError(f"some videos of {file.name} have no duration.")

@@ -6,6 +6,7 @@ import hashlib
 import io
 import logging
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -14,10 +15,11 @@ import tensorflow_datasets as tfds
 from ml_collections import ConfigDict
 
 from vmrjax.config import check_config
-from vmrjax.data.builder import BUILDERS, VIDEOS, MomentBuilder, Record, in_distribution
+from vmrjax.data.builder import BUILDERS, VIDEOS, MomentBuilder, Record
 from vmrjax.data.examples import Dataset, Example, Features, Split, Video
 from vmrjax.data.insertion import INSERTED_SPLITS, insert_noise
 from vmrjax.data.sources import Sources, read_sources
+from vmrjax.data.splitting import in_distribution
 from vmrjax.errors import UserError, file_errors
 
 _log = logging.getLogger(__name__)
@@ -30,7 +32,7 @@ def prepare(config: ConfigDict, *, tests_only: bool = False) -> Dataset:
     data_dir = os.environ.get("TFDS_DATA_DIR") or None
     if data_dir and "://" in data_dir:
         raise UserError(f"TFDS_DATA_DIR={data_dir}: prepared data must be kept in a local folder.")
-    sources = read_sources(config.data, tests_only)
+    sources = read_sources(config, tests_only)
     _keep_tfds_offline()
     with _quiet_tfds():
         builder = BUILDERS[config.data.dataset](sources, _fingerprint(sources), data_dir)
@@ -40,22 +42,26 @@ def prepare(config: ConfigDict, *, tests_only: bool = False) -> Dataset:
         videos = builder.as_data_source(VIDEOS)
     provenance = sources.provenance
     splits = {name: Split(_read(builder, name, videos), provenance[name]) for name in sources.queries}
-    base = provenance[in_distribution(list(splits))]
-    for name, seconds in zip(INSERTED_SPLITS, config.data.insert_seconds, strict=True):
-        splits[name] = Split(tuple(insert_noise(example, seconds) for example in _read(builder, name, videos)), base)
+    base, insertable = splits[in_distribution(splits)], _read(builder, INSERTED_SPLITS[0], videos)
+    for name, seconds in zip(INSERTED_SPLITS, config.data.insert_seconds or sources.insert_seconds, strict=True):
+        at, left_out = config.data.insert_at, len(base.examples) - len(insertable)
+        examples = tuple(insert_noise(example, seconds, at) for example in insertable)
+        splits[name] = Split(
+            examples, base.provenance, {"insert_seconds": seconds, "insert_at": at, "left_out": left_out}
+        )
     _report(sources)
     width = sources.survey.width if sources.survey else 0
     return Dataset(
         splits,
         width,
-        sources.held_out,
+        "val" in sources.held_out,
         sources.fingerprints,
         f"{builder.name}/{builder.builder_config.name}:{builder.version}",
     )
 
 
 def _fingerprint(sources: Sources) -> str:
-    content = (sources.fingerprints, sources.queries)
+    content = (sources.fingerprints, sources.queries, sources.insertable)
     return hashlib.sha256(repr(content).encode()).hexdigest()[:20]
 
 
@@ -71,6 +77,9 @@ def _write(builder: MomentBuilder) -> None:
     with file_errors(folder, "store the prepared data", "Set TFDS_DATA_DIR to a folder with room to write in."):
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder.with_suffix(".lock")), _quiet_tfds():
+            # With the lock held, a temporary folder can only be what a killed run left.
+            for leftover in folder.glob("incomplete*"):
+                shutil.rmtree(leftover)
             builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
 
 
@@ -121,7 +130,7 @@ def _report(sources: Sources) -> None:
             "%s: %s queries %s %s (%s skipped for lack of features, %s clipped to the video, %s dropped as empty)",
             split,
             f"{len(sources.queries[split]):,}",
-            "held out of" if split == "val" and sources.held_out else "from",
+            "held out of" if split in sources.held_out else "from",
             found.annotations,
             *(f"{count:,}" for count in (found.skipped, found.clipped, found.dropped)),
         )

@@ -2,64 +2,115 @@
 
 import dataclasses
 import hashlib
-from pathlib import Path
+import logging
+import statistics
+from collections.abc import Iterable
 
 from ml_collections import ConfigDict
 
-from vmrjax.data.annotations import Query, clip_queries
-from vmrjax.data.benchmarks import AnnotationFile, read_benchmark
+from vmrjax.config.presets import dataset_settings
+from vmrjax.data.annotations.queries import AnnotationFile, Query, ReadOptions, clip_queries
+from vmrjax.data.benchmarks import read_benchmark
+from vmrjax.data.custom import by_split, read_tables
 from vmrjax.data.examples import Provenance
-from vmrjax.data.features import FeatureFolder, FeatureSource, FeatureSurvey, survey
+from vmrjax.data.features.source import FeatureSource, open_features
+from vmrjax.data.features.survey import FeatureSurvey, survey
+from vmrjax.data.splitting import Files, hold_out, in_distribution, shared_videos
 from vmrjax.data.toy import ToyData
 from vmrjax.errors import UserError, first_few
+from vmrjax.moments.spans import TIE
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class Sources:
+    """Every query here has a duration."""
+
     queries: dict[str, list[Query]]
     provenance: dict[str, Provenance]
-    held_out: bool
+    # The splits that were taken out of `train`.
+    held_out: list[str]
+    # The queries of the inserted splits, and the dataset's own two lengths of noise.
+    insertable: list[Query]
+    insert_seconds: tuple[float, ...]
     features: FeatureSource | None
     survey: FeatureSurvey | None
     fingerprints: dict[str, str]
 
 
-def read_sources(data: ConfigDict, tests_only: bool = False) -> Sources:
+def read_sources(config: ConfigDict, tests_only: bool = False) -> Sources:
+    data = config.data
     files, features = _open(data, tests_only)
-    fingerprints = {file.name: file.digest for file in files.values()}
+    surveyed = None
     if features is not None:
-        _check_missing(files, features, data)
-    held_out = "train" in files and "val" not in files
-    if held_out:
-        files = _hold_out(files.pop("train"), features, data.validation_share) | files
+        surveyed = survey(features, _videos_with_features(files, features, data))
+    files = {split: with_durations(file, surveyed, data.seconds_per_row) for split, file in files.items()}
+    fingerprints = _fingerprints(files.values()) | ({"features": surveyed.digest} if surveyed else {})
+    files, held_out = hold_out(files, features, data.validation_share)
+
     queries, provenance = {}, {}
     for split, file in files.items():
         present = [query for query in file.queries if features is None or query.video in features]
-        queries[split], clipped, dropped = clip_queries(present)
+        _require_durations(present, file)
+        as_written = split.startswith("test") and config.evaluation.labels == "as_written"
+        queries[split], clipped, dropped = (present, 0, 0) if as_written else clip_queries(present)
         provenance[split] = Provenance(file.name, clipped, dropped, skipped=len(file.queries) - len(present))
         if not queries[split]:
             raise UserError(
                 f"{file.name}: no query is left for {split}: {provenance[split].skipped:,} have no features in "
                 f"{data.features or 'any folder'}, and {dropped:,} have an empty span. Every split needs at least one."
             )
-    surveyed = None
-    if features is not None:
-        surveyed = survey(features, sorted({query.video for split in queries.values() for query in split}))
-        fingerprints["features"] = surveyed.digest
-    return Sources(queries, provenance, held_out, features, surveyed, fingerprints)
+    _warn(queries, surveyed, data.seconds_per_row)
+    tests = queries[in_distribution(queries)]
+    median = statistics.median(durations_of(tests).values())
+    seconds = dataset_settings(data.dataset).insert_seconds or (median / 3, median / 2)
+    insertable = _short_moments(tests, data.insert_below_share)
+    return Sources(queries, provenance, held_out, insertable, seconds, features, surveyed, fingerprints)
 
 
-def _open(data: ConfigDict, tests_only: bool) -> tuple[dict[str, AnnotationFile], FeatureSource | None]:
+def durations_of(queries: Iterable[Query]) -> dict[str, float]:
+    return {query.video: query.duration for query in queries if query.duration}
+
+
+def with_durations(
+    file: AnnotationFile, surveyed: FeatureSurvey | None, seconds_per_row: float | None
+) -> AnnotationFile:
+    """Where the file gives no duration, a stated rate and the features' length do."""
+    if not (surveyed and seconds_per_row):
+        return file
+    queries = [
+        query
+        if query.duration or query.video not in surveyed.rows
+        else dataclasses.replace(query, duration=surveyed.rows[query.video] * seconds_per_row)
+        for query in file.queries
+    ]
+    return dataclasses.replace(file, queries=queries)
+
+
+def _open(data: ConfigDict, tests_only: bool) -> tuple[Files, FeatureSource | None]:
     if data.dataset == "toy":
         if data.annotations or data.features:
-            raise UserError("The toy dataset is generated and reads no files. Name the dataset that they belong to.")
+            raise UserError("The toy dataset is generated and reads no files. For your own, use --config=custom:MODEL.")
         toy = ToyData()
         return toy.files, toy
-    files = read_benchmark(data.dataset, data.annotations, tests_only)
-    return files, FeatureFolder(Path(data.features).expanduser()) if data.features else None
+    if data.dataset == "custom":
+        files = by_split(read_tables(data.annotations, ReadOptions.of(data)), tests_only)
+    else:
+        files = read_benchmark(data.dataset, data.annotations, tests_only, data.swap_val_and_test)
+    return files, open_features(data.features) if data.features else None
 
 
-def _check_missing(files: dict[str, AnnotationFile], features: FeatureSource, data: ConfigDict) -> None:
+def _fingerprints(files: Iterable[AnnotationFile]) -> dict[str, str]:
+    """The queries count too, since durations may come from elsewhere. A table may serve several splits."""
+    digests: dict[str, str] = {}
+    for file in files:
+        content = digests.get(file.name, "") + file.digest + repr(file.queries)
+        digests[file.name] = hashlib.sha256(content.encode()).hexdigest()
+    return digests
+
+
+def _videos_with_features(files: Files, features: FeatureSource, data: ConfigDict) -> list[str]:
     named_in = {query.video: file.name for file in files.values() for query in file.queries}
     missing = [video for video in named_in if video not in features]
     examples = first_few([f"{video} ({named_in[video]})" for video in missing])
@@ -73,14 +124,38 @@ def _check_missing(files: dict[str, AnnotationFile], features: FeatureSource, da
             f"{data.features}: no features for {len(missing):,} of the {len(named_in):,} annotated videos: {examples}. "
             "Add them, or pass --config.data.missing=skip to leave their queries out."
         )
+    return sorted(named_in.keys() - set(missing))
 
 
-def _hold_out(train: AnnotationFile, features: FeatureSource | None, share: float) -> dict[str, AnnotationFile]:
-    """Takes whole videos for `val`, chosen by a hash of the id, so that seeds and file order make no difference."""
-    videos = {query.video for query in train.queries if features is None or query.video in features}
-    ranked = sorted(videos, key=lambda video: hashlib.sha256(video.encode()).digest())
-    chosen = set(ranked[: min(max(1, round(share * len(ranked))), len(ranked) - 1)])
-    return {
-        "train": train._replace(queries=[query for query in train.queries if query.video not in chosen]),
-        "val": train._replace(queries=[query for query in train.queries if query.video in chosen]),
-    }
+def _require_durations(queries: list[Query], file: AnnotationFile) -> None:
+    if lacking := list(dict.fromkeys(query.video for query in queries if query.duration is None)):
+        is_charades = file.format == "Charades-STA"
+        remedy = (
+            "Put Charades_v1_train.csv and Charades_v1_test.csv beside it" if is_charades else "Add a duration column"
+        )
+        raise UserError(
+            f"{file.name}: no duration for {len(lacking):,} video(s): {first_few(lacking)}. {remedy}, or state how many "
+            "seconds a row of the features covers with --config.data.seconds_per_row=SECONDS."
+        )
+
+
+def _short_moments(queries: list[Query], share: float | None) -> list[Query]:
+    """DCM leaves ActivityNet's long moments out of its OOD test, since the whole video would hit them."""
+    if share is None:
+        return queries
+    short = [
+        query
+        for query in queries
+        if max(end - start for start, end in query.spans) / (query.duration or 1) < share - TIE
+    ]
+    if not short:
+        raise UserError(f"--config.data.insert_below_share={share}: no test moment is that short. Raise it.")
+    return short
+
+
+def _warn(queries: dict[str, list[Query]], surveyed: FeatureSurvey | None, seconds_per_row: float | None) -> None:
+    for sentence in shared_videos({split: {query.video for query in found} for split, found in queries.items()}):
+        _log.warning("%s", sentence)
+    durations = durations_of(query for found in queries.values() for query in found)
+    if surveyed and (odd := surveyed.disagreements(durations, seconds_per_row)):
+        _log.warning("The features of %s video(s) do not fit their duration: %s", f"{len(odd):,}", first_few(odd, 3))

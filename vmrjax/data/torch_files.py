@@ -1,10 +1,8 @@
 """Reads tensors from `torch.save`'s two formats, without PyTorch and without running anything that a pickle names."""
 
-import collections
 import dataclasses
 import io
 import math
-import pickle
 import struct
 import zipfile
 from collections.abc import Callable, Mapping
@@ -14,6 +12,7 @@ from typing import IO, Any
 import ml_dtypes
 import numpy as np
 
+from vmrjax.data.pickles import InertUnpickler
 from vmrjax.errors import UserError, file_errors
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
@@ -61,27 +60,19 @@ class _Tensor:
         return np.array(array, np.float32 if self.storage.kind == "BFloat16Storage" else None)
 
 
-class _TensorUnpickler(pickle.Unpickler):
-    """Every name that a pickle may ask for is answered with an inert stand-in; any other is refused."""
-
+class _TensorUnpickler(InertUnpickler):
     def __init__(self, file: IO[bytes], path: Path) -> None:
-        super().__init__(file, encoding="utf-8")
-        self._path = path
+        super().__init__(file, path)
         self.storages: dict[str, _Storage] = {}
 
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("collections", "OrderedDict"):
-            return collections.OrderedDict
+    def stand_in(self, module: str, name: str) -> Any:
         if module == "torch._utils" and name in ("_rebuild_tensor", "_rebuild_tensor_v2"):
             return lambda storage, offset, shape, strides, *_: _Tensor(storage, offset, tuple(shape), tuple(strides))
         if (module, name) == ("torch._utils", "_rebuild_parameter"):
             return lambda tensor, *_: tensor
         if module in ("torch", "torch.cuda") and name in _STORAGE_TYPES:
             return name
-        raise UserError(
-            f"{self._path}: loading this file would run {module}.{name}, and vmrjax runs no code from a pickle. "
-            "Save the tensors alone: torch.save(model.state_dict(), FILE)."
-        )
+        return super().stand_in(module, name)
 
     def persistent_load(self, identity: Any) -> _Storage:
         _, kind, key, _device, _size, *view = identity

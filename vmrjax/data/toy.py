@@ -3,12 +3,9 @@
 In `train`, `val` and `test_iid`, each verb has its habitual place in the video. In `test_ood` it is anywhere else.
 """
 
-import hashlib
-
 import numpy as np
 
-from vmrjax.data.annotations import Query
-from vmrjax.data.benchmarks import AnnotationFile
+from vmrjax.data.annotations.queries import AnnotationFile, Query
 from vmrjax.data.examples import Features
 
 # Each verb, the third of the video where it usually happens, and its objects.
@@ -39,9 +36,7 @@ class ToyData:
         self.files: dict[str, AnnotationFile] = {}
         for split, count in _VIDEOS.items():
             queries = [query for index in range(count) for query in self._film(f"{split}_{index:03}", split)]
-            self.files[split] = AnnotationFile(
-                f"toy:{split}", hashlib.sha256(repr(queries).encode()).hexdigest(), queries
-            )
+            self.files[split] = AnnotationFile(f"toy:{split}", "generated", queries)
 
     def __contains__(self, video: str) -> bool:
         return video in self._features

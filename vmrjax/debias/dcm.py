@@ -78,7 +78,7 @@ class Dcm(Disentangling):
                 other = anchor
                 while other.video.name == name and len(draft.pool.by_video) > 1:
                     other = draft.pool.examples[int(random.integers(len(draft.pool.examples)))]
-                index.append(draft.add_video(other.video))
+                index.append(draft.add_video_of(other))
                 found.append(other is not anchor)
         return {"video_index": np.array(index, np.int32), "found": np.array(found, np.float32)}
 

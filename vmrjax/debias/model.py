@@ -42,7 +42,7 @@ class Model(nn.Module):
         limits: Limits,
     ) -> Batch:
         """On the host: lets each method draw, then turns the examples into arrays."""
-        draft = Draft(pool, anchors)
+        draft = Draft(pool, anchors, random)
         drawn = {name: method.draw(draft, random) for name, method in self.methods.items()}
         return Batch(
             videos=stack([self.backbone.prepare_video(video, limits) for video in draft.videos]),

@@ -1,9 +1,26 @@
-"""Results as a plain-text table."""
+"""Results as plain-text tables, each with the conventions that its figures follow."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 Results = dict[str, dict[str, Any]]
+
+_TIES = {
+    "miss": "A hit is an IoU above the threshold; a tie is none.",
+    "hit": "A hit is an IoU at or above the threshold.",
+    "rounded": "A hit is an IoU above the threshold; floating-point rounding decides ties.",
+}
+_LABELS = {"clipped": "Labels are clipped to the video.", "as_written": "Labels are as written."}
+_PROTOCOLS = {
+    "didemo": "DiDeMo's protocol: the mean over the best three annotators. 'DCM' marks that paper's more lenient IoU.",
+    "qvhighlights": "QVHighlights' protocol: any true window may be hit, and mAP is the mean over IoU 0.5 to 0.95.",
+}
+# What a run's table shows beside R@1. `metrics.json` has the rest.
+_FURTHER = {
+    "standard": ("R@5,IoU=0.5", "dR@1,IoU=0.5", "mIoU"),
+    "didemo": ("Rank@5", "mIoU", "DCM R@1,IoU=0.7", "DCM mIoU"),
+    "qvhighlights": ("MR-full-mAP", "mIoU"),
+}
 
 
 def align(rows: Sequence[Sequence[str]], text_columns: Sequence[int] = (0,)) -> str:
@@ -19,21 +36,48 @@ def align(rows: Sequence[Sequence[str]], text_columns: Sequence[int] = (0,)) -> 
 
 
 def results_table(results: Mapping[str, Mapping[str, Any]]) -> str:
-    """A row for each split. `metrics.json` has the rest: recall beyond rank 1 at every threshold, and all of dR."""
+    """A row for each test split of a run."""
     first = next(iter(results.values()))
     top = [name for name in first if name.startswith("R@1,")]
-    shown = [*top, *(name for name in first if name in ("R@5,IoU=0.5", "dR@1,IoU=0.5")), "mIoU"]
-    rows = [["split", "n", *(name.replace(",IoU=", " ") for name in shown), "skipped", "annotations"]]
+    shown = [*top, *(name for name in _FURTHER[first["protocol"]] if name in first)]
+    compared = "R@1,IoU=0.5" if "R@1,IoU=0.5" in top else shown[0]
+    rows = [["split", "n", *map(_short, shown), "drop", "skipped", "annotations"]]
     for split, found in results.items():
-        source = found["annotations"] + (
-            f" + {found['insert_seconds']:g} s of noise" if "insert_seconds" in found else ""
-        )
+        source = found["annotations"]
+        if "insert_seconds" in found:
+            source += f" + {found['insert_seconds']:.4g} s of noise{' at the end' * (found['insert_at'] == 'end')}"
+            source += f", less {found['left_out']:,} long moments" if found["left_out"] else ""
+        drop = f"{found[f'drop {compared}']:.1f}" if f"drop {compared}" in found else ""
         rows.append(
-            [split, f"{found['n']:,}", *(f"{found[name]:.2f}" for name in shown), f"{found['skipped']:,}", source]
+            [split, f"{found['n']:,}", *(f"{found[name]:.2f}" for name in shown), drop, f"{found['skipped']:,}", source]
         )
-    notes = [
-        "In percent. A hit is an IoU above the threshold; labels are clipped to the video.",
-        "Skipped queries had no features.",
-        f"Checkpoint: step {first['step']:,}, chosen on {first['chosen_on']}." if first["chosen_on"] else "",
-    ]
-    return f"{align(rows, text_columns=(0, len(rows[0]) - 1))}\n{notes[0]}\n{' '.join(notes[1:]).strip()}"
+    notes = f"drop: the share of the first row's {_short(compared)} that is lost. skipped: queries without features."
+    if first["chosen_on"]:
+        notes += f" Checkpoint: step {first['step']:,}, chosen on {first['chosen_on']}."
+    return f"{align(rows, text_columns=(0, len(rows[0]) - 1))}\n{_conventions(first)}\n{notes}"
+
+
+def score_table(found: Mapping[str, Any]) -> str:
+    """One set of predictions: a row for each kind of recall and a column for each threshold, then the other figures."""
+    figures = {name: value for name, value in found.items() if isinstance(value, float)}
+    recalls = [name.partition(",IoU=") for name in figures if ",IoU=" in name]
+    kinds, thresholds = (list(dict.fromkeys(parts[index] for parts in recalls)) for index in (0, 2))
+
+    def cell(name: str) -> str:
+        return f"{figures[name]:.2f}" if name in figures else ""
+
+    grid = [["IoU", *thresholds], *([kind, *(cell(f"{kind},IoU={iou}") for iou in thresholds)] for kind in kinds)]
+    brief = ("MR-full-R1@0.5", "MR-full-R1@0.7", "MR-full-mAP@0.5", "MR-full-mAP@0.75")
+    rest = [name for name in figures if ",IoU=" not in name and (name in brief or not ("MR-" in name and "@" in name))]
+    counts = "{clipped:,} clipped, {dropped:,} dropped as empty, {missing:,} without a prediction".format_map(found)
+    heading = f"{found['n']:,} queries of {found['annotations']} ({counts})"
+    return "\n\n".join([heading, align(grid), align([[name, cell(name)] for name in rest]), _conventions(found)])
+
+
+def _short(name: str) -> str:
+    return name.replace(",IoU=", " ").removeprefix("MR-full-")
+
+
+def _conventions(found: Mapping[str, Any]) -> str:
+    general = f"In percent. {_TIES[found['ties']]} {_LABELS[found['labels']]}"
+    return "\n".join([general, *([_PROTOCOLS[found["protocol"]]] if found["protocol"] in _PROTOCOLS else [])])

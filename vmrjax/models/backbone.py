@@ -1,6 +1,6 @@
 """What every model offers the training loop and the methods."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -72,7 +72,19 @@ class Backbone(nn.Module):
         """Whether the model needs the videos' features."""
         return True
 
+    @property
+    def scores_compare(self) -> bool:
+        """Whether a score means the same in any video, so that the answers from several windows can be merged."""
+        return False
+
     # On the host, in NumPy.
+
+    def check_videos(self, videos: Sequence[Video]) -> None:
+        """Raises a `UserError` if these videos cannot share a batch."""
+
+    def best_iou(self, example: Example) -> float:
+        """How near the best possible answer comes to the truth."""
+        return 1.0
 
     def prepare_video(self, video: Video, limits: Limits) -> Arrays:
         raise NotImplementedError

@@ -21,7 +21,7 @@ class BlindTan(Tcn):
 
     def prepare_video(self, video: Video, limits: Limits) -> Arrays:
         """Only the shape matters."""
-        return {"clips": np.zeros(self.clips, bool)}
+        return {"clips": np.zeros(self.clips_of(video), bool)}
 
     def encode_videos(self, videos: Arrays) -> Cells:
         count, clips = videos["clips"].shape

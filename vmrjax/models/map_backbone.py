@@ -1,6 +1,7 @@
 """The part that all models share which score a map of candidate moments."""
 
 import functools
+from collections.abc import Sequence
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -18,9 +19,8 @@ from vmrjax.models.convolution import Footprint
 from vmrjax.models.layers import Dense
 from vmrjax.models.positions import position_code
 from vmrjax.models.text import SentenceEncoder, WordVectors
-from vmrjax.moments.grid import Grid, shared_grid
+from vmrjax.moments.grid import Grid, clip_count, shared_grid
 from vmrjax.moments.nms import suppress
-from vmrjax.moments.spans import iou
 
 Logits = Float[Array, "queries cells"]
 
@@ -36,6 +36,9 @@ class MapBackbone(Backbone):
 
     rows: int
     clips: int
+    # If not 0, a clip lasts this long instead, and the map grows with the video, as on DiDeMo.
+    clip_seconds: float
+    sparse: bool
     text_layers: int
     iou_low: float
     iou_high: float
@@ -60,18 +63,42 @@ class MapBackbone(Backbone):
                 f"--config.model.iou_low={self.iou_low} must be below --config.model.iou_high={self.iou_high}."
             )
 
+    @property
+    def scores_compare(self) -> bool:
+        return True
+
     def grid(self, clips: int) -> Grid:
-        return shared_grid(clips)
+        return shared_grid(clips, self.sparse)
+
+    def clips_of(self, video: Video) -> int:
+        return clip_count(video.duration, self.clips, self.clip_seconds)
+
+    def check_videos(self, videos: Sequence[Video]) -> None:
+        if other := next((video for video in videos if self.clips_of(video) != self.clips_of(videos[0])), None):
+            raise UserError(
+                f"--config.model.clip_seconds={self.clip_seconds:g} needs videos of one length, but "
+                f"{videos[0].name} lasts {videos[0].duration:g} s and {other.name} {other.duration:g} s. Set it to 0."
+            )
+
+    def best_iou(self, example: Example) -> float:
+        return float(self._overlaps(example).max())
 
     def prepare_video(self, video: Video, limits: Limits) -> Arrays:
-        rows, averaging = distinct_rows(unit_rows(at_least_single(video.read())), self.rows, self.clips)
-        length = min(limits.rows, self.rows)
+        rows, clips = unit_rows(at_least_single(video.read())), self.clips_of(video)
+        count = clips * (self.rows // self.clips)
+        if self.clip_seconds and len(rows) == clips:
+            averaging = np.eye(clips, dtype=rows.dtype)
+        else:
+            rows, averaging = distinct_rows(rows, count, clips)
+        length = min(limits.rows, count)
         return {"rows": pad_to(rows, length), "averaging": pad_to(averaging, length, axis=1)}
 
     def prepare_target(self, example: Example, limits: Limits) -> Arrays:
         """IoU, scaled so that `iou_low` becomes 0 and `iou_high` 1 (2D-TAN's label)."""
-        overlaps = iou(self.grid(self.clips).spans(example.video.duration)[:, None], np.array(example.spans))
-        return {"labels": np.clip((overlaps.max(axis=1) - self.iou_low) / (self.iou_high - self.iou_low), 0, 1)}
+        return {"labels": np.clip((self._overlaps(example) - self.iou_low) / (self.iou_high - self.iou_low), 0, 1)}
+
+    def _overlaps(self, example: Example) -> Float[np.ndarray, " cells"]:
+        return self.grid(self.clips_of(example.video)).overlaps(example.video.duration, example.spans)
 
     def encode_videos(self, videos: Arrays) -> Cells:
         clips = videos["averaging"] @ nn.relu(self.clip_projection(videos["rows"]))

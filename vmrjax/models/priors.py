@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from vmrjax.data.examples import Example
 from vmrjax.models.verbs import verbs_of
-from vmrjax.moments.grid import Grid
+from vmrjax.moments.grid import Grid, clip_count, shared_grid
 from vmrjax.moments.nms import suppress
 from vmrjax.moments.spans import TIE, Moment, iou
 
@@ -30,6 +30,14 @@ class Prior:
     def fit(self, examples: Sequence[Example]) -> Fitted:
         raise NotImplementedError
 
+    def best_iou(self, example: Example) -> float:
+        """How near the best possible answer comes to the truth."""
+        return 1.0
+
+    def seconds_spanned(self, duration: float, parts: int) -> float:
+        """What the fitted spans are shares of."""
+        return duration
+
     def predict(self, fitted: Fitted, examples: Sequence[Example], count: int) -> list[list[Moment]]:
         verbs = {verb: row for row, verb in enumerate(json.loads(np.asarray(fitted["verbs"]).tobytes()), 1)}
         shares = np.asarray(fitted["edges"]) / int(fitted["parts"])
@@ -40,7 +48,7 @@ class Prior:
         answers = []
         for example in examples:
             row = next((verbs[verb] for verb in verbs_of(example.sentence) if verb in verbs), 0) if verbs else 0
-            duration = example.video.duration
+            duration = self.seconds_spanned(example.video.duration, int(fitted["parts"]))
             answers.append([Moment(start * duration, end * duration, score) for start, end, score in ranked[row]])
         return answers
 
@@ -48,6 +56,9 @@ class Prior:
 @dataclasses.dataclass(frozen=True)
 class PredictAll(Prior):
     """The whole video."""
+
+    def best_iou(self, example: Example) -> float:
+        return float(shared_grid(1).overlaps(example.video.duration, example.spans)[0])
 
     def fit(self, examples: Sequence[Example]) -> Fitted:
         return _fitted([_ranked(np.array([[0, 1]]), np.ones(1), nms=0)], parts=1)
@@ -58,13 +69,25 @@ class FrequencyPrior(Prior):
     """DCM's Freq-Prior. A cell's score is the share of training moments that it overlaps by more than `min_iou`."""
 
     clips: int
+    # If not 0, a clip lasts this long instead, however much noise is put in front of the video.
+    clip_seconds: float
+    sparse: bool
     min_iou: float
     nms: float
 
+    def best_iou(self, example: Example) -> float:
+        return float(self._grid(example).overlaps(example.video.duration, example.spans).max())
+
+    def seconds_spanned(self, duration: float, parts: int) -> float:
+        return parts * self.clip_seconds or duration
+
+    def _grid(self, example: Example) -> Grid:
+        return shared_grid(clip_count(example.video.duration, self.clips, self.clip_seconds), self.sparse)
+
     def fit(self, examples: Sequence[Example]) -> Fitted:
-        grid, moments = Grid(self.clips), _normalised(examples)
+        grid, moments = self._grid(examples[0]), _normalised(examples)
         shares = np.array([np.mean(iou(cell, moments) > self.min_iou + TIE) for cell in grid.spans(1.0)])
-        return _fitted([_ranked(grid.edges, shares, self.nms)], self.clips)
+        return _fitted([_ranked(grid.edges, shares, self.nms)], grid.clips)
 
 
 @dataclasses.dataclass(frozen=True)

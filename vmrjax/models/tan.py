@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from vmrjax.errors import UserError
 from vmrjax.models.backbone import Cells, Text
 from vmrjax.models.convolution import Footprint, MapConvolution
 from vmrjax.models.layers import Dense, normalise
 from vmrjax.models.map_backbone import Logits, MapBackbone
-from vmrjax.moments.grid import Grid, shared_grid
+from vmrjax.moments.grid import Grid
 
 _AUTHORS_WIDTH = 512
 
@@ -60,6 +61,13 @@ class Tan(MapBackbone):
         super().setup()
         self.convolved_proposals = ConvolvedProposals()
 
+    def check(self) -> None:
+        super().check()
+        if self.proposals == "conv" and self.clip_seconds:
+            raise UserError(
+                "--config.model.proposals=conv has a layer for each length, so its map cannot grow. Use pool."
+            )
+
     @property
     def stack_gain(self) -> float:
         """The original has none, so each layer shrinks its signal by the window's area until its weights have grown.
@@ -68,9 +76,6 @@ class Tan(MapBackbone):
         leaves the family of functions as it is, and cures that.
         """
         return self.gain or (1 if self.width >= _AUTHORS_WIDTH else self.kernel**2)
-
-    def grid(self, clips: int) -> Grid:
-        return shared_grid(clips, sparse=True)
 
     def propose(self, clips: Float[Array, "videos clips width"], grid: Grid) -> Float[Array, "videos cells width"]:
         return self.convolved_proposals(clips, grid) if self.proposals == "conv" else grid.max_pool(clips)

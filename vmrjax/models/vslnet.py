@@ -75,14 +75,23 @@ class VslNet(Backbone):
         length = min(limits.rows, self.max_positions)
         return {"rows": pad_to(rows, length), "mask": np.arange(length) < len(rows)}
 
+    def best_iou(self, example: Example) -> float:
+        return self._label(example)[0]
+
+    def _label(self, example: Example) -> tuple[float, int, int]:
+        """The best IoU of any span of clips, and its first and last clip; of equals, the earliest."""
+        clips, duration = min(example.video.rows, self.max_positions), example.video.duration
+        # The best span's edges lie next to the true ones.
+        near = np.unique(
+            np.clip(np.floor(np.array(example.spans) * clips / duration)[..., None] + [-1, 0, 1], 0, clips - 1)
+        )
+        cells = near[np.stack(np.triu_indices(len(near)), axis=1)]
+        overlaps = iou(((cells + np.array([0, 1])) * duration / clips)[:, None], np.array(example.spans)).max(axis=1)
+        first, last = cells[np.argmax(overlaps >= overlaps.max() - 1e-12)]
+        return float(overlaps.max()), int(first), int(last)
+
     def prepare_target(self, example: Example, limits: Limits) -> Arrays:
-        """The span of clips with the best IoU; of equals, the first by start and then by end."""
-        clips = min(example.video.rows, self.max_positions)
-        starts, ends = np.triu_indices(clips)
-        spans = np.stack([starts, ends + 1], axis=1) * example.video.duration / clips
-        overlaps = iou(spans[:, None], np.array(example.spans)).max(axis=1)
-        best = np.argmax(overlaps >= overlaps.max() - 1e-12)
-        start, end = int(starts[best]), int(ends[best])
+        clips, (_, start, end) = min(example.video.rows, self.max_positions), self._label(example)
         margin = round(_HIGHLIGHT_MARGIN * (end - start + 1))
         index = np.arange(min(limits.rows, self.max_positions))
         highlight = (index >= start - margin) & (index <= min(end + margin, clips - 1))

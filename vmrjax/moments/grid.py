@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+
+from vmrjax.moments.spans import Span, iou
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int, Shaped
@@ -57,7 +59,7 @@ class Grid:
             np.int32,
         )
 
-    @property
+    @functools.cached_property
     def edges(self) -> Int[np.ndarray, "cells 2"]:
         """Each cell as a span, measured in clips."""
         return self.cells + np.array([0, 1], np.int32)
@@ -67,6 +69,10 @@ class Grid:
 
     def spans(self, duration: float) -> Float[np.ndarray, "cells 2"]:
         return self.edges * duration / self.clips
+
+    def overlaps(self, duration: float, spans: Sequence[Span]) -> Float[np.ndarray, " cells"]:
+        """Each cell's best IoU with any of the spans."""
+        return iou(self.spans(duration)[:, None], np.array(spans)).max(axis=1)
 
     def unpack(self, values: Shaped[np.ndarray, "*batch cells"], fill: float = 0) -> Shaped[np.ndarray, "*batch n n"]:
         """The square map, indexed by first and last clip."""
@@ -89,6 +95,11 @@ class Grid:
         """The channel-wise maximum over each cell's clips."""
         maximum = clips.__array_namespace__().maximum
         return self.build_cells(clips, lambda _, members: functools.reduce(maximum, members))
+
+
+def clip_count(duration: float, clips: int, clip_seconds: float) -> int:
+    """A fixed number of clips, unless a clip has a fixed length."""
+    return max(1, round(duration / clip_seconds)) if clip_seconds else clips
 
 
 # The same object each time, so that its cells, and any plans that are cached on it, are worked out once.

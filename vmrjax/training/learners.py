@@ -1,18 +1,23 @@
 """The two ways to fit a model: a network by gradient descent, and a prior in one go. A run treats them alike."""
 
+import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Protocol
 
 import jax.numpy as jnp
+import numpy as np
 from ml_collections import ConfigDict
 
 from vmrjax.data.batches import Limits, Pool
-from vmrjax.data.builder import in_distribution
 from vmrjax.data.examples import Dataset, Example
+from vmrjax.data.splitting import in_distribution
 from vmrjax.data.vocabulary import Vocabulary
+from vmrjax.data.windows import Windows, seen_in
 from vmrjax.debias.model import Model
 from vmrjax.debias.registry import build_model
+from vmrjax.evaluation.conventions import Conventions
 from vmrjax.models.priors import Prior
 from vmrjax.moments.spans import Moment
 from vmrjax.training.checkpoints import Checkpoints
@@ -22,8 +27,6 @@ from vmrjax.training.results import measure
 from vmrjax.training.scoring import Scorer
 from vmrjax.training.step import Params, State
 from vmrjax.training.workdir import Workdir
-
-_LEAST_ANSWERS = 5
 
 
 class Learner(Protocol):
@@ -37,35 +40,58 @@ class Learner(Protocol):
     def predict(self, params: Params, examples: Sequence[Example]) -> list[list[Moment]]: ...
 
 
-def make_learner(config: ConfigDict, dataset: Dataset, vocabulary: Vocabulary | None) -> Learner:
+def make_learner(config: ConfigDict, dataset: Dataset, vocabulary: Vocabulary | None, window: float | None) -> Learner:
     model = build_model(config, vocabulary)
-    count = max(_LEAST_ANSWERS, *config.evaluation.ranks)
+    count = Conventions.of(config.evaluation).answers_needed
     if isinstance(model, Prior):
         return PriorLearner(model, dataset, count)
     assert vocabulary is not None
-    return NetworkLearner(model, dataset, count, vocabulary, config)
+    windows = Windows(window, config.data.blind_window_share) if window else None
+    return NetworkLearner(model, dataset, count, vocabulary, windows, config)
 
 
 def training_examples(config: ConfigDict, dataset: Dataset) -> Sequence[Example]:
-    return dataset.splits["train"].examples if config.train.select_on == "val" else dataset.whole_train()
+    examples = dataset.splits["train"].examples if config.train.select_on == "val" else dataset.whole_train()
+    if not config.data.one_annotator:
+        return examples
+    # Drawn once for the whole run, as DCM's authors did on DiDeMo.
+    chosen = np.random.default_rng(config.seed).integers([len(example.spans) for example in examples])
+    return [
+        dataclasses.replace(found, spans=(found.spans[index],)) for found, index in zip(examples, chosen, strict=True)
+    ]
 
 
 class NetworkLearner:
-    def __init__(self, model: Model, dataset: Dataset, count: int, vocabulary: Vocabulary, config: ConfigDict) -> None:
+    def __init__(
+        self,
+        model: Model,
+        dataset: Dataset,
+        count: int,
+        vocabulary: Vocabulary,
+        windows: Windows | None,
+        config: ConfigDict,
+    ) -> None:
         self.model, self.vocabulary, self._dataset, self._config = model, vocabulary, dataset, config
-        self.limits, self._mesh = Limits.of(dataset.all_examples(), vocabulary), make_mesh()
+        self._windows, self._count, self._mesh = windows, count, make_mesh()
+        seen = {name: split.examples for name, split in dataset.splits.items()}
+        if windows:
+            seen = {
+                name: [seen_in(found, windows.first(found.video)) for found in split] for name, split in seen.items()
+            }
+        for examples in seen.values():
+            model.backbone.check_videos([example.video for example in examples])
+        self.limits = Limits.of(itertools.chain(*seen.values()), vocabulary)
         size = config.evaluation.batch_size
         self.scorer = Scorer(model, vocabulary, self.limits, self._mesh, batch_size=size, count=count)
 
     @property
     def chosen_on(self) -> str:
-        return "val" if self._config.train.select_on == "val" else in_distribution(list(self._dataset.splits))
+        return "val" if self._config.train.select_on == "val" else in_distribution(self._dataset.splits)
 
     def fit(self, workdir: Workdir, checkpoints: Checkpoints) -> None:
         examples = training_examples(self._config, self._dataset)
-        make_batch = functools.partial(
-            self.model.make_batch, pool=Pool(examples), vocabulary=self.vocabulary, limits=self.limits
-        )
+        pool = Pool(examples, self._windows)
+        make_batch = functools.partial(self.model.make_batch, pool=pool, vocabulary=self.vocabulary, limits=self.limits)
         run_loop(
             self.model,
             examples,
@@ -77,12 +103,15 @@ class NetworkLearner:
             checkpoints=checkpoints,
         )
 
-    def predict(self, params: Params, examples: Sequence[Example]) -> list[list[Moment]]:
-        return self.scorer.predict(params, examples)
+    def predict(self, params: Params, examples: Sequence[Example], description: str = "Scoring") -> list[list[Moment]]:
+        predict = functools.partial(self.scorer.predict, params, description=description)
+        if self._windows:
+            return self._windows.predict(predict, examples, self._config.model.nms, self._count)
+        return predict(examples)
 
     def _validate(self, params: Params) -> dict[str, float]:
         examples = self._dataset.splits[self.chosen_on].examples
-        return measure(examples, self.scorer.predict(params, examples, "Validating"), self._config.evaluation)
+        return measure(examples, self.predict(params, examples, "Validating"), self._config)
 
 
 class PriorLearner:

@@ -7,8 +7,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from vmrjax.data.examples import Dataset, Example
-from vmrjax.data.insertion import INSERTED_SPLITS
-from vmrjax.evaluation.metrics import compute_metrics
+from vmrjax.data.splitting import in_distribution
+from vmrjax.evaluation.conventions import Conventions
+from vmrjax.evaluation.metrics import compute_metrics, drops
 from vmrjax.evaluation.table import Results
 from vmrjax.moments.spans import Moment
 from vmrjax.training.workdir import Workdir
@@ -16,28 +17,27 @@ from vmrjax.training.workdir import Workdir
 Predict = Callable[[Sequence[Example]], list[list[Moment]]]
 
 
-def measure(
-    examples: Sequence[Example], answers: Sequence[Sequence[Moment]], evaluation: ConfigDict
-) -> dict[str, float]:
+def measure(examples: Sequence[Example], answers: Sequence[Sequence[Moment]], config: ConfigDict) -> dict[str, float]:
     truths, durations = [example.spans for example in examples], [example.video.duration for example in examples]
-    return compute_metrics(answers, truths, durations, ranks=evaluation.ranks, thresholds=evaluation.thresholds)
+    return compute_metrics(answers, truths, durations, Conventions.of(config.evaluation))
 
 
 def score_tests(
     predict: Predict, dataset: Dataset, config: ConfigDict, about: dict[str, Any], out: Workdir | None
 ) -> Results:
     """`metrics.json` is written last, since it marks a run as finished."""
-    inserted = dict(zip(INSERTED_SPLITS, config.data.insert_seconds, strict=True))
-    results = {}
+    results: Results = {}
     for name, split in dataset.tests.items():
         answers = predict(split.examples)
-        results[name] = (
-            measure(split.examples, answers, config.evaluation) | dataclasses.asdict(split.provenance) | about
-        )
-        if name in inserted:
-            results[name]["insert_seconds"] = inserted[name]
+        results[name] = measure(split.examples, answers, config)
         if out:
             out.write_predictions(name, split.examples, answers)
+    for name, split in dataset.tests.items():
+        if name != in_distribution(results):
+            results[name] |= drops(results[in_distribution(results)], results[name])
+        results[name] |= (
+            dataclasses.asdict(split.provenance) | split.insertion | Conventions.of(config.evaluation).named() | about
+        )
     if out:
         out.write_metrics(results)
     return results

@@ -11,25 +11,31 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from vmrjax.config import check_config, load_config, override
+from vmrjax.data.annotations.queries import ReadOptions
 from vmrjax.data.downloads import vector_file
 from vmrjax.data.examples import Dataset
+from vmrjax.data.features.stores import ADVICE
 from vmrjax.data.prepare import prepare
 from vmrjax.data.vocabulary import LEARNED, Vocabulary, build_vocabulary
 from vmrjax.debias.model import Model
 from vmrjax.debias.registry import build_model
 from vmrjax.errors import UserError, suggestion
+from vmrjax.evaluation.conventions import Conventions
 from vmrjax.evaluation.metrics import metric_names
 from vmrjax.evaluation.table import Results
+from vmrjax.models.priors import Prior
 from vmrjax.training.checkpoints import Checkpoints
 from vmrjax.training.learners import Learner, make_learner, training_examples
 from vmrjax.training.mesh import check_batch_size, make_mesh
+from vmrjax.training.reach import choose_window
 from vmrjax.training.results import score_tests
 from vmrjax.training.step import Params
 from vmrjax.training.workdir import Workdir, vocabulary_fingerprint
 
 # Everything else was fixed by training.
 _FREE_IN_EVALUATION = (
-    *(f"data.{name}" for name in ("dataset", "annotations", "features", "words", "missing", "insert_seconds")),
+    *(f"data.{name}" for name in ("dataset", "annotations", "features", "words", "missing", "insert_")),
+    *(f"data.{name}" for name in ("seconds_per_row", "swap_val_and_test", *dataclasses.asdict(ReadOptions()))),
     *("evaluation.", "model.convolution"),
 )
 
@@ -43,7 +49,8 @@ def train(config: ConfigDict | str, workdir: str | os.PathLike[str]) -> Results:
 
 def train_run(config: ConfigDict, workdir: str | os.PathLike[str]) -> tuple["OpenRun", Results]:
     folder = Workdir(workdir)
-    is_network = isinstance(_checked_model(config), Model)
+    model = _checked_model(config)
+    is_network = isinstance(model, Model)
     if is_network:
         _check_training(config)
     folder.refuse_other(config)
@@ -54,11 +61,17 @@ def train_run(config: ConfigDict, workdir: str | os.PathLike[str]) -> tuple["Ope
         vocabulary = build_vocabulary(config.data, training_examples(config, dataset), dataset.all_examples())
         vocabulary.report(dataset.splits)
         fingerprints = fingerprints | {"words": vocabulary_fingerprint(vocabulary)}
-    learner = make_learner(config, dataset, vocabulary)
+    window = choose_window(model, training_examples(config, dataset), config)
+    learner = make_learner(config, dataset, vocabulary, window)
 
     with folder.locked():
         folder.refuse_other(config, fingerprints)
-        about = {"tfds_name": dataset.tfds_name, "feature_width": dataset.feature_width, "chosen_on": learner.chosen_on}
+        about = {
+            "tfds_name": dataset.tfds_name,
+            "feature_width": dataset.feature_width,
+            "chosen_on": learner.chosen_on,
+            "window_seconds": window,
+        }
         folder.write_run(config, fingerprints, about, vocabulary)
         if folder.is_finished:
             _log.info("%s is finished; nothing to train", folder.path)
@@ -104,13 +117,17 @@ def open_run(workdir: str | os.PathLike[str], overrides: Mapping[str, Any]) -> O
     folder = Workdir(workdir)
     trained, about = folder.read_run()
     config = override(trained, overrides)
+    if config.data.dataset != trained.data.dataset:
+        config = override(_with_dataset(config), overrides)
     if fixed := [name for name in overrides if not name.startswith(_FREE_IN_EVALUATION)]:
         raise UserError(f"--config.{fixed[0]} was fixed by training. Only the data and the metrics can change here.")
     model = _checked_model(config)
     params, step = _best_params(folder)
 
     other_data = any(config.data[name] != trained.data[name] for name in ("dataset", "annotations", "features"))
-    dataset = prepare(config, tests_only=other_data)
+    # Splits that were made by holding videos out must be made again, or the training videos would be scored.
+    same_labels = config.data.dataset == "custom" and config.data.annotations == trained.data.annotations
+    dataset = prepare(config, tests_only=other_data and not same_labels)
     changed = [name for name, digest in dataset.fingerprints.items() if about["fingerprints"].get(name) != digest]
     if changed and not other_data:
         _log.warning("The data has changed since training: %s", ", ".join(changed))
@@ -125,7 +142,17 @@ def open_run(workdir: str | os.PathLike[str], overrides: Mapping[str, Any]) -> O
         if changed or "data.words" in overrides:
             vocabulary = _with_new_words(vocabulary, dataset, config.data.words, insist="data.words" in overrides)
         vocabulary.report(dataset.tests)
-    return OpenRun(config, dataset, make_learner(config, dataset, vocabulary), params, step, about["run"]["chosen_on"])
+    learner = make_learner(config, dataset, vocabulary, about["run"]["window_seconds"])
+    return OpenRun(config, dataset, learner, params, step, about["run"]["chosen_on"])
+
+
+def _with_dataset(config: ConfigDict) -> ConfigDict:
+    """Another dataset brings its own insertion and its own protocol."""
+    own = load_config(f"{config.data.dataset}:predict_all")
+    for name in ("insert_seconds", "insert_below_share"):
+        config.data[name] = own.data[name]
+    config.evaluation.update(own.evaluation)
+    return config
 
 
 def _best_params(folder: Workdir) -> tuple[Params, int]:
@@ -136,7 +163,7 @@ def _best_params(folder: Workdir) -> tuple[Params, int]:
     raise UserError(f"{folder.checkpoints}: no validated checkpoint there. Repeat the train command to finish the run.")
 
 
-def _checked_model(config: ConfigDict) -> object:
+def _checked_model(config: ConfigDict) -> Model | Prior:
     check_config(config)
     model = build_model(config)
     if (
@@ -145,16 +172,13 @@ def _checked_model(config: ConfigDict) -> object:
         and not config.data.features
         and config.data.dataset != "toy"
     ):
-        raise UserError(
-            f"{config.model.backbone} needs video features. "
-            "Set --config.data.features to a folder with one VIDEO.npy for each video."
-        )
+        raise UserError(f"{config.model.backbone} needs video features. {ADVICE}")
     return model
 
 
 def _check_training(config: ConfigDict) -> None:
     check_batch_size(config.train.batch_size, make_mesh())
-    known = metric_names(config.evaluation.ranks, config.evaluation.thresholds)
+    known = metric_names(Conventions.of(config.evaluation))
     for name in config.train.select_by:
         if name not in known:
             raise UserError(f"--config.train.select_by: '{name}' is not among the metrics. {suggestion(name, known)}")

@@ -21,6 +21,7 @@ from vmrjax.config.overrides import flatten
 from vmrjax.config.presets import from_stored, to_stored
 from vmrjax.data.downloads import VECTOR_SETS
 from vmrjax.data.examples import Example
+from vmrjax.data.features.source import stream_paths
 from vmrjax.data.text_files import read_json
 from vmrjax.data.vocabulary import LEARNED, Vocabulary
 from vmrjax.errors import UserError, file_errors
@@ -95,7 +96,9 @@ class Workdir:
         self, config: ConfigDict, fingerprints: dict[str, str], run: dict[str, Any], vocabulary: Vocabulary | None
     ) -> None:
         settings = to_stored(config)
-        for name in ("annotations", "features", "words"):
+        if config.data.features:
+            settings["data"]["features"] = ",".join(str(path.resolve()) for path in stream_paths(config.data.features))
+        for name in ("annotations", "words"):
             place = Path(settings["data"][name]).expanduser()
             if settings["data"][name] not in ("", LEARNED, *VECTOR_SETS) and place.exists():
                 settings["data"][name] = str(place.resolve())

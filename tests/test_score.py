@@ -1,0 +1,148 @@
+import json
+import random
+
+import pytest
+from tiny import read_lines
+
+import vmrjax
+
+CBP = ("charades_sta/charades_sta_test.txt", "cbp_charades_sta_test.jsonl")
+SHUFFLING = ("charades_cd/charades_test_ood.json", "shuffling_charades_cd_test_ood.jsonl")
+LIGHTHOUSE = ("other_layouts/charades_test_release.jsonl", CBP[1])
+NAMES = [
+    "n",
+    *(f"{kind},IoU={iou}" for kind in ("R@1", "dR@1") for iou in (0.5, 0.7)),
+    "mIoU",
+    "R@5,IoU=0.5",
+    "R@5,IoU=0.7",
+]
+
+
+def write_lines(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("pair", "labels", "expected"),
+    [
+        (CBP, "as_written", [3720, 36.21, 17.98, 32.33, 16.88, 35.70, 70.51, 50.27]),
+        (CBP, "clipped", [3720, 36.64, 18.55, 32.77, 17.41, 36.02, 71.40, 51.99]),
+        (LIGHTHOUSE, "clipped", [3720, 36.64, 18.55, 32.77, 17.41, 36.02, 71.40, 51.99]),
+        (SHUFFLING, "as_written", [3375, 46.84, 27.47, 42.36, 25.95, 44.28]),
+        (SHUFFLING, "clipped", [3372, 46.59, 26.72, 42.06, 25.19, 43.92]),
+    ],
+)
+def test_released_predictions(reference, cli, pair, labels, expected):
+    data = reference / "data"
+    flags = [f"--annotations={data / pair[0]}", f"--predictions={data / 'predictions' / pair[1]}", f"--labels={labels}"]
+    found = json.loads(cli("score", *flags, "--json").out)
+    assert [round(found[name], 2) for name in NAMES[: len(expected)]] == expected
+
+
+def test_qvhighlights_in_any_order(reference, tmp_path):
+    folder = reference / "data" / "predictions"
+    records, expected = (
+        read_lines(folder / "qvhighlights_val.jsonl"),
+        json.loads((folder / "qvhighlights_val_expected.json").read_text()),
+    )
+    random.Random(0).shuffle(records)
+    found = vmrjax.score(
+        reference / "data/qvhighlights/highlight_val_release.jsonl", write_lines(tmp_path / "p", records)
+    )
+    wanted = {name: value for name, value in expected["brief"].items() if name.startswith("MR-")}
+    for bucket in ("full", "short", "middle", "long"):
+        for kind in ("R1", "mAP"):
+            figures = expected[bucket][f"MR-{kind}"]
+            wanted |= {f"MR-{bucket}-{kind}@{iou}": value for iou, value in figures.items() if iou != "average"}
+    assert {name: round(found[name], 2) for name in wanted} == wanted
+
+
+def test_didemo_officially_and_as_dcm_scored_it(reference, tmp_path, cli):
+    labels = reference / "data" / "didemo" / "test_data.json"
+    records = [
+        {"video": row["video"], "sentence": row["description"], "moments": [[0, 5, 1]]}
+        for row in json.loads(labels.read_text())
+    ]
+    found = vmrjax.score(labels, write_lines(tmp_path / "p", records))
+    figures = [
+        round(found[label + name], 2) for label in ("", "DCM ") for name in ("R@1,IoU=0.7", "R@1,IoU=1.0", "mIoU")
+    ]
+    assert figures == [21.89, 19.40, 25.42, 23.28, 19.40, 31.92]
+    assert round(found["Rank@1"], 2) == 19.40
+    assert "'DCM' marks" in cli("score", f"--annotations={labels}", f"--predictions={tmp_path / 'p'}").out
+
+
+@pytest.fixture
+def score(cli, tmp_path):
+    """Four queries without durations. The first is empty, and has the same sentence as the next two."""
+    labels = tmp_path / "labels.csv"
+    labels.write_text(
+        "video,start,end,sentence,qid,split\na,3,3,A dog.,1,test\na,0,4,A dog.,2,test\na,6,8,a dog,3,test\nb,0,2,cat,4,val\n"
+    )
+
+    def run(records, *flags):
+        return cli(
+            "score", f"--annotations={labels}", f"--predictions={write_lines(tmp_path / 'p.jsonl', records)}", *flags
+        )
+
+    return run
+
+
+def answer(video, sentence, *span):
+    return {"video": video, "sentence": sentence, "moments": [list(span)]}
+
+
+RIGHT = [answer("v_b.mp4", "Cat!", 0, 2), answer("a", "a  dog", 0, 4), answer("a", "a dog", 6, 8)]
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        RIGHT,
+        [answer("a", "a dog", 9, 10), *RIGHT],
+        [
+            {"qid": qid, "pred_relevant_windows": [[*span, 0.5]]}
+            for qid, span in ((3, (6, 8)), (4, (0, 2)), (2, (0, 4)))
+        ],
+        [RIGHT[2] | {"qid": 3}, RIGHT[1] | {"qid": 2}, RIGHT[0]],
+    ],
+    ids=["without the empty query", "with it", "by id alone", "repeats by id"],
+)
+def test_pairing(score, records):
+    found = json.loads(score(records, "--json").out)
+    assert (found["n"], found["mIoU"], found["dropped"]) == (3, 100, 1)
+    assert "dR@1,IoU=0.5" not in found
+
+
+def test_a_query_without_a_prediction_is_an_error_or_a_miss(score):
+    assert score(RIGHT[1:]).refused("no prediction for 1 of the 3", "b: 'cat'", "--missing=miss")
+    found = json.loads(score(RIGHT[1:], "--missing=miss", "--json").out)
+    assert (found["n"], found["missing"], found["R@1,IoU=0.5"]) == (3, 1, pytest.approx(200 / 3))
+    assert json.loads(score(RIGHT[1:], "--split=test", "--json").out)["n"] == 2
+    assert "1 prediction(s) answer no query" in score([*RIGHT, answer("c", "bird", 0, 1)]).err
+
+
+def test_conventions_are_options_and_are_printed(score, tmp_path):
+    (tmp_path / "iid.json").write_text(score(RIGHT, "--json").out)
+    halves = [answer("b", "cat", 0, 1), *RIGHT[1:]]
+    assert "a tie is none" in score(halves).out
+    printed = score(halves, "--ties=hit", "--thresholds=0.5,0.95", "--ranks=1,3", f"--iid={tmp_path / 'iid.json'}").out
+    lines = [line.split() for line in printed.splitlines()]
+    assert "at or above" in printed
+    assert ["R@3", "100.00", "66.67"] in lines
+    assert ["drop", "mIoU", "16.67"] in lines
+    assert score(halves, "--labels=raw").refused("clipped or as_written")
+
+
+def test_malformed_predictions_are_named_by_line(score):
+    records = [
+        RIGHT[0],
+        answer("a", "x", 1),
+        answer("a", "x", 0, float("nan")),
+        {"video": "a"},
+        answer("a", "x", 0, 1, "high"),
+    ]
+    assert score(records).refused(
+        "line 2: expected [start, end, score]", "line 3: the end nan", "line 4", "line 5: the score"
+    )

@@ -1,0 +1,53 @@
+"""Usage: vmrjax score --annotations=FILE --predictions=FILE [--labels=clipped|as_written] [--json]
+
+Metrics for any system's predictions. They are JSON Lines, in any order, of
+  {"video": ID, "sentence": TEXT, "moments": [[START, END, SCORE], ...]}
+with the best moment first, or in Moment-DETR's layout. A table's columns are named as for `vmrjax inspect`.
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from vmrjax.cli.arguments import parse
+from vmrjax.errors import UserError
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string("annotations", None, "The file of true moments.", flag_values=FLAGS)
+flags.DEFINE_string("predictions", None, "The file of predicted moments.", flag_values=FLAGS)
+flags.DEFINE_string("split", None, "Score only this split of a table that has several.", flag_values=FLAGS)
+flags.DEFINE_enum(
+    "missing", "error", ["error", "miss"], "A query with no prediction: error or miss.", flag_values=FLAGS
+)
+flags.DEFINE_string("iid", None, "The --json output for the IID split, to add the drop from it.", flag_values=FLAGS)
+flags.DEFINE_bool("json", False, "Print the metrics as JSON.", flag_values=FLAGS)
+_SETTINGS = {
+    "labels": "clipped (to the video; the default) or as_written.",
+    "ties": "An IoU equal to the threshold: miss, hit, or rounded. By default, the protocol's.",
+    "protocol": "standard, didemo or qvhighlights. By default, that of the annotations' format.",
+    "thresholds": "IoU thresholds, such as 0.3,0.5,0.7.",
+    "ranks": "The n of R@n, such as 1,5.",
+}
+for _name, _help in _SETTINGS.items():
+    flags.DEFINE_string(_name, None, _help, flag_values=FLAGS)
+
+
+def run(arguments: Sequence[str]) -> None:
+    overrides = parse(FLAGS, arguments, __doc__, required=("annotations", "predictions"), overrides=True)
+    overrides |= {f"evaluation.{name}": FLAGS[name].value for name in _SETTINGS if FLAGS[name].present}
+    from vmrjax.data.text_files import read_json
+    from vmrjax.evaluation.metrics import drops
+    from vmrjax.evaluation.scoring import score
+    from vmrjax.evaluation.table import score_table
+
+    found = score(
+        FLAGS.annotations, FLAGS.predictions, overrides, split=FLAGS.split, missing_are_misses=FLAGS.missing == "miss"
+    )
+    if FLAGS.iid:
+        before = read_json(Path(FLAGS.iid))
+        if not isinstance(before, dict) or not isinstance(before.get("mIoU"), float):
+            raise UserError(f"{FLAGS.iid}: this is not the output of `vmrjax score --json`.")
+        found |= drops({name: value for name, value in before.items() if isinstance(value, float)}, found)
+    print(json.dumps(found, indent=2) if FLAGS.json else score_table(found))

@@ -1,0 +1,74 @@
+"""Queries as annotation files give them."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from vmrjax.moments.spans import Span, clip_span
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Query:
+    """One sentence about one video. Its spans, in seconds, are its true windows or its annotators' opinions."""
+
+    video: str
+    sentence: str
+    spans: tuple[Span, ...]
+    duration: float | None = None
+    split: str | None = None
+    qid: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class AnnotationFile:
+    name: str
+    format: str
+    queries: list[Query]
+    # Which column or key gave each field, where the format leaves that open.
+    columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # The benchmark's own way of scoring.
+    protocol: str = "standard"
+    digest: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    """The settings of `config.data` that settle an ambiguous file. Empty means that the file has to tell."""
+
+    video_column: str = ""
+    sentence_column: str = ""
+    start_column: str = ""
+    end_column: str = ""
+    length_column: str = ""
+    duration_column: str = ""
+    split_column: str = ""
+    time_unit: str = ""
+    clock: str = ""
+    decimal: str = ""
+    encoding: str = ""
+    sheet: str = ""
+
+    @classmethod
+    def of(cls, data: Any) -> "ReadOptions":
+        return cls(**{field.name: data[field.name] for field in dataclasses.fields(cls)})
+
+
+def clipped_spans(query: Query) -> tuple[Span, ...]:
+    """The query's spans inside its video, without those that are then empty."""
+    inside = (clip_span(span, query.duration or float("inf")) for span in query.spans)
+    return tuple(span for span in inside if span[0] < span[1])
+
+
+def clip_queries(queries: Iterable[Query]) -> tuple[list[Query], int, int]:
+    """Clips spans to their video and drops queries left with none. Also counts those clipped, and those dropped."""
+    kept, clipped, dropped = [], 0, 0
+    for query in queries:
+        spans = clipped_spans(query)
+        if not spans:
+            dropped += 1
+        elif spans == query.spans:
+            kept.append(query)
+        else:
+            kept.append(dataclasses.replace(query, spans=spans))
+            clipped += 1
+    return kept, clipped, dropped

@@ -1,0 +1,94 @@
+"""Finds a video's features by its id, and joins several streams of them."""
+
+import collections
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from vmrjax.data.examples import Features
+from vmrjax.data.features.stores import Entry, list_entries
+from vmrjax.data.resampling import at_least_single, unit_rows
+from vmrjax.data.video_ids import spellings, without_extension
+from vmrjax.errors import UserError
+
+# Extractors round the end of a video differently.
+_TRIMMED_ROWS = 2
+
+
+class FeatureSource(Protocol):
+    def __contains__(self, video: str) -> bool: ...
+
+    def place(self, video: str) -> str:
+        """Where a video's features are, for messages."""
+
+    def read(self, video: str) -> Features:
+        """Finite float16 or float32 rows, or a `UserError`."""
+
+
+def stream_paths(features: str) -> list[Path]:
+    """Streams are separated by commas, unless the whole is the name of something that exists."""
+    parts = [features] if Path(features).expanduser().exists() else features.split(",")
+    return [Path(part.strip()).expanduser() for part in parts if part.strip()]
+
+
+def open_features(features: str) -> FeatureSource:
+    streams = [Stream(path) for path in stream_paths(features)]
+    if not streams:
+        raise UserError(f"--config.data.features={features}: this names no file or folder.")
+    return streams[0] if len(streams) == 1 else JoinedStreams(streams)
+
+
+class Stream:
+    """Ids are looked up among the entries that are there, so none can name a path of its own."""
+
+    def __init__(self, path: Path) -> None:
+        self._exact: dict[str, list[Entry]] = collections.defaultdict(list)
+        self._loose: dict[str, list[Entry]] = collections.defaultdict(list)
+        for entry in list_entries(path):
+            self._exact[entry.video].append(entry)
+            self._loose[without_extension(entry.video)].append(entry)
+
+    def __contains__(self, video: str) -> bool:
+        return bool(self._entries(video))
+
+    def place(self, video: str) -> str:
+        return self._entries(video)[0].place
+
+    def read(self, video: str) -> Features:
+        first, *others = self._entries(video)
+        features = first.read()
+        for other in others:
+            if not np.array_equal(features, other.read()):
+                raise UserError(
+                    f"{first.place} and {other.place} give different features for {video}. Name just one of them, or "
+                    "join them as streams with --config.data.features=FIRST,SECOND."
+                )
+        return features
+
+    def _entries(self, video: str) -> list[Entry]:
+        found = (index[name] for name in spellings(video) for index in (self._exact, self._loose) if name in index)
+        return next(found, [])
+
+
+class JoinedStreams:
+    """As in Moment-DETR and Lighthouse: streams are normalised, trimmed to the shortest, and concatenated."""
+
+    def __init__(self, streams: list[Stream]) -> None:
+        self._streams = streams
+
+    def __contains__(self, video: str) -> bool:
+        return all(video in stream for stream in self._streams)
+
+    def place(self, video: str) -> str:
+        return " and ".join(stream.place(video) for stream in self._streams)
+
+    def read(self, video: str) -> Features:
+        parts = [stream.read(video) for stream in self._streams]
+        lengths = [len(part) for part in parts]
+        if max(lengths) - min(lengths) > _TRIMMED_ROWS:
+            raise UserError(
+                f"{self.place(video)}: the streams have {' and '.join(map(str, lengths))} rows. "
+                f"They may differ by {_TRIMMED_ROWS} at most, so extract them at the same rate."
+            )
+        return np.concatenate([unit_rows(at_least_single(part[: min(lengths)])) for part in parts], axis=1)

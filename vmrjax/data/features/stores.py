@@ -1,0 +1,140 @@
+"""Files that hold features. Each gives a loader for every video in it, and reads nothing until that is called."""
+
+import contextlib
+import functools
+import os
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from vmrjax.data.examples import Features
+from vmrjax.data.features.arrays import as_features, check_shape, features_key
+from vmrjax.data.pickles import PickledArray, read_pickled_arrays
+from vmrjax.data.torch_files import read_torch_file
+from vmrjax.errors import UserError, file_errors
+
+ADVICE = "Set --config.data.features to a folder of .npy, .npz or .pt files, an HDF5 file, or a pickle of arrays."
+_FOR_ONE_VIDEO = (".npy", ".npz", ".pt", ".pth")
+_FOR_MANY = (".h5", ".hdf5", ".hdf", ".pickle", ".pkl")
+
+
+class Entry(NamedTuple):
+    video: str
+    place: str
+    load: Callable[[], Any]
+
+    def read(self) -> Features:
+        with _reading(self.place):
+            return as_features(np.asarray(self.load()), self.place)
+
+
+def list_entries(path: Path) -> list[Entry]:
+    """A folder has a file for each video, or failing that, files of many: DCM ships a pickle for each split."""
+    with file_errors(path, "open the features", ADVICE):
+        if not path.is_dir():
+            path.stat()
+            return _many(path)
+        # Hidden files include the `._NAME` that macOS leaves beside each copy.
+        files = sorted(file for file in path.iterdir() if not file.name.startswith("."))
+    entries = [
+        Entry(file.stem, str(file), functools.partial(_one, file))
+        for file in files
+        if file.suffix.lower() in _FOR_ONE_VIDEO
+    ]
+    entries = entries or [entry for file in files if file.suffix.lower() in _FOR_MANY for entry in _many(file)]
+    if not entries:
+        raise UserError(f"{path}: no feature files there. {ADVICE}")
+    return entries
+
+
+@contextlib.contextmanager
+def _reading(place: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        is_refusal = isinstance(error, OSError) and error.errno
+        cause = os.strerror(error.errno) if is_refusal else f"not a whole array of numbers ({error!s:.120})"  # type: ignore[attr-defined]
+        raise UserError(f"{place}: cannot read the features: {cause}.") from None
+
+
+def _one(path: Path) -> Any:
+    if path.suffix.lower() == ".npy":
+        with path.open("rb") as file:
+            return _read_npy(file, str(path))
+    if path.suffix.lower() == ".npz":
+        with zipfile.ZipFile(path) as archive:
+            members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+            return _read_member(archive, members[features_key(members, str(path))], str(path))
+    saved = read_torch_file(path)
+    return saved[features_key(list(map(str, saved)), str(path))] if isinstance(saved, dict) else saved
+
+
+def _read_npy(file: IO[bytes], place: str) -> np.ndarray:
+    npy = np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    check_shape(shape, dtype, place)
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)
+
+
+def _read_member(archive: zipfile.ZipFile, name: str, place: str) -> np.ndarray:
+    with archive.open(name) as file:
+        return _read_npy(file, place)
+
+
+def _many(path: Path) -> list[Entry]:
+    import h5py
+
+    with _reading(str(path)):
+        if h5py.is_hdf5(path):
+            file = h5py.File(path, "r", locking=False)
+            loaders = {video: functools.partial(_read_hdf5, file, video, f"{path}, {video}") for video in file}
+        elif path.suffix.lower() == ".npz":
+            archive = zipfile.ZipFile(path)
+            loaders = {
+                name.removesuffix(".npy"): functools.partial(_read_member, archive, name, f"{path}, {name}")
+                for name in archive.namelist()
+            }
+        elif path.suffix.lower() in (".pickle", ".pkl", ".pt", ".pth"):
+            saved = read_torch_file(path) if path.suffix.lower().startswith(".pt") else read_pickled_arrays(path)
+            if not isinstance(saved, dict):
+                raise UserError(f"{path}: expected a dictionary from video ids to arrays. {ADVICE}")
+            loaders = {
+                str(video): functools.partial(_unpack, found, f"{path}, {video}") for video, found in saved.items()
+            }
+        else:
+            raise UserError(f"{path}: this is no whole file of many videos' features. {ADVICE}")
+    return [Entry(video, f"{path}, {video}", load) for video, load in loaders.items()]
+
+
+def _unpack(found: Any, place: str) -> Any:
+    if isinstance(found, dict):
+        found = found[features_key(list(map(str, found)), place)]
+    if isinstance(found, PickledArray):
+        check_shape(found.shape, found.dtype, place)
+        return found.read()
+    if not isinstance(found, np.ndarray):
+        raise UserError(f"{place}: expected an array, found {type(found).__name__}.")
+    return found
+
+
+def _read_hdf5(group: Any, name: str, place: str) -> np.ndarray:
+    """A video is a dataset, or a group that holds one. HDF5 can point into other files, which are never followed."""
+    import h5py
+
+    elsewhere = UserError(f"{place}: this entry is a link, or keeps its data in another file. Store the array itself.")
+    if not isinstance(group.get(name, getlink=True), h5py.HardLink):
+        raise elsewhere
+    found = group[name]
+    if isinstance(found, h5py.Group):
+        return _read_hdf5(found, features_key(list(found), place), place)
+    if found.external or found.is_virtual:
+        raise elsewhere
+    check_shape(found.shape, found.dtype, place)
+    return found[()]

@@ -1,0 +1,68 @@
+"""Checks every video's features before anything trains."""
+
+import collections
+import dataclasses
+import hashlib
+import statistics
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from vmrjax.data.features.source import FeatureSource
+from vmrjax.errors import UserError, several
+from vmrjax.progress import track
+
+# A length disagrees with a duration when it is off by more than both of these.
+_SLACK_ROWS, _SLACK_SHARE = 3, 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureSurvey:
+    rows: dict[str, int]
+    width: int
+    dtype: type[np.floating]
+    digest: str
+
+    def rate(self, durations: Mapping[str, float]) -> float | None:
+        """The usual seconds for each row, or None if the rows are no measure of time."""
+        rates = [duration / self.rows[video] for video, duration in durations.items() if video in self.rows]
+        is_resampled = len(set(self.rows.values())) == 1
+        return statistics.median(rates) if rates and not is_resampled else None
+
+    def disagreements(self, durations: Mapping[str, float], stated_rate: float | None) -> list[str]:
+        """The videos whose features are too short or too long for their duration, which would misplace their labels."""
+        rate = stated_rate or self.rate(durations)
+        return [
+            f"{video} ({self.rows[video]} rows, {self.rows[video] * rate:.1f} s, for {duration:.1f} s)"
+            for video, duration in durations.items()
+            if rate
+            and video in self.rows
+            and abs(self.rows[video] * rate - duration) > max(_SLACK_ROWS * rate, _SLACK_SHARE * duration)
+        ]
+
+
+def survey(source: FeatureSource, videos: Sequence[str]) -> FeatureSurvey:
+    """Reads every video once, to check it and to hash it."""
+    digest = hashlib.sha256()
+    shapes, dtypes, problems = {}, {np.dtype(np.float16)}, []
+    for video in track(videos, "Checking features", "videos"):
+        try:
+            features = source.read(video)
+        except UserError as error:
+            problems.append(str(error))
+            continue
+        shapes[video] = features.shape
+        dtypes.add(features.dtype)
+        digest.update(repr((video, features.shape, features.dtype.str)).encode())
+        digest.update(features.data)
+    widths = collections.Counter(width for _, width in shapes.values())
+    usual = max(widths, key=widths.__getitem__, default=0)
+    problems += [
+        f"{source.place(video)}: the features have width {width}, but {widths[usual]:,} other videos have {usual}."
+        for video, (_, width) in shapes.items()
+        if width != usual
+    ]
+    if problems:
+        raise several(problems, "Extract these videos again, or remove them and pass --config.data.missing=skip.")
+    rows = {video: count for video, (count, _) in shapes.items()}
+    return FeatureSurvey(rows, usual, np.result_type(*dtypes).type, digest.hexdigest())

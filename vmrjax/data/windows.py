@@ -1,0 +1,92 @@
+"""Windows of a long video, for moments that are too short for a grid over the whole of it."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from vmrjax.data.examples import Example, Features, Video
+from vmrjax.moments.nms import suppress
+from vmrjax.moments.spans import Moment
+
+# Without features, windows start on tenths of a second.
+_ROWS_WITHOUT_FEATURES_PER_SECOND = 10
+_MERGED_PER_SECOND = 1000
+
+
+def seen_in(example: Example, window: Video) -> Example:
+    """The example in the window's time. Its spans may lie partly or wholly outside."""
+    shift = window.offset - example.video.offset
+    return Example(window, example.sentence, tuple((start - shift, end - shift) for start, end in example.spans))
+
+
+@dataclasses.dataclass(frozen=True)
+class Windows:
+    seconds: float
+    # The share of training windows that are placed without regard to the moment, and so mostly lack it.
+    blind_share: float = 0.0
+
+    def covering(self, video: Video) -> list[Video]:
+        """Windows that overlap by half, so that a moment of up to half a window is whole in one."""
+        rows, length = self._rows(video)
+        firsts = np.linspace(0, rows - length, math.ceil(2 * (rows - length) / length) + 1).round()
+        # All of them share one reading of the features, which is let go when another video is read.
+        return [self._crop(video, int(first), lambda: _latest_read(video.read)) for first in np.unique(firsts)]
+
+    def first(self, video: Video) -> Video:
+        """All of a video's windows are as long as this one."""
+        return self._crop(video, 0, video.read)
+
+    def draw(self, example: Example, random: np.random.Generator) -> Video:
+        """A window for training, with the moment anywhere in it."""
+        video = example.video
+        rows, length = self._rows(video)
+        low, high = 0.0, float(rows - length)
+        if random.random() >= self.blind_share:
+            start, end = np.array(example.spans[int(random.integers(len(example.spans)))]) * rows / video.duration
+            low, high = np.clip(sorted([end - length, start]), 0, high)
+        return self._crop(video, round(random.uniform(low, high)), video.read)
+
+    def predict(
+        self,
+        predict: Callable[[Sequence[Example]], list[list[Moment]]],
+        examples: Sequence[Example],
+        nms: float,
+        count: int,
+    ) -> list[list[Moment]]:
+        """Asks every window of each example's video, and merges their answers."""
+        windows = {video: self.covering(video) for video in dict.fromkeys(example.video for example in examples)}
+        answers = iter(predict([seen_in(example, window) for example in examples for window in windows[example.video]]))
+        merged = []
+        for example in examples:
+            found = np.array(
+                [
+                    (start + w.offset, end + w.offset, score)
+                    for w in windows[example.video]
+                    for start, end, score in next(answers)
+                ]
+            )
+            edges = np.round(found[:, :2] * _MERGED_PER_SECOND).astype(np.int64)
+            kept, scores = suppress(found[None, :, 2], edges, nms, count)
+            spans = np.minimum(kept[0] / _MERGED_PER_SECOND, example.video.duration).tolist()
+            merged.append(
+                [Moment(*span, score) for span, score in zip(spans, scores[0].tolist(), strict=True) if score >= 0]
+            )
+        return merged
+
+    def _rows(self, video: Video) -> tuple[int, int]:
+        """The rows of the video, and of one window."""
+        rows = video.rows or max(1, round(video.duration * _ROWS_WITHOUT_FEATURES_PER_SECOND))
+        return rows, min(rows, max(1, round(self.seconds * rows / video.duration)))
+
+    def _crop(self, video: Video, first: int, read: Callable[[], Features]) -> Video:
+        rows, length = self._rows(video)
+        duration, offset = (count * video.duration / rows for count in (length, first))
+        return Video(video.name, duration, length if video.rows else 0, lambda: read()[first : first + length], offset)
+
+
+@functools.lru_cache(maxsize=1)
+def _latest_read(read: Callable[[], Features]) -> Features:
+    return read()

@@ -1,0 +1,111 @@
+"""Reads any system's predictions, and pairs them with the queries that they answer."""
+
+import collections
+import logging
+import re
+import unicodedata
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vmrjax.data import limits
+from vmrjax.data.annotations import values
+from vmrjax.data.annotations.queries import Query
+from vmrjax.data.annotations.reader import records_in
+from vmrjax.data.text_files import parse_json_or_lines, parse_rows, read_text
+from vmrjax.data.video_ids import spellings, without_extension
+from vmrjax.errors import UserError, first_few
+
+_NOT_LETTERS = re.compile(r"[\W_]+")
+_SECONDS = values.Times()
+
+_log = logging.getLogger(__name__)
+
+
+class Prediction(NamedTuple):
+    video: str | None
+    sentence: str | None
+    qid: str | None
+    # Best first: (start, end), perhaps followed by a score.
+    moments: list[list[float]]
+
+
+def read_predictions(path: Path) -> list[Prediction]:
+    """Ours (`video`, `sentence`, `moments`), or Moment-DETR's (`qid`, `vid`, `query`, `pred_relevant_windows`)."""
+    text = read_text(path)
+    document, lines = parse_json_or_lines(text, path) if text.strip() else (None, None)
+    predictions = parse_rows(path, lines or records_in(document), _parse)
+    if not predictions:
+        raise UserError(f"{path}: the file holds no predictions.")
+    if backwards := sum(moment[0] > moment[1] for prediction in predictions for moment in prediction.moments):
+        _log.warning("%s: %s moment(s) end before they start, and hit nothing", path, f"{backwards:,}")
+    return predictions
+
+
+def pair(
+    queries: Sequence[Query], is_scored: Sequence[bool], predictions: Sequence[Prediction]
+) -> list[Prediction | None]:
+    """Each query's prediction: by video and sentence, whatever their case, spacing and punctuation, repeats in order.
+
+    An id settles which repeat is meant, and stands in for a video and a sentence that are not given.
+    """
+    videos = {without_extension(query.video) for query in queries}
+    keys = [(without_extension(query.video), _letters(query.sentence)) for query in queries]
+    by_id = {query.qid: index for index, query in enumerate(queries) if query.qid is not None}
+    paired: list[Prediction | None] = [None] * len(queries)
+    waiting: dict[Hashable, list[Prediction]] = collections.defaultdict(list)
+    for prediction in predictions:
+        key: Hashable = f"qid {prediction.qid}"
+        index = by_id.get(prediction.qid) if prediction.qid else None
+        if prediction.video and prediction.sentence:
+            video = next((name for name in spellings(prediction.video) if name in videos), prediction.video)
+            key = (video, _letters(prediction.sentence))
+            index = index if index is not None and keys[index] == key else None
+        if index is not None and paired[index] is None:
+            paired[index] = prediction
+        else:
+            waiting[key].append(prediction)
+
+    open_rows: dict[Hashable, list[int]] = collections.defaultdict(list)
+    for index, key in enumerate(keys):
+        if paired[index] is None:
+            open_rows[key].append(index)
+    for key, rows in open_rows.items():
+        given = waiting.get(key, [])
+        # A system may have dropped the same empty spans as we do.
+        rows = rows if len(given) >= len(rows) else [row for row in rows if is_scored[row]]
+        for row in rows[: len(given)]:
+            paired[row] = given.pop(0)
+    if extra := [f"{found.video or found.qid}: {found.sentence!r:.60}" for rest in waiting.values() for found in rest]:
+        _log.warning("%s prediction(s) answer no query, and are ignored: %s", f"{len(extra):,}", first_few(extra, 3))
+    return paired
+
+
+def _letters(sentence: str) -> str:
+    return _NOT_LETTERS.sub("", unicodedata.normalize("NFKC", sentence).casefold())
+
+
+def _parse(record: Any) -> Prediction:
+    if not isinstance(record, dict):
+        raise ValueError(f"expected an object with a video, a sentence and moments, found {record!r:.40}")
+    video, sentence = record.get("video", record.get("vid")), record.get("sentence", record.get("query"))
+    moments, qid = record.get("moments", record.get("pred_relevant_windows")), record.get("qid")
+    if not isinstance(moments, list):
+        raise ValueError("expected a list under 'moments' or 'pred_relevant_windows'")
+    if qid is None or (video is not None and sentence is not None):
+        video, sentence = values.identifier(video), values.sentence(sentence)
+    else:
+        video = sentence = None
+    return Prediction(video, sentence, None if qid is None else str(qid).strip(), list(map(_moment, moments)))
+
+
+def _moment(moment: Any) -> list[float]:
+    if not isinstance(moment, list) or len(moment) not in (2, 3):
+        raise ValueError(f"expected [start, end, score], found {moment!r:.40}")
+    start, end, *score = moment
+    # The usual case first: there are five of these for every query.
+    if not (type(start) is type(end) is float and abs(start) <= limits.SECONDS >= abs(end)):
+        start, end = _SECONDS.span([start, end])
+    if score and (type(score[0]) not in (int, float) or score[0] != score[0]):
+        raise ValueError(f"the score {score[0]!r:.40} is not a number")
+    return [start, end, *score]

@@ -1,0 +1,80 @@
+"""Scores a file of predictions against a file of annotations."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from vmrjax.config import check_config, override
+from vmrjax.config.defaults import default_config, set_protocol
+from vmrjax.data.annotations.queries import Query, ReadOptions, clip_queries, clipped_spans
+from vmrjax.data.annotations.reader import read_annotations
+from vmrjax.errors import UserError, first_few, suggestion
+from vmrjax.evaluation.conventions import Conventions
+from vmrjax.evaluation.metrics import compute_metrics
+from vmrjax.evaluation.predictions import pair, read_predictions
+
+_log = logging.getLogger(__name__)
+
+
+def score(
+    annotations: str | os.PathLike[str],
+    predictions: str | os.PathLike[str],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    split: str | None = None,
+    missing_are_misses: bool = False,
+) -> dict[str, Any]:
+    """Metrics for any system's predictions, which are never clipped.
+
+    Overrides are those of a config, such as `{"evaluation.labels": "as_written"}`. The protocol follows the
+    annotations' format unless it is overridden.
+    """
+    overrides = overrides or {}
+    config = override(default_config(), overrides)
+    check_config(config)
+    file = read_annotations(Path(annotations).expanduser(), ReadOptions.of(config.data))
+    set_protocol(config, overrides.get("evaluation.protocol", file.protocol))
+    conventions = Conventions.of(override(config, overrides).evaluation)
+    queries = _in_split(file.queries, split, annotations)
+
+    is_clipped = conventions.labels == "clipped"
+    is_scored = [bool(clipped_spans(query)) or not is_clipped for query in queries]
+    paired = pair(queries, is_scored, read_predictions(Path(predictions).expanduser()))
+    answers = [found for found, wanted in zip(paired, is_scored, strict=True) if wanted]
+    queries, clipped, dropped = clip_queries(queries) if is_clipped else (queries, 0, 0)
+    if not queries:
+        raise UserError(f"{annotations}: every span is empty, so there is nothing to score.")
+    absent = [
+        f"{query.video}: {query.sentence!r:.60}" for query, found in zip(queries, answers, strict=True) if not found
+    ]
+    if absent and not missing_are_misses:
+        raise UserError(
+            f"{predictions}: no prediction for {len(absent):,} of the {len(queries):,} queries of {file.name}: "
+            f"{first_few(absent, 3)}. Add them, or pass --missing=miss to count each as a miss."
+        )
+    durations = [query.duration for query in queries if query.duration]
+    if lacking := len(queries) - len(durations):
+        _log.warning(
+            "%s: %s queries have no duration, so they are not clipped and there is no dR", file.name, f"{lacking:,}"
+        )
+        conventions = conventions if durations else dataclasses.replace(conventions, labels="as_written")
+    moments, truths = [found.moments if found else [] for found in answers], [query.spans for query in queries]
+    metrics = compute_metrics(moments, truths, None if lacking else durations, conventions)
+    counts = {"annotations": file.name, "clipped": clipped, "dropped": dropped, "missing": len(absent)}
+    return metrics | counts | conventions.named()
+
+
+def _in_split(queries: list[Query], split: str | None, place: object) -> list[Query]:
+    known = list(dict.fromkeys(query.split for query in queries if query.split))
+    if split is None:
+        if len(known) > 1:
+            _log.warning("%s has the splits %s, and all are scored. --split chooses one", place, ", ".join(known))
+        return queries
+    if split not in known:
+        raise UserError(
+            f"{place}: no split '{split}'. {suggestion(split, known) if known else 'It has no split column.'}"
+        )
+    return [query for query in queries if query.split == split]
