@@ -228,7 +228,7 @@ def test_windows_cover_a_video_and_carry_its_rows_and_times():
 
 def test_training_windows_hold_the_moment_anywhere_or_not_at_all_and_partners_follow():
     examples = [example("a door", (500.0, 510.0), rows=1000), example("the window", (520.0, 530.0), rows=1000)]
-    tiny = TinyModel("cmi+dfm", {"dfm.rounds": 1}, examples)
+    tiny = TinyModel("cmi+dfm", {"dfm.rounds": 1, "model.iou_low": 0}, examples)
     batch = tiny.model.make_batch(
         examples[:1] * 200, np.random.default_rng(0), Pool(examples, Windows(80, 0.5)), tiny.vocabulary, tiny.limits
     )

@@ -154,6 +154,11 @@ def test_an_open_quote_swallows_no_rows(read):
         read('video,start,end,sentence\nv,1,2,"a dog\nv,3,4,a cat\n')
 
 
+def test_a_header_that_was_sorted_among_the_rows_loses_none(read):
+    with pytest.raises(UserError, match="line 1: this looks like a query, but the header comes later, in line 2"):
+        read("a,1,2,x\nvideo,start,end,sentence\nz,3,4,y\n")
+
+
 def test_durations(read):
     def durations(*lines):
         return [query.duration for query in read("\n".join(["video,start,end,sentence,duration", *lines])).queries]

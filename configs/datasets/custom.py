@@ -9,4 +9,4 @@ def apply(config: ConfigDict) -> None:
     # An unset window is sized from the labels, if the grid needs one.
     config.data.update(words="learned", tokenizer="nltk", window_seconds=None)
     update_present(config.model, width=64, text_layers=1)
-    config.train.update(epochs=40, batch_size=16, learning_rate=2e-3)
+    config.train.update(epochs=20, batch_size=16, learning_rate=2e-3)

@@ -49,6 +49,7 @@ _RULES = {
     "data.insert_below_share": _or_unset(_POSITIVE),
     "data.window_seconds": _or_unset(_NOT_NEGATIVE),
     "data.blind_window_share": _RATE,
+    "data.windows_per_query": _COUNT,
     "data.time_unit": _one_of("", "seconds", "milliseconds", "minutes"),
     "data.clock": _one_of("", "m:s", "h:m"),
     "data.decimal": _one_of("", "point", "comma"),

@@ -29,6 +29,7 @@ def default_config() -> ConfigDict:
                 "insert_below_share": placeholder(float),
                 "window_seconds": 0.0,
                 "blind_window_share": 0.5,
+                "windows_per_query": 6,
                 **{f"{role}_column": "" for role in _COLUMNS},
                 **dict.fromkeys(("time_unit", "clock", "decimal", "encoding", "sheet"), ""),
             },

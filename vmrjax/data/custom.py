@@ -33,7 +33,7 @@ def read_tables(place: str, options: ReadOptions) -> list[AnnotationFile]:
     paths = [path for path in paths if not _NOT_ANNOTATIONS.match(path.name)]
     if not paths:
         raise UserError(f"{root}: no tables there. They end in .csv, .tsv, .txt, .xlsx, .json or .jsonl.")
-    files = []
+    files: list[AnnotationFile] = []
     for path in paths:
         file, split = read_annotations(path, options), split_in_name(path.stem)
         queries = [dataclasses.replace(query, split=query.split or split) for query in file.queries]
@@ -56,7 +56,7 @@ def by_split(files: list[AnnotationFile], tests_only: bool) -> dict[str, Annotat
         for split in dict.fromkeys(query.split for query in file.queries):
             queries = [query for query in file.queries if query.split == split]
             parts[split or ("test" if tests_only else "train")].append(dataclasses.replace(file, queries=queries))
-    splits = {
+    splits: dict[str, AnnotationFile] = {
         split: _joined(parts[split]) for split in ("train", "val", "test", "test_iid", "test_ood") if split in parts
     }
     if "val" in splits and not splits.keys() & {"test", "test_iid"}:

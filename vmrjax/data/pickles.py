@@ -51,7 +51,7 @@ class InertUnpickler(pickle._Unpickler):
     The Python implementation, unlike the one in C, can skip long strings, and allocates nothing on a file's word.
     """
 
-    dispatch: ClassVar[dict[int, Any]] = pickle._Unpickler.dispatch | {  # type: ignore[assignment]
+    dispatch: ClassVar[dict[int, Any]] = pickle._Unpickler.dispatch | {
         # Frames are only a hint for buffering, and would hide where in the file an array lies.
         pickle.FRAME[0]: lambda unpickler: unpickler.read(8),
         pickle.BINBYTES[0]: _counted(4, False, bytes),

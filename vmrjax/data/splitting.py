@@ -3,9 +3,10 @@
 import dataclasses
 import hashlib
 import itertools
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
 from vmrjax.data.annotations.queries import AnnotationFile
+from vmrjax.data.features.source import FeatureSource
 from vmrjax.errors import UserError, first_few
 
 Files = dict[str, AnnotationFile]
@@ -16,7 +17,7 @@ def in_distribution(splits: Iterable[str]) -> str:
     return "test_iid" if "test_iid" in splits else "test"
 
 
-def hold_out(files: Files, usable: Container[str] | None, share: float) -> tuple[Files, list[str]]:
+def hold_out(files: Files, features: FeatureSource | None, share: float) -> tuple[Files, list[str]]:
     """Takes `val` and `test` out of `train` where they are missing, and names those that it took.
 
     Videos are chosen by a hash of their id, so that seeds and the order of the rows make no difference.
@@ -25,7 +26,7 @@ def hold_out(files: Files, usable: Container[str] | None, share: float) -> tuple
     if not wanted:
         return files, []
     train = files["train"]
-    videos = {query.video for query in train.queries if usable is None or query.video in usable}
+    videos = {query.video for query in train.queries if features is None or query.video in features}
     if len(videos) <= len(wanted):
         raise UserError(
             f"{train.name}: {len(videos)} usable video(s) are too few to hold {' and '.join(wanted)} out of train. "

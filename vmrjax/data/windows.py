@@ -72,7 +72,11 @@ class Windows:
             kept, scores = suppress(found[None, :, 2], edges, nms, count)
             spans = np.minimum(kept[0] / _MERGED_PER_SECOND, example.video.duration).tolist()
             merged.append(
-                [Moment(*span, score) for span, score in zip(spans, scores[0].tolist(), strict=True) if score >= 0]
+                [
+                    Moment(start, end, score)
+                    for (start, end), score in zip(spans, scores[0].tolist(), strict=True)
+                    if score >= 0
+                ]
             )
         return merged
 

@@ -15,7 +15,8 @@ from vmrjax.moments.spans import iou
 Spans = Sequence[Sequence[Sequence[float]]]
 Answers = Float[np.ndarray, "queries answers 1 2"]
 Truths = Float[np.ndarray, "queries 1 truths 2"]
-PerQuery = dict[str, Float[np.ndarray, " queries"]]
+# For each metric, an array with a value for each query.
+PerQuery = dict[str, Any]
 
 _DIDEMO_ANNOTATORS = 3
 # An answer is an annotator's span when their IoU is this close to 1, which forgives times written to few digits.
@@ -41,7 +42,7 @@ def compute_metrics(
     per_query: PerQuery = {}
     # Queries with equally many true spans go together, so that one with a thousand pads no other.
     for count in np.unique(counts):
-        rows = np.flatnonzero(counts == count)
+        rows = np.flatnonzero(counts == count).tolist()
         answers = _padded([predictions[row] for row in rows], conventions.answers_needed)[:, :, None]
         spans = _padded([truths[row] for row in rows], count)[:, None]
         if conventions.protocol == "didemo":
@@ -74,7 +75,7 @@ def _standard(
         for rank in conventions.ranks
         for threshold in conventions.thresholds
     }
-    found = {"mIoU": overlaps[:, 0].max(axis=1)} | {name: hit.any(axis=(1, 2)) for name, hit in hits.items()}
+    found: PerQuery = {"mIoU": overlaps[:, 0].max(axis=1)} | {name: hit.any(axis=(1, 2)) for name, hit in hits.items()}
     if durations is not None:
         discounts = np.clip(1 - np.abs(answers - spans) / durations[:, None, None, None], 0, 1).prod(axis=-1)
         found |= {f"d{name}": (hit * discounts[:, : hit.shape[1]]).max(axis=(1, 2)) for name, hit in hits.items()}
@@ -92,7 +93,7 @@ def _didemo(answers: Answers, spans: Truths, conventions: Conventions) -> PerQue
 
     overlaps, longer = iou(answers, spans), np.array([0, DIDEMO_SEGMENT_SECONDS])
     is_answer = answers[..., 0] < answers[..., 1]
-    found = {}
+    found: PerQuery = {}
     for label, agreement in (
         ("", best_three(overlaps)),
         ("DCM ", best_three(iou(answers + longer, spans + longer) * is_answer)),

@@ -73,7 +73,7 @@ class NetworkLearner:
     ) -> None:
         self.model, self.vocabulary, self._dataset, self._config = model, vocabulary, dataset, config
         self._windows, self._count, self._mesh = windows, count, make_mesh()
-        seen = {name: split.examples for name, split in dataset.splits.items()}
+        seen: dict[str, Sequence[Example]] = {name: split.examples for name, split in dataset.splits.items()}
         if windows:
             seen = {
                 name: [seen_in(found, windows.first(found.video)) for found in split] for name, split in seen.items()
@@ -91,6 +91,9 @@ class NetworkLearner:
     def fit(self, workdir: Workdir, checkpoints: Checkpoints) -> None:
         examples = training_examples(self._config, self._dataset)
         pool = Pool(examples, self._windows)
+        if self._windows:
+            # One window shows only a sliver of its video, whereas validation looks at all of it.
+            examples = [*examples] * self._config.data.windows_per_query
         make_batch = functools.partial(self.model.make_batch, pool=pool, vocabulary=self.vocabulary, limits=self.limits)
         run_loop(
             self.model,

@@ -101,7 +101,7 @@ def read_charades_text(text: str, path: Path) -> AnnotationFile:
 
 
 def _charades_durations(folder: Path) -> dict[str, float]:
-    durations = {}
+    durations: dict[str, float] = {}
     # VSLNet's repository has them in one JSON file instead.
     if (listing := folder / "charades.json").is_file() and isinstance(videos := read_json(listing), dict):
         entries = [(f"video {video}", entry) for video, entry in videos.items()]

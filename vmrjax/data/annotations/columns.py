@@ -94,10 +94,10 @@ def describe_missing(roles: Sequence[str], header: Sequence[Any]) -> str:
 
 
 def _flagged(flag: str, names: list[str]) -> int | None:
-    folded = [name.casefold() for name in names]
-    if flag.strip().casefold() in folded:
-        return folded.index(flag.strip().casefold())
-    return int(flag) - 1 if flag.isdecimal() and 1 <= int(flag) <= len(names) else None
+    if flag.isdecimal():
+        return int(flag) - 1 if 1 <= int(flag) <= len(names) else None
+    folded, wanted = [name.casefold() for name in names], flag.strip().casefold()
+    return folded.index(wanted) if wanted in folded else None
 
 
 def _plain(name: str) -> tuple[str, str]:

@@ -15,7 +15,7 @@ from vmrjax.errors import UserError
 _ZIP, _OLD_EXCEL, _GZIP = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b"
 _CODE_FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)
 # A table's first cell may begin with a bracket too.
-_JSON_OPENING = re.compile(r'\s*(\{|\[\s*([\[\]{"]|$))')
+_JSON_OPENING = re.compile(r'\s*(//.*\n\s*)*(\{|\[\s*([\[\]{"]|$))')
 
 
 def read_annotations(path: Path, options: ReadOptions | None = None) -> AnnotationFile:

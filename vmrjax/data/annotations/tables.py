@@ -108,11 +108,17 @@ def _read_table(rows: Rows, path: Path, options: ReadOptions, format: str) -> An
     index, _ = _best_header(rows, options)
     place, header = rows[index]
     columns = _columns(header, path, place, options)
-    if options.start_column.isdecimal() and any(map(str.isdigit, columns["start"].name)):
+    is_counted = [str(cell) for cell in header] == list(map(str, range(len(header))))
+    if options.start_column.isdecimal() and _has_times(header, columns) and not is_counted:
         # The columns were given by number, and the first row is data already.
         numbered = {role: column._replace(name=f"column {column.position + 1}") for role, column in columns.items()}
         numbered = {role: column for role, column in numbered.items() if getattr(options, f"{role}_column", "")}
-        return _read_rows(rows[index:], numbered, len(header), path, options, format)
+        return _read_rows(rows, numbered, len(header), path, options, format)
+    for above, cells in rows[:index]:
+        if _has_times(cells, columns):
+            raise UserError(
+                f"{path}, {above}: this looks like a query, but the header comes later, in {place}. Move it up."
+            )
     # Files that were joined repeat their header.
     body = [row for row in rows[index + 1 :] if row[1] != header]
     if body and (units := _units_row(body[0][1], columns)):
@@ -120,6 +126,15 @@ def _read_table(rows: Rows, path: Path, options: ReadOptions, format: str) -> An
     # In a workbook, a cell beyond the header is a note. In text, it is the sign of a stray separator.
     width = len(header) if place.startswith("line") else None
     return _read_rows(body, columns, width, path, options, format)
+
+
+def _has_times(cells: list[Any], columns: Columns) -> bool:
+    try:
+        for role in ("start", "end" if "end" in columns else "length"):
+            Times(decimal=".", clock="m:s").seconds(_cell(cells, columns, role), role)
+    except ValueError:
+        return False
+    return True
 
 
 def _units_row(cells: list[Any], columns: Columns) -> dict[str, str]:
