@@ -67,6 +67,29 @@ def test_a_killed_run_resumes_to_the_same_losses_and_predictions(files, tmp_path
         assert (tmp_path / "broken" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
 
 
+def test_preparations_that_are_killed_or_concurrent_leave_one_whole_cache(files, tmp_path):
+    code = (
+        "import os, sys, vmrjax\n"
+        "from vmrjax.data import builder\n"
+        "if sys.argv[3] == 'die':\n"
+        "    track = builder.track\n"
+        "    builder.track = lambda items, text, unit: os._exit(9) if 'val' in text else track(items, text, unit)\n"
+        "places = {'data.annotations': sys.argv[1], 'data.features': sys.argv[2]}\n"
+        "dataset = vmrjax.prepare(vmrjax.load_config('charades_cd:tcn', places))\n"
+        "print(sum(len(example.video.read()) == example.video.rows for example in dataset.all_examples()))"
+    )
+    environment = os.environ | {"TFDS_DATA_DIR": str(tmp_path / "cache")}
+
+    def start(fate):
+        arguments = [sys.executable, "-c", code, files.annotations, files.features, fate]
+        return subprocess.Popen(arguments, env=environment, stdout=subprocess.PIPE, text=True)
+
+    assert start("die").communicate()[0] == ""
+    assert [path.name.startswith("incomplete") for path in (tmp_path / "cache").glob("*/*/*")] == [True]
+    assert [process.communicate()[0] for process in [start("live"), start("live")]] == ["69\n"] * 2
+    assert [path.name for path in (tmp_path / "cache").glob("*/*/*")] == ["1.0.0"]
+
+
 def test_four_devices_train_as_one_does(files, tmp_path):
     for devices in ("1", "4"):
         finished = run(*COMMAND, *files.command(tmp_path / devices, model="tcn+dcm"), JAX_NUM_CPU_DEVICES=devices)

@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from vmrjax.config import check_config, load_config, override
 from vmrjax.data.annotations.queries import ReadOptions
+from vmrjax.data.custom import read_tables
 from vmrjax.data.downloads import vector_file
 from vmrjax.data.examples import Dataset
 from vmrjax.data.features.stores import ADVICE
@@ -19,7 +20,7 @@ from vmrjax.data.prepare import prepare
 from vmrjax.data.vocabulary import LEARNED, Vocabulary, build_vocabulary
 from vmrjax.debias.model import Model
 from vmrjax.debias.registry import build_model
-from vmrjax.errors import UserError, suggestion
+from vmrjax.errors import UserError, first_few, suggestion
 from vmrjax.evaluation.conventions import Conventions
 from vmrjax.evaluation.metrics import metric_names
 from vmrjax.evaluation.table import Results
@@ -56,12 +57,12 @@ def train_run(config: ConfigDict, workdir: str | os.PathLike[str]) -> tuple["Ope
     folder.refuse_other(config)
 
     dataset = prepare(config)
-    vocabulary, fingerprints = None, dataset.fingerprints
+    examples, vocabulary, fingerprints = training_examples(config, dataset), None, dataset.fingerprints
     if is_network:
-        vocabulary = build_vocabulary(config.data, training_examples(config, dataset), dataset.all_examples())
+        vocabulary = build_vocabulary(config.data, examples, dataset.all_examples())
         vocabulary.report(dataset.splits)
         fingerprints = fingerprints | {"words": vocabulary_fingerprint(vocabulary)}
-    window = choose_window(model, training_examples(config, dataset), config)
+    window = choose_window(model, examples, config)
     learner = make_learner(config, dataset, vocabulary, window)
 
     with folder.locked():
@@ -73,6 +74,7 @@ def train_run(config: ConfigDict, workdir: str | os.PathLike[str]) -> tuple["Ope
             "window_seconds": window,
         }
         folder.write_run(config, fingerprints, about, vocabulary)
+        folder.write_training_videos({example.video.name for example in examples})
         if folder.is_finished:
             _log.info("%s is finished; nothing to train", folder.path)
         else:
@@ -125,9 +127,10 @@ def open_run(workdir: str | os.PathLike[str], overrides: Mapping[str, Any]) -> O
     params, step = _best_params(folder)
 
     other_data = any(config.data[name] != trained.data[name] for name in ("dataset", "annotations", "features"))
-    # Splits that were made by holding videos out must be made again, or the training videos would be scored.
-    same_labels = config.data.dataset == "custom" and config.data.annotations == trained.data.annotations
-    dataset = prepare(config, tests_only=other_data and not same_labels)
+    seen = folder.read_training_videos()
+    dataset = prepare(config, tests_only=other_data and not _is_the_training_table(config.data, seen))
+    if leaked := sorted(seen & {example.video.name for split in dataset.tests.values() for example in split.examples}):
+        _log.warning("The model was trained on %s of these test videos: %s", f"{len(leaked):,}", first_few(leaked, 3))
     changed = [name for name, digest in dataset.fingerprints.items() if about["fingerprints"].get(name) != digest]
     if changed and not other_data:
         _log.warning("The data has changed since training: %s", ", ".join(changed))
@@ -144,6 +147,12 @@ def open_run(workdir: str | os.PathLike[str], overrides: Mapping[str, Any]) -> O
         vocabulary.report(dataset.tests)
     learner = make_learner(config, dataset, vocabulary, about["run"]["window_seconds"])
     return OpenRun(config, dataset, learner, params, step, about["run"]["chosen_on"])
+
+
+def _is_the_training_table(data: ConfigDict, training_videos: set[str]) -> bool:
+    """Wherever it lies now, it must be split as it was for training, and not be taken as all test."""
+    files = read_tables(data.annotations, ReadOptions.of(data)) if data.dataset == "custom" else []
+    return training_videos <= {query.video for file in files for query in file.queries}
 
 
 def _with_dataset(config: ConfigDict) -> ConfigDict:

@@ -47,6 +47,7 @@ class Workdir:
         self.validation_log = StepLog(self.path / "validation.jsonl")
         self._config, self._metrics = self.path / "config.json", self.path / "metrics.json"
         self._vocabulary = self.path / "vocabulary.npz"
+        self._training_videos = self.path / "training_videos.json"
 
     @property
     def has_run(self) -> bool:
@@ -128,6 +129,12 @@ class Workdir:
             ) from None
         return Vocabulary(data.tokenizer, data.max_words, tuple(text["words"]), vectors, text["alphabet"])
 
+    def write_training_videos(self, videos: set[str]) -> None:
+        _write(self._training_videos, json.dumps(sorted(videos)) + "\n")
+
+    def read_training_videos(self) -> set[str]:
+        return set(read_json(self._training_videos))
+
     def write_predictions(self, split: str, examples: Sequence[Example], answers: Sequence[Sequence[Moment]]) -> None:
         lines = (
             json.dumps({"video": example.video.name, "sentence": example.sentence, "moments": moments}) + "\n"
@@ -155,7 +162,7 @@ class Workdir:
         ours = (self.checkpoints, self.train_log.path, self.validation_log.path, self._metrics, self._vocabulary)
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path}: this is a file. Choose a folder as --workdir.")
-        if taken := [path.name for path in (*ours, self.path / "predictions") if path.exists()]:
+        if taken := [path.name for path in (*ours, self._training_videos, self.path / "predictions") if path.exists()]:
             raise UserError(
                 f"{self.path} has no config.json, but holds {', '.join(taken)}, which a run would overwrite. "
                 "Choose another --workdir."
