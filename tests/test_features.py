@@ -10,6 +10,7 @@ import pytest
 
 from vmrjax import UserError
 from vmrjax.data.features.source import open_features
+from vmrjax.data.features.survey import survey
 
 ARRAYS = {"v_long": np.arange(600.0).reshape(100, 6), "short.avi": np.arange(12.0).reshape(2, 6) / 4}
 
@@ -85,6 +86,14 @@ def test_an_exact_id_wins_and_two_files_for_one_id_must_agree(tmp_path):
     assert [source.read(video).item() for video in ("v_a", "a", "b.mp4")] == [1, 2, 3]
     with pytest.raises(UserError, match="give different features for b"):
         source.read("b")
+
+
+def test_videos_in_different_folders_never_share_features(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((2, 3)))
+    source = open_features(str(tmp_path))
+    assert survey(source, ["day1/a.mp4"]).rows == {"day1/a.mp4": 2}
+    with pytest.raises(UserError, match=r"a\.npy would serve both day1/a\.mp4 and day2/a\.mp4"):
+        survey(source, ["day1/a.mp4", "day2/a.mp4"])
 
 
 def test_streams_are_normalised_trimmed_and_joined(tmp_path):

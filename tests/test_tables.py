@@ -65,7 +65,7 @@ SAME = {
     "clock times": SEMICOLONS.format("0:01.5", "1:23.5", "01:02", "01:02:05"),
     "subtitles": SEMICOLONS.format("00:00:01,500", "00:01:23,500", "00:01:02,000", "01:02:05,000"),
     "units in cells": SEMICOLONS.format("1500 ms", "83.5s", "６２", "3725 seconds"),
-    "units in names": SEMICOLONS.format(1500, 83500, 62000, 3725000).replace("start;end", "startMs;End time (ms)"),
+    "units in names": SEMICOLONS.format(1500, 83500, 62000, 3725000).replace("start;end", "startMs;End time (in ms)"),
     "a row of units": SEMICOLONS.format(1500, 83.5, 62000, 3725).replace("\n", "\n;[ms];s;\n", 1),
     "other names, order and extras": (
         'id\tCaption \tTo\tFrom\tVideo ID\tnotes\n1\ta dog, running\t83.5\t1.5\t007\t"odd" one\n'

@@ -65,10 +65,9 @@ def run_loop(
         return
     optimiser = make_optimiser(train, schedule.steps)
     sample = make_batch(examples[:1], np.random.default_rng(0))
-    initialise = jax.jit(
-        functools.partial(initial_state, model, optimiser, config.seed), out_shardings=replicated(mesh)
-    )
+    initialise = jax.jit(functools.partial(initial_state, model, optimiser, config.seed))
     state = checkpoints.restore(done, initialise.eval_shape(sample)) if done else initialise(sample)
+    state = jax.device_put(state, replicated(mesh))
     size = sum(array.size for array in jax.tree.leaves(state.params))
     devices = f"{mesh.size} {mesh.devices.flat[0].device_kind} device(s)"
     _log.info(

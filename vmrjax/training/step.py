@@ -19,6 +19,10 @@ from vmrjax.training.mesh import replicated
 Params = dict[str, Any]
 Losses = dict[str, Float[Array, ""]]
 
+# On a CPU, both are six times as fast as JAX's default generator. Philox is for one device only, since JAX 0.10 cannot
+# partition it.
+_FOR_WEIGHTS, _FOR_DROPOUT = "philox4x32", "threefry4x32"
+
 
 class State(NamedTuple):
     step: Int[Array, ""]
@@ -45,7 +49,7 @@ def make_optimiser(train: ConfigDict, steps: int) -> optax.GradientTransformatio
 
 
 def initial_state(model: Model, optimiser: optax.GradientTransformation, seed: int, batch: Batch) -> State:
-    params = model.init(_keys(seed)[0], batch)["params"]
+    params = model.init(_key(seed, _FOR_WEIGHTS), batch)["params"]
     return State(jnp.zeros((), jnp.int32), params, optimiser.init(params))
 
 
@@ -67,7 +71,7 @@ def make_step(
     """The jitted step. It consumes the state that it is given."""
 
     def train_step(state: State, batch: Batch) -> tuple[State, Losses]:
-        key = jax.random.fold_in(_keys(seed)[1], state.step)
+        key = jax.random.fold_in(_key(seed, _FOR_DROPOUT), state.step)
         outcome, gradients = loss_and_gradients(model, state.params, batch, key)
         updates, optimiser_state = optimiser.update(gradients, state.optimiser, state.params)
         advanced = State(state.step + 1, optax.apply_updates(state.params, updates), optimiser_state)
@@ -76,6 +80,5 @@ def make_step(
     return jax.jit(train_step, donate_argnums=0, out_shardings=replicated(mesh))
 
 
-def _keys(seed: int) -> Array:
-    """One for the initial weights, and one for dropout. On a CPU, Philox is six times as fast as the default."""
-    return jax.random.split(jax.random.key(jnp.uint32(seed), impl="philox4x32"))
+def _key(seed: int, generator: str) -> Array:
+    return jax.random.split(jax.random.key(jnp.uint32(seed), impl=generator))[0]

@@ -105,8 +105,6 @@ def _plain(name: str) -> tuple[str, str]:
     text = unicodedata.normalize("NFKC", name[:80])
     text = re.sub(r"[(\[][hms:.,0]*:[hms:.,0]*[)\]]", "", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
     words = re.findall(r"[^\W_]+", text)
-    if len(words) > 1 and words[-1] in UNIT_NAMES:
-        return "".join(words[:-1]).removesuffix("in") if words[-2] == "in" and len(words) > 2 else "".join(
-            words[:-1]
-        ), UNIT_NAMES[words[-1]]
-    return "".join(words), ""
+    unit = UNIT_NAMES[words.pop()] if len(words) > 1 and words[-1] in UNIT_NAMES else ""
+    # As in `start in seconds`.
+    return "".join(words[:-1] if unit and words[1:][-1:] == ["in"] else words), unit

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from vmrjax.data.features.source import FeatureSource
+from vmrjax.data.video_ids import without_extension
 from vmrjax.errors import UserError, several
 from vmrjax.progress import track
 
@@ -43,6 +44,7 @@ class FeatureSurvey:
 
 def survey(source: FeatureSource, videos: Sequence[str]) -> FeatureSurvey:
     """Reads every video once, to check it and to hash it."""
+    _refuse_shared_features(source, videos)
     digest = hashlib.sha256()
     shapes, dtypes, problems = {}, {np.dtype(np.float16)}, []
     for video in track(videos, "Checking features", "videos"):
@@ -66,3 +68,15 @@ def survey(source: FeatureSource, videos: Sequence[str]) -> FeatureSurvey:
         raise several(problems, "Extract these videos again, or remove them and pass --config.data.missing=skip.")
     rows = {video: count for video, (count, _) in shapes.items()}
     return FeatureSurvey(rows, usual, np.result_type(*dtypes).type, digest.hexdigest())
+
+
+def _refuse_shared_features(source: FeatureSource, videos: Sequence[str]) -> None:
+    """Ids match without their folder, so `day1/a.mp4` and `day2/a.mp4` would both find `a.npy`."""
+    owners: dict[str, str] = {}
+    for video in videos:
+        owner = owners.setdefault(source.place(video), video)
+        if len({without_extension(name).removeprefix("v_") for name in (owner, video)}) > 1:
+            raise UserError(
+                f"{source.place(video)} would serve both {owner} and {video}. "
+                "Give each video an id of its own, and features under that name."
+            )
