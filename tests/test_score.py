@@ -78,7 +78,8 @@ def score(cli, tmp_path):
     """Four queries without durations. The first is empty, and has the same sentence as the next two."""
     labels = tmp_path / "labels.csv"
     labels.write_text(
-        "video,start,end,sentence,qid,split\na,3,3,A dog.,1,test\na,0,4,A dog.,2,test\na,6,8,a dog,3,test\nb,0,2,cat,4,val\n"
+        "video,start,end,sentence,qid,split\na,3,3,A dog.,1,test\na,0,4,A dog.,2,test\n"
+        "a,6,8,a dog,3,test\nb,0,2,cat,4,val\n"
     )
 
     def run(records, *flags):

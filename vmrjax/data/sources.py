@@ -134,8 +134,8 @@ def _require_durations(queries: list[Query], file: AnnotationFile) -> None:
             "Put Charades_v1_train.csv and Charades_v1_test.csv beside it" if is_charades else "Add a duration column"
         )
         raise UserError(
-            f"{file.name}: no duration for {len(lacking):,} video(s): {first_few(lacking)}. {remedy}, or state how many "
-            "seconds a row of the features covers with --config.data.seconds_per_row=SECONDS."
+            f"{file.name}: no duration for {len(lacking):,} video(s): {first_few(lacking)}. {remedy}, or state "
+            "how many seconds a row of the features covers with --config.data.seconds_per_row=SECONDS."
         )
 
 
