@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
+from tensorflow_datasets.core import shuffle
 from test_readers import write_charades_sta
 from tiny import code_block, example
 
@@ -58,6 +59,13 @@ def test_any_changed_input_is_prepared_again(files):
     changed = vmrjax.prepare(files.config())
     assert changed.splits["val"].examples[0].sentence == "a door"
     assert len({*names, dataset.tfds_name, changed.tfds_name}) == 3
+
+
+def test_data_beyond_tfdss_memory_buffer_needs_no_tensorflow(files, tmp_path, monkeypatch):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(shuffle, "MAX_MEM_BUFFER_SIZE", 100)
+    last = vmrjax.prepare(files.config()).splits["test_ood"].examples[-1].video
+    np.testing.assert_array_equal(last.read(), np.load(files.features / "test_ood3.npy"))
 
 
 def test_a_damaged_cache_names_itself(files, tmp_path, monkeypatch):

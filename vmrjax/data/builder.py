@@ -82,12 +82,10 @@ class MomentBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  #
 
     def _generate_examples(self, split: str, records: list[Record]) -> Iterator[tuple[int, Record]]:
         source = self._sources.features
-        # TFDS sorts in memory, bucket by bucket. Keys spread over its 128 bits keep the order and the buckets small.
-        spacing = 2**128 // len(records)
         for index, record in enumerate(track(records, f"Preparing {split}", "records")):
             if split == VIDEOS and source is not None:
                 record = record | {"features": source.read(record["video"]).astype(record["features"].dtype)}
-            yield index * spacing, record
+            yield index, record
 
 
 def _builder_for(dataset: str) -> type[MomentBuilder]:

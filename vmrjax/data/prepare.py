@@ -20,6 +20,7 @@ from vmrjax.data.examples import Dataset, Example, Features, Split, Video
 from vmrjax.data.insertion import INSERTED_SPLITS, insert_noise
 from vmrjax.data.sources import Sources, read_sources
 from vmrjax.data.splitting import in_distribution
+from vmrjax.data.spool import spooling
 from vmrjax.errors import UserError, file_errors
 
 _log = logging.getLogger(__name__)
@@ -76,7 +77,7 @@ def _write(builder: MomentBuilder) -> None:
     _log.info("Preparing the data in %s", folder)
     with file_errors(folder, "store the prepared data", "Set TFDS_DATA_DIR to a folder with room to write in."):
         folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder.with_suffix(".lock")), _quiet_tfds():
+        with filelock.FileLock(folder.with_suffix(".lock")), _quiet_tfds(), spooling():
             # With the lock held, a temporary folder can only be what a killed run left.
             for leftover in folder.glob("incomplete*"):
                 shutil.rmtree(leftover)
