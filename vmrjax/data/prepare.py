@@ -35,10 +35,14 @@ def prepare(config: ConfigDict, *, tests_only: bool = False) -> Dataset:
         raise UserError(f"TFDS_DATA_DIR={data_dir}: prepared data must be kept in a local folder.")
     sources = read_sources(config, tests_only)
     _keep_tfds_offline()
+    make_builder = functools.partial(BUILDERS[config.data.dataset], sources, _fingerprint(sources), data_dir)
     with _quiet_tfds():
-        builder = BUILDERS[config.data.dataset](sources, _fingerprint(sources), data_dir)
-    if not builder.is_prepared():
-        _write(builder)
+        builder = make_builder()
+        if not builder.is_prepared():
+            _write(builder)
+        if not builder.info.splits:
+            # Another run finished preparing after this builder had looked at the folder.
+            builder = make_builder()
     with _reading(builder):
         videos = builder.as_data_source(VIDEOS)
     provenance = sources.provenance
@@ -77,7 +81,7 @@ def _write(builder: MomentBuilder) -> None:
     _log.info("Preparing the data in %s", folder)
     with file_errors(folder, "store the prepared data", "Set TFDS_DATA_DIR to a folder with room to write in."):
         folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder.with_suffix(".lock")), _quiet_tfds(), spooling():
+        with filelock.FileLock(folder.with_suffix(".lock")), spooling():
             # With the lock held, a temporary folder can only be what a killed run left.
             for leftover in folder.glob("incomplete*"):
                 shutil.rmtree(leftover)
