@@ -55,7 +55,7 @@ class Golden:
         is_vslnet = self.official.model == "vslnet"
         names = SETTINGS | {"heads": "model.heads" if is_vslnet else "dcm.heads"}
         settings = {names[key]: value for key, value in self.settings.items() if key in names}
-        config = vmrjax.load_config(
+        self.config = config = vmrjax.load_config(
             f"charades_sta:{self.official.model}", self.official.overrides | settings | overrides
         )
         assert config.model.width == self.settings["d"]
@@ -119,17 +119,19 @@ class Golden:
         expected = self.expected["top_spans"]
         np.testing.assert_allclose(spans[:, : expected.shape[1]], expected, rtol=1e-12)
 
-    def check_gradients(self):
+    def recorded_gradients(self):
         recorded = {name.removeprefix("grads/"): grad for name, grad in self.expected.items() if "grads/" in name}
         frozen = {name: weight for name, weight in self.group("weights").items() if name not in recorded}
         assert all(name.endswith(("pad_vec", "glove_vec")) for name in frozen)
+        return recorded | frozen
 
+    def check_gradients(self):
         def compare(path, found, expected):
             # Softmax makes a few gradients exactly zero, and both sides hold only rounding noise there.
             allowed = self.settings["grad_rounding"] * np.abs(expected).max() + 1e-14
             assert np.abs(found - expected).max() <= allowed, jax.tree_util.keystr(path)
 
-        jax.tree.map_with_path(compare, self.gradients, convert_state_dict(recorded | frozen).params)
+        jax.tree.map_with_path(compare, self.gradients, convert_state_dict(self.recorded_gradients()).params)
 
     def check(self, found, expected):
         assert found.dtype == self.dtype

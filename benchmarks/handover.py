@@ -1,0 +1,42 @@
+"""Turns vmrjax's weights and batches into the baseline's, as plain arrays, so that its process needs no JAX."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from flax.traverse_util import flatten_dict
+from ml_collections import ConfigDict
+
+from vmrjax.data.batches import Batch
+from vmrjax.data.examples import Video
+from vmrjax.data.resampling import average_ranges, source_ranges, unit_rows
+from vmrjax.debias.model import Model
+from vmrjax.models.map_backbone import MapBackbone
+
+
+def settings_of(config: ConfigDict, model: Model) -> dict[str, Any]:
+    settings = config.to_dict()
+    settings["model"]["gain"] = getattr(model.backbone, "stack_gain", 1)
+    settings["model"]["alphabet_rows"] = getattr(model.backbone, "alphabet_rows", 0)
+    return settings
+
+
+def weights_of(params: dict[str, Any]) -> dict[str, np.ndarray]:
+    return {".".join(path[1:]): np.array(array) for path, array in flatten_dict(params).items()}
+
+
+def inputs_of(model: Model, batch: Batch, videos: Sequence[Video]) -> dict[str, np.ndarray]:
+    """Padded only to the batch's longest video, sentence and word, as a PyTorch loader would."""
+    backbone, tokens = model.backbone, batch.tokens
+    lengths = (tokens.ids != 0).sum(axis=1)
+    inputs = {"words": tokens.vectors[:, : lengths.max()], "anchors": batch.anchors}
+    if not isinstance(backbone, MapBackbone):
+        clips = batch.videos["mask"].sum(axis=1).max()
+        inputs |= {name: array[:, :clips] for name, array in batch.videos.items()}
+        inputs |= batch.targets | {"highlight": batch.targets["highlight"][:, :clips]}
+        letters = max((tokens.characters != 0).sum(axis=2).max(), 4)
+        return inputs | {"ids": tokens.ids[:, : lengths.max()], "characters": tokens.characters[:, : lengths.max(), :letters]}
+    rows = [average_ranges(unit_rows(video.read()), source_ranges(video.rows, backbone.rows)) for video in videos]
+    labels = backbone.grid(backbone.clips).unpack(batch.targets["labels"])
+    inputs |= {f"{method}.{name}": array for method, drawn in batch.drawn.items() for name, array in drawn.items()}
+    return inputs | {"rows": np.stack(rows), "lengths": lengths, "labels": labels, "video_index": batch.video_index}
