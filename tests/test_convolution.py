@@ -1,8 +1,12 @@
+import re
+
 import jax
 import numpy as np
 import pytest
 
-from vmrjax.models.convolution import Footprint, convolve
+from vmrjax.models import winograd
+from vmrjax.models.convolution import convolve
+from vmrjax.models.footprint import Footprint
 from vmrjax.models.map_backbone import same_cells
 from vmrjax.models.tan import shrinking_stack
 from vmrjax.models.winograd import toom_cook
@@ -13,7 +17,7 @@ FOOTPRINTS = {
     "1x1": same_cells(Grid(6), 1),
     "3x3": same_cells(Grid(9), 3),
     "the papers' map": same_cells(Grid(16), 5),
-    "too large to fold": same_cells(Grid(23), 5),
+    "ragged tiles": same_cells(Grid(23), 5),
     "7x7": same_cells(Grid(12), 7),
     "sparse 9x9": same_cells(Grid(34, sparse=True), 9),
     "growing": shrinking_stack(Grid(8), 5, 4)[0][0],
@@ -58,12 +62,16 @@ def test_the_plain_path_is_the_definition():
 
 
 @pytest.mark.parametrize("name", FOOTPRINTS)
-def test_winograd_is_the_plain_convolution(name):
+def test_every_path_is_the_plain_convolution(name, monkeypatch):
     arguments = (FOOTPRINTS[name], *arrays(FOOTPRINTS[name], np.float64))
     with jax.enable_x64():
-        pairs = zip(value_and_gradients("winograd", *arguments), value_and_gradients("plain", *arguments), strict=True)
-    for found, expected in pairs:
-        np.testing.assert_allclose(found, expected, atol=1e-12 * np.abs(expected).max(), rtol=0)
+        plain, *others = (value_and_gradients(path, *arguments) for path in ("plain", "winograd", "direct"))
+        # Three tiles at a time, as on a large map.
+        monkeypatch.setattr(winograd, "_CHUNK_VALUES", 64 * 3 * 8)
+        others.append(value_and_gradients("winograd", *arguments))
+    for other in others:
+        for found, expected in zip(other, plain, strict=True):
+            np.testing.assert_allclose(found, expected, atol=1e-12 * np.abs(expected).max(), rtol=0)
 
 
 def test_float32_error_stays_small_at_a_real_width():
@@ -76,5 +84,12 @@ def test_float32_error_stays_small_at_a_real_width():
 
 
 def test_only_tiles_with_a_valid_cell_are_computed():
-    groups, transformed, _ = FOOTPRINTS["the papers' map"].plan.inputs.shape
-    assert groups * transformed == 64 * 10
+    assert winograd.make_plan(FOOTPRINTS["the papers' map"]).patches.shape == (1, 64, 10)
+
+
+def test_the_direct_path_skips_the_empty_triangle_both_ways():
+    footprint = FOOTPRINTS["the papers' map"]
+    cells, kernel, _ = arrays(footprint, np.float32)
+    step = jax.value_and_grad(lambda *both: convolve(*both, footprint, "direct").sum(), (0, 1))
+    calls = re.findall(r"stablehlo.convolution.*-> tensor<2x(\d+)x(\d+)x", jax.jit(step).lower(cells, kernel).as_text())
+    assert sum(int(rows) * int(columns) for rows, columns in calls) == 2 * 160

@@ -14,7 +14,8 @@ from vmrjax.debias.losses import frobenius_norm
 from vmrjax.debias.method import Pairing
 from vmrjax.errors import UserError
 from vmrjax.models.backbone import Backbone, Cells, Term, Text
-from vmrjax.models.layers import Dense, dropout, join_heads, split_heads
+from vmrjax.models.dropout import dropout
+from vmrjax.models.layers import Dense, at_least_float32, join_heads, split_heads
 from vmrjax.models.map_backbone import MapBackbone
 
 
@@ -95,11 +96,11 @@ class Dcm(Disentangling):
         effects = self.attention_value(location)
         return cells.with_values(
             content,
-            probes=self._probe(self.from_content, content),
-            keys=self.attention_key(location),
-            effects=nn.relu(effects) if self.is_released else effects,
+            probes=self._by_head(self._probe(self.from_content, content)),
+            keys=self._by_head(self.attention_key(location)),
+            effects=self._by_head(nn.relu(effects) if self.is_released else effects),
             # P(l) of equation 2.
-            prior=jnp.full(cells.mask.shape, 1 / len(cells.grid), content.dtype),
+            prior=jnp.full(cells.mask.shape, 1 / len(cells.grid), at_least_float32(content).dtype),
         )
 
     def pair(self, pairings: list[Pairing], drawn: Arrays, batch: Batch, backbone: Backbone) -> list[Pairing]:
@@ -115,17 +116,12 @@ class Dcm(Disentangling):
         if not self.intervention:
             return cells.with_values(cells.values + cells.extras["location"])
         effects = cells.extras["effects"]
+        probes = cells.extras["probes"] + self._by_head(self._probe(self.from_query, queries.values))
+        weights = nn.softmax(at_least_float32(probes * probes.shape[-1] ** -0.5 @ cells.extras["keys"].mT))
         # The released model leaves out equation 9's 1/C.
-        prior = cells.extras["prior"] * (len(cells.grid) if self.is_released else 1)
-        parts = (
-            cells.extras["probes"] + self._probe(self.from_query, queries.values),
-            cells.extras["keys"],
-            effects * prior[..., None],
-        )
-        probes, keys, values = (split_heads(part, self.heads if self.is_released else 1) for part in parts)
-        weights = nn.softmax(probes * probes.shape[-1] ** -0.5 @ keys.mT)
-        expected = join_heads(dropout(self, weights, self.dropout if self.is_released else 0) @ values)
-        change = expected + self.location_weight * effects
+        weights *= cells.extras["prior"][:, None, None] * (len(cells.grid) if self.is_released else 1)
+        expected = dropout(self, weights, self.dropout if self.is_released else 0).astype(effects.dtype) @ effects
+        change = join_heads(expected + self.location_weight * effects)
         return cells.with_values(cells.values + (nn.relu(change) if self.is_released else change))
 
     def terms(self, cells: Cells, backbone: Backbone) -> dict[str, Term]:
@@ -137,4 +133,11 @@ class Dcm(Disentangling):
 
     def _probe(self, projection: Dense, values: jax.Array) -> jax.Array:
         """One of the two summands of m. W_Q is linear, so it is applied to each apart."""
-        return self.attention_query(projection(nn.relu(values))) if self.is_released else projection(values)
+        if not self.is_released:
+            return projection(values)
+        is_query = values.shape[1] == 1
+        values = nn.relu(values)
+        return self.attention_query(projection(values)) if is_query else projection(values, then=self.attention_query)
+
+    def _by_head(self, values: jax.Array) -> jax.Array:
+        return split_heads(values, self.heads if self.is_released else 1)

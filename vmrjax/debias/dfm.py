@@ -25,7 +25,7 @@ def mix(first: Text, second: Text, share: Float[Array, " queries"]) -> Text:
         jnp.where(text.mask[..., None], part[..., None] * text.values, 0)
         for text, part in ((first, share), (second, 1 - share))
     )
-    return Text(jnp.asarray(values), (first.mask & (share > 0)) | (second.mask & (share < 1)))
+    return Text(jnp.asarray(values, first.values.dtype), (first.mask & (share > 0)) | (second.mask & (share < 1)))
 
 
 class Dfm(Disentangling):

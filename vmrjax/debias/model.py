@@ -1,19 +1,25 @@
 """A backbone and its methods, joined into the one model that trains and answers."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import DictKey
 from jaxtyping import Array, Float, Int
 
-from vmrjax.data.batches import Arrays, Batch, Draft, Limits, Pool, stack
+from vmrjax.data.batches import WHOLE, Arrays, Batch, Draft, Limits, Pool, Share, stack
 from vmrjax.data.examples import Example
 from vmrjax.data.vocabulary import Tokens, Vocabulary
-from vmrjax.debias.method import Method, Pairing
+from vmrjax.debias.method import ESTIMATOR, Method, Pairing
+from vmrjax.models.arithmetic import MATRIX_PRODUCTS, for_compute, for_losses
 from vmrjax.models.backbone import Backbone, Cells, Decoded, Term, Text
+from vmrjax.models.dropout import as_share
+
+Params = dict[str, Any]
 
 
 class Outcome(NamedTuple):
@@ -31,6 +37,7 @@ def take_rows(arrays: Any, index: Int[Array, "..."] | slice) -> Any:
 class Model(nn.Module):
     backbone: Backbone
     methods: Mapping[str, Method]
+    precision: str = "float32"
 
     @nn.nowrap
     def make_batch(
@@ -40,12 +47,14 @@ class Model(nn.Module):
         pool: Pool,
         vocabulary: Vocabulary,
         limits: Limits,
+        share: Share = WHOLE,
     ) -> Batch:
-        """On the host: lets each method draw, then turns the examples into arrays."""
+        """On the host: lets each method draw, then makes the arrays. Only `share` of the videos is read."""
         draft = Draft(pool, anchors, random)
         drawn = {name: method.draw(draft, random) for name, method in self.methods.items()}
+        limits = limits.fitted_to(draft.videos)
         return Batch(
-            videos=stack([self.backbone.prepare_video(video, limits) for video in draft.videos]),
+            videos=stack([self.backbone.prepare_video(video, limits) for video in share.of(draft.videos)]),
             tokens=vocabulary.encode([example.sentence for example in draft.queries], limits.words, limits.characters),
             targets=stack([self.backbone.prepare_target(example, limits) for example in draft.queries]),
             video_index=np.array(draft.video_index, np.int32),
@@ -53,9 +62,26 @@ class Model(nn.Module):
             drawn=drawn,
         )
 
-    def __call__(self, batch: Batch) -> Outcome:
-        """The training loss. Dropout is on when a `dropout` key is supplied."""
-        cells = self.encode_videos(batch.videos)
+    @nn.nowrap
+    def run(self, params: Params, method: Callable[..., Any], *arguments: Any, key: Array | None = None) -> Any:
+        """Calls one of the methods below, in the model's precision. Dropout is on when there is a key."""
+        params = jax.tree.map_with_path(
+            lambda path, array: array if DictKey(ESTIMATOR) in path else for_compute(array, self.precision), params
+        )
+        with jax.default_matmul_precision(MATRIX_PRODUCTS[self.precision]):
+            rngs = None if key is None else {"dropout": key}
+            return self.apply({"params": params}, *arguments, method=method, rngs=rngs)
+
+    def __call__(self, batch: Batch, axis: str | None = None) -> Outcome:
+        """The training loss.
+
+        Under `pmap`, `axis` is its name, and `batch.videos` is this device's share. Each device then encodes and
+        matches its share, and all compute the whole batch's loss.
+        """
+        with _on_this_device(axis):
+            cells = self.encode_videos(batch.videos)
+        cells = _from_all_devices(cells, axis)
+        batch = batch._replace(tokens=for_compute(batch.tokens, self.precision))
         anchors = slice(len(batch.anchors))
         video_index, tokens, targets = take_rows((batch.video_index, batch.tokens, batch.targets), anchors)
         pairings = [Pairing("", video_index, self.encode_queries(tokens), [(targets, jnp.ones(len(video_index)))])]
@@ -63,15 +89,18 @@ class Model(nn.Module):
             pairings = method.pair(pairings, batch.drawn[name], batch, self.backbone)
 
         joined = jax.tree.map(lambda *parts: jnp.concatenate(parts), *((p.video_index, p.queries) for p in pairings))
-        output = self.match(cells, *joined)
+        with _on_this_device(axis):
+            output = self.match(cells, *_own_rows(joined, axis))
+        output = _from_all_devices(output, axis)
         terms: dict[str, Term] = {}
         outputs, first = {}, 0
         for pairing in pairings:
             outputs[pairing.name] = take_rows(output, slice(first, first + len(pairing.video_index)))
             terms |= self._task_terms(outputs[pairing.name], pairing)
             first += len(pairing.video_index)
+        # A draft starts with the anchors' videos.
         for method in self.methods.values():
-            terms |= method.terms(cells.take(video_index), self.backbone)
+            terms |= method.terms(for_losses(take_rows(cells, anchors)), self.backbone)
         loss, estimator_loss = (
             jnp.asarray(sum(term.weight * term.value for term in terms.values() if term.fits_estimator == fits))
             for fits in (False, True)
@@ -80,20 +109,20 @@ class Model(nn.Module):
 
     def encode_videos(self, videos: Arrays) -> Cells:
         """Everything that does not depend on the query."""
-        cells = self.backbone.encode_videos(videos)
+        cells = for_compute(self.backbone.encode_videos(for_compute(videos, self.precision)), self.precision)
         for method in self.methods.values():
             if method.replaces_projection:
                 return method.project(cells, self.backbone)
         return self.backbone.project(cells)
 
     def encode_queries(self, tokens: Tokens) -> Text:
-        return self.backbone.encode_queries(self.backbone.embed_words(tokens))
+        return self.backbone.encode_queries(self.backbone.embed_words(for_compute(tokens, self.precision)))
 
     def match(self, cells: Cells, video_index: Int[Array, " queries"], queries: Text) -> Any:
         cells = cells.take(video_index)
         for method in self.methods.values():
             cells = method.intervene(cells, queries)
-        return self.backbone.match(cells, queries)
+        return for_losses(self.backbone.match(cells, queries))
 
     def answer(
         self, cells: Cells, video_index: Int[Array, " queries"], tokens: Tokens, count: int
@@ -109,3 +138,19 @@ class Model(nn.Module):
             name + suffix: Term(jnp.stack([loss[name].value for loss in losses]).sum(), term.weight * pairing.weight)
             for name, term in losses[0].items()
         }
+
+
+def _on_this_device(axis: str | None) -> contextlib.AbstractContextManager[None]:
+    return as_share(jax.lax.axis_index(axis)) if axis else contextlib.nullcontext()
+
+
+def _from_all_devices(arrays: Any, axis: str | None) -> Any:
+    return jax.lax.all_gather(arrays, axis, tiled=True) if axis else arrays
+
+
+def _own_rows(arrays: Any, axis: str | None) -> Any:
+    if axis is None:
+        return arrays
+    rows = len(jax.tree.leaves(arrays)[0])
+    each = -(-rows // jax.lax.axis_size(axis))
+    return take_rows(arrays, jnp.minimum(jax.lax.axis_index(axis) * each + jnp.arange(each), rows - 1))

@@ -26,6 +26,6 @@ def logits_by_location(
 
     def at(prior: Float[Array, " locations"]) -> Any:
         certain = cells.with_values(cells.values, prior=jnp.broadcast_to(prior, cells.mask.shape))
-        return model.apply({"params": params}, certain, video_index, queries, method=Model.match)
+        return model.run(params, Model.match, certain, video_index, queries)
 
     return jax.lax.map(at, jnp.eye(len(cells.grid), dtype=cells.values.dtype))

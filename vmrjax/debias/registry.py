@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from vmrjax.config.defaults import add_map_settings, default_config
@@ -16,6 +17,7 @@ from vmrjax.debias.dfm import Dfm
 from vmrjax.debias.method import Method
 from vmrjax.debias.model import Model
 from vmrjax.errors import UserError, suggestion
+from vmrjax.models.arithmetic import choose_arithmetic
 from vmrjax.models.backbone import Backbone
 from vmrjax.models.blind_tan import BlindTan
 from vmrjax.models.cmi import Cmi
@@ -47,6 +49,7 @@ def build_model(config: ConfigDict, vocabulary: Vocabulary | None = None) -> Mod
     """Without a vocabulary, the model is good for checking the config, and for frozen word vectors."""
     sizes = vocabulary.table_sizes if vocabulary else {"learned_rows": 0, "alphabet_rows": 0}
     shared = {"seed": config.seed, "max_words": config.data.max_words, **config.model, **sizes}
+    shared |= choose_arithmetic(config.model, jax.devices()[0])
     backbone = _build("backbone", config.model.backbone, shared)
     names = config.model.methods
     if isinstance(backbone, Prior):
@@ -65,7 +68,7 @@ def build_model(config: ConfigDict, vocabulary: Vocabulary | None = None) -> Mod
             f"{' and '.join(projecting)} do not fit together: each replaces the projection of the cells."
             + (" For DFM's mixup alone, pass --config.dfm.disentangle=false." if "dfm" in projecting else "")
         )
-    return Model(backbone, methods)
+    return Model(backbone, methods, shared["precision"])
 
 
 def register(name: str, part: type[Backbone] | type[Method]) -> None:

@@ -77,6 +77,11 @@ class Backbone(nn.Module):
         """Whether a score means the same in any video, so that the answers from several windows can be merged."""
         return False
 
+    @property
+    def costly_rows(self) -> int:
+        """If not 0, a step's time follows `limits.rows` up to this many, so it is compiled for a few sizes."""
+        return 0
+
     # On the host, in NumPy.
 
     def check_videos(self, videos: Sequence[Video]) -> None:

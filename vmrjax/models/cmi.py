@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from vmrjax.models.backbone import Cells, Text
-from vmrjax.models.layers import Dense, torch_uniform
+from vmrjax.models.layers import Dense, at_least_float32, torch_uniform
 from vmrjax.models.map_backbone import Logits, MapBackbone, same_cells
 
 
@@ -31,6 +31,6 @@ class Cmi(MapBackbone):
         query = Dense(width, use_bias=False, name="query_projection")(queries.values[:, 0])
         on_context = query * on_product + on_sum
         folded = jnp.einsum("qo,tio->qit", on_context, kernel.reshape(-1, width, width))
-        by_tap = jnp.pad(cells.values @ folded, ((0, 0), (0, 1), (0, 0)))
+        by_tap = jnp.pad(at_least_float32(cells.values @ folded), ((0, 0), (0, 1), (0, 0)))
         logits = by_tap[:, same_cells(cells.grid, size).neighbours, jnp.arange(size * size)].sum(axis=-1)
         return logits + (on_context @ bias + query @ on_sum)[:, None]

@@ -1,5 +1,7 @@
 """Small layers that behave and start as their PyTorch counterparts do, since the papers' results depend on that."""
 
+from collections.abc import Callable
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -17,48 +19,23 @@ class Dense(nn.Module):
     use_bias: bool = True
 
     @nn.compact
-    def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch features"]:
+    def __call__(
+        self, inputs: Float[Array, "*batch inputs"], then: Callable[[Array], Array] = lambda outputs: outputs
+    ) -> Float[Array, "*batch features"]:
+        """`then` is a linear map to follow. It is applied to the weights, which have fewer rows than a batch."""
         initialise = torch_uniform(inputs.shape[-1])
-        outputs = inputs @ self.param("kernel", initialise, (inputs.shape[-1], self.features))
-        return outputs + self.param("bias", initialise, (self.features,)) if self.use_bias else outputs
+        outputs = inputs @ then(self.param("kernel", initialise, (inputs.shape[-1], self.features)))
+        return outputs + then(self.param("bias", initialise, (self.features,))) if self.use_bias else outputs
 
 
-class Lstm(nn.Module):
-    """One unidirectional layer. It keeps PyTorch's two biases, which under Adam move twice as fast as one."""
-
-    width: int
-
-    @nn.compact
-    def __call__(self, inputs: Float[Array, "batch steps inputs"]) -> Float[Array, "batch steps width"]:
-        initialise, gates = torch_uniform(self.width), 4 * self.width
-        input_kernel = self.param("input_kernel", initialise, (inputs.shape[-1], gates))
-        hidden_kernel = self.param("hidden_kernel", initialise, (self.width, gates))
-        bias = self.param("input_bias", initialise, (gates,)) + self.param("hidden_bias", initialise, (gates,))
-
-        def advance(state: tuple[Array, Array], projected: Array) -> tuple[tuple[Array, Array], Array]:
-            memory, hidden = state
-            write, forget, candidate, read = jnp.split(projected + hidden @ hidden_kernel, 4, axis=-1)
-            memory = nn.sigmoid(forget) * memory + nn.sigmoid(write) * jnp.tanh(candidate)
-            hidden = nn.sigmoid(read) * jnp.tanh(memory)
-            return (memory, hidden), hidden
-
-        # The inputs of all steps are projected in one product.
-        projected = inputs.swapaxes(0, 1) @ input_kernel + bias
-        zeros = jnp.zeros_like(projected[0, :, : self.width])
-        return jax.lax.scan(advance, (zeros, zeros), projected)[1].swapaxes(0, 1)
+def at_least_float32(values: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """For what bfloat16's eight bits would spoil: logits, losses and distances."""
+    return values.astype(jnp.promote_types(values.dtype, jnp.float32))
 
 
 def normalise(values: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
     """x / max(‖x‖, 10⁻¹²), with the maximum taken before the root so that the gradient at zero is finite."""
     return values * jax.lax.rsqrt(jnp.maximum(jnp.sum(values**2, axis=-1, keepdims=True), 1e-24))
-
-
-def dropout(module: nn.Module, values: Float[Array, "*shape"], rate: float) -> Float[Array, "*shape"]:
-    """Active only when the module was applied with a `dropout` key, which the training step alone supplies."""
-    if rate == 0 or not module.has_rng("dropout"):
-        return values
-    kept = jax.random.bernoulli(module.make_rng("dropout"), 1 - rate, values.shape)
-    return jnp.where(kept, values / (1 - rate), 0)
 
 
 def split_heads(values: Float[Array, "batch steps width"], heads: int) -> Float[Array, "batch heads steps width/heads"]:

@@ -15,7 +15,7 @@ from vmrjax.data.resampling import at_least_single, distinct_rows, pad_to, unit_
 from vmrjax.data.vocabulary import PADDING, Tokens
 from vmrjax.errors import UserError
 from vmrjax.models.backbone import Backbone, Cells, Decoded, Term, Text
-from vmrjax.models.convolution import Footprint
+from vmrjax.models.footprint import Footprint
 from vmrjax.models.layers import Dense
 from vmrjax.models.positions import position_code
 from vmrjax.models.text import SentenceEncoder, WordVectors

@@ -9,8 +9,9 @@ from jaxtyping import Array, Float, Int
 
 from vmrjax.errors import UserError
 from vmrjax.models.backbone import Cells, Text
-from vmrjax.models.convolution import Footprint, MapConvolution
-from vmrjax.models.layers import Dense, normalise
+from vmrjax.models.convolution import MapConvolution
+from vmrjax.models.footprint import Footprint
+from vmrjax.models.layers import Dense, at_least_float32, normalise
 from vmrjax.models.map_backbone import Logits, MapBackbone
 from vmrjax.moments.grid import Grid
 
@@ -85,7 +86,6 @@ class Tan(MapBackbone):
         hidden = normalise(Dense(self.width, name="query_projection")(queries.values) * cells.values).swapaxes(0, 1)
         for layer, (footprint, counts) in enumerate(shrinking_stack(cells.grid, self.kernel, self.layers)):
             convolution = MapConvolution(self.convolution, name=f"convolution_{layer}")
-            hidden = nn.relu(convolution(hidden, footprint)) * (self.stack_gain / counts[:, None, None]).astype(
-                hidden.dtype
-            )
-        return Dense(1, name="logit")(hidden)[..., 0].T
+            scale = jnp.asarray(self.stack_gain / counts[:, None, None], hidden.dtype)
+            hidden = nn.relu(convolution(hidden, footprint)) * scale
+        return Dense(1, name="logit")(at_least_float32(hidden))[..., 0].T

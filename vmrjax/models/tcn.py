@@ -4,7 +4,7 @@ import flax.linen as nn
 
 from vmrjax.models.backbone import Cells, Text
 from vmrjax.models.convolution import MapConvolution
-from vmrjax.models.layers import Dense, normalise
+from vmrjax.models.layers import Dense, at_least_float32, normalise
 from vmrjax.models.map_backbone import Logits, MapBackbone, same_cells
 
 
@@ -20,13 +20,12 @@ class Tcn(MapBackbone):
     def match(self, cells: Cells, queries: Text) -> Logits:
         """DCM's equation 7. The released model adds a normalisation, and a residual branch around the convolutions."""
         released = self.equations == "released"
-        fused = (Dense(self.width, use_bias=released, name="query_projection")(queries.values) * cells.values).swapaxes(
-            0, 1
-        )
+        query = Dense(self.width, use_bias=released, name="query_projection")(queries.values)
+        fused = (query * cells.values).swapaxes(0, 1)
         hidden = fused = normalise(fused) if released else fused
         for layer in range(self.layers):
             convolution = MapConvolution(self.convolution, name=f"convolution_{layer}")
             hidden = nn.relu(convolution(hidden, same_cells(cells.grid, self.kernel)))
         if released:
             hidden += nn.relu(Dense(self.width, name="residual")(fused))
-        return Dense(1, use_bias=False, name="logit")(hidden)[..., 0].T
+        return Dense(1, use_bias=False, name="logit")(at_least_float32(hidden))[..., 0].T

@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from vmrjax.data.vocabulary import UNKNOWN, Tokens
 from vmrjax.models.backbone import Text
-from vmrjax.models.layers import Lstm
+from vmrjax.models.lstm import Lstm
 
 # GloVe's width, and about the spread of its entries, so that the same learning rates serve.
 _LEARNED_WIDTH = 300

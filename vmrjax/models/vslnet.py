@@ -15,7 +15,9 @@ from vmrjax.data.resampling import at_least_single, average_ranges, pad_to, sour
 from vmrjax.data.vocabulary import PADDING, Tokens
 from vmrjax.errors import UserError
 from vmrjax.models.backbone import Backbone, Cells, Decoded, Term, Text
-from vmrjax.models.layers import Lstm, dropout
+from vmrjax.models.dropout import dropout
+from vmrjax.models.layers import at_least_float32
+from vmrjax.models.lstm import Lstm
 from vmrjax.models.positions import position_code
 from vmrjax.models.vslnet_layers import ContextQueryAttention, Dense, Encoder, LayerNorm, TokenEmbedding, mask_logits
 from vmrjax.moments.grid import shared_grid
@@ -56,6 +58,10 @@ class VslNet(Backbone):
         self.clip_projection = Dense(self.width)
         encoder = functools.partial(Encoder, self.heads, self.max_positions, self.dropout, self.batch_padding)
         self.encoder, self.predictor_encoder = encoder(), encoder()
+
+    @property
+    def costly_rows(self) -> int:
+        return self.max_positions
 
     def check(self) -> None:
         if self.width % self.heads:
@@ -128,7 +134,7 @@ class VslNet(Backbone):
 
         def boundary(name: str, states: Array) -> Float[Array, "queries clips"]:
             hidden = nn.relu(Dense(self.width, name=f"{name}_hidden")(jnp.concatenate([states, fused], axis=-1)))
-            return mask_logits(Dense(1, name=f"{name}_logit")(hidden)[..., 0], mask)
+            return mask_logits(Dense(1, name=f"{name}_logit")(at_least_float32(hidden))[..., 0], mask)
 
         return Boundaries(boundary("start", starting), boundary("end", ending), highlight, mask)
 

@@ -3,12 +3,14 @@
 import functools
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from vmrjax.data.vocabulary import PADDING, UNKNOWN, Tokens
 from vmrjax.models.backbone import Text
-from vmrjax.models.layers import dropout, join_heads, split_heads
+from vmrjax.models.dropout import dropout
+from vmrjax.models.layers import join_heads, split_heads
 from vmrjax.models.text import WordVectors
 
 # Window width and channels of each convolution over a word's characters.
@@ -58,6 +60,29 @@ class TokenEmbedding(nn.Module):
         return Dense(self.width, name="projection")(jnp.concatenate(parts, axis=-1))
 
 
+@jax.custom_vjp
+def _convolve_depthwise(
+    values: Float[Array, "batch length width"], kernel: Float[Array, "taps 1 width"]
+) -> Float[Array, "batch length width"]:
+    return functools.reduce(jnp.add, (shifted * tap for shifted, tap in zip(_shifted(values), kernel, strict=True)))
+
+
+def _shifted(values: Float[Array, "batch length width"]) -> list[Float[Array, "batch length width"]]:
+    reach = DEPTHWISE_KERNEL // 2
+    padded = jnp.pad(values, ((0, 0), (reach, reach), (0, 0)))
+    return [padded[:, tap : tap + values.shape[1]] for tap in range(DEPTHWISE_KERNEL)]
+
+
+def _depthwise_backward(saved: tuple[Array, Array], result_grad: Array) -> tuple[Array, Array]:
+    """Autodiff would keep all seven shifted copies, and make seven more on the way back."""
+    values, kernel = saved
+    kernel_grad = jnp.stack([(values * shifted).sum(axis=(0, 1)) for shifted in _shifted(result_grad)[::-1]])
+    return _convolve_depthwise(result_grad, kernel[::-1]), kernel_grad[:, None]
+
+
+_convolve_depthwise.defvjp(lambda *both: (_convolve_depthwise(*both), both), _depthwise_backward)
+
+
 class Encoder(nn.Module):
     """Learned positions, four depthwise-separable convolutions, self-attention and a dense layer, all residual."""
 
@@ -75,12 +100,10 @@ class Encoder(nn.Module):
         values += self.param("positions", nn.initializers.normal(1.0), (self.max_positions, width))[:length]
         # The original's convolutions read the padding up to the batch's longest row, and zeros beyond it.
         readable = mask.any(axis=0) if self.batch_padding else mask
-        reach = DEPTHWISE_KERNEL // 2
         for layer in range(ENCODER_CONVOLUTIONS):
             normed = jnp.where(readable[..., None], LayerNorm(name=f"norm_{layer}")(values), 0)
-            padded = jnp.pad(normed, ((0, 0), (reach, reach), (0, 0)))
             kernel = self.param(f"depthwise_{layer}", xavier, (DEPTHWISE_KERNEL, 1, width))
-            spread = sum(padded[:, tap : tap + length] * kernel[tap] for tap in range(DEPTHWISE_KERNEL))
+            spread = _convolve_depthwise(normed, kernel.astype(normed.dtype))
             values += drop(nn.relu(Dense(width, name=f"pointwise_{layer}")(spread)))
 
         normed = drop(LayerNorm(name="attention_norm")(values))
@@ -110,7 +133,22 @@ class ContextQueryAttention(nn.Module):
         over_words = nn.softmax(mask_logits(similarity, query.mask[:, None]), axis=2)
         over_clips = nn.softmax(mask_logits(similarity, clip_mask[..., None]), axis=1)
         attended, related = over_words @ query.values, over_words @ (over_clips.mT @ clips)
-        fused = Dense(width, name="fusion")(jnp.concatenate([clips, attended, clips * attended, clips * related], -1))
-
         sentence = nn.softmax(mask_logits(query.values @ pooling, query.mask[..., None]), axis=1).mT @ query.values
-        return Dense(width, name="with_sentence")(jnp.concatenate([fused, jnp.broadcast_to(sentence, fused.shape)], -1))
+
+        # Dense[Dense[V; A; V⊙A; V⊙B]; q̄]. Two linear layers in a row are one, and A's part can act on the few words.
+        fusion, fusion_bias = _Weights(name="fusion")(4 * width, width)
+        joining, bias = _Weights(name="with_sentence")(2 * width, width)
+        on_clips, on_attended, on_products = jnp.split(fusion @ joining[:width], [width, 2 * width])
+        per_clip = jnp.concatenate([clips, clips * attended, clips * related], axis=-1)
+        per_query = sentence @ joining[width:] + fusion_bias @ joining[:width] + bias
+        return (
+            per_clip @ jnp.concatenate([on_clips, on_products]) + over_words @ (query.values @ on_attended) + per_query
+        )
+
+
+class _Weights(nn.Module):
+    """The kernel and the bias of a `Dense`."""
+
+    @nn.compact
+    def __call__(self, inputs: int, outputs: int) -> tuple[Float[Array, "inputs outputs"], Float[Array, " outputs"]]:
+        return self.param("kernel", xavier, (inputs, outputs)), self.param("bias", nn.initializers.zeros, (outputs,))

@@ -7,19 +7,23 @@ a wanted cell are computed. Its transforms amplify rounding: use float32 or floa
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from fractions import Fraction
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from vmrjax.models.footprint import Footprint, look_up, square
+
 _TILE = 4
 # With infinity these serve kernels of up to 5; more points lose too many digits, so larger kernels are split.
 _POINTS = tuple(map(Fraction, ("0", "1", "-1", "2", "-2", "1/2", "-1/2")))
 _LARGEST_KERNEL = 5
-# Up to this many cells, gathering and transforming are cheaper as one matrix product.
-_FOLDED_CELLS = 160
+# The transformed patches of the tiles that are worked on at once.
+_CHUNK_VALUES = 24 * 2**20
 _EXACT = jax.lax.Precision.HIGHEST
 
 
@@ -49,123 +53,142 @@ def toom_cook(
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
-    """The constants of one layer. Its matrices are cut into groups of points, which are worked through in turn."""
+    """The constants of one layer. A cell that is absent has the index one past the last."""
 
-    inputs: Float[np.ndarray, "groups transformed sources"]
-    weights: Float[np.ndarray, "groups points taps"]
-    outputs: Float[np.ndarray, "groups transformed results"]
-    # Where each patch position reads, and where each wanted cell lies in the tiles; None when folded into the matrices.
-    patches: Int[np.ndarray, "positions tiles parts"] | None = None
-    places: Int[np.ndarray, " wanted"] | None = None
+    inputs: Float[np.ndarray, "points patch"]
+    weights: Float[np.ndarray, "points taps"]
+    outputs: Float[np.ndarray, "tile points"]
+    # The given cell that each position of a patch reads, and the wanted cell at each position of a tile.
+    patches: Int[np.ndarray, "parts patch tiles"]
+    members: Int[np.ndarray, "tile tiles"]
+    tile_of: Int[np.ndarray, " wanted"]
+    position_of: Int[np.ndarray, " wanted"]
 
 
-def make_plan(given: Int[np.ndarray, "given 2"], wanted: Int[np.ndarray, "wanted 2"], kernel: int) -> Plan:
-    """Plans a centred convolution from the cells at `given`, with zeros elsewhere, to the cells at `wanted`."""
+@functools.cache
+def make_plan(footprint: Footprint) -> Plan:
+    kernel = footprint.kernel
     part = min(kernel, _LARGEST_KERNEL)
-    patch = _TILE + part - 1
     inputs, weights, outputs = (np.kron(matrix, matrix) for matrix in toom_cook(part))
-    corners, tile_of, position_of = _cover(wanted)
-    offsets = _square(patch)[:, None, None] + corners[:, None] + part * _square(-(-kernel // part)) - kernel // 2
-    patches = look_up(given, offsets)
-    if kernel > part or max(len(given), len(wanted)) > _FOLDED_CELLS:
-        return Plan(inputs[None], weights[None], outputs.T[None], patches, position_of * len(corners) + tile_of)
-    gathered = np.einsum("pq,qtc->ptc", inputs, patches == np.arange(len(given)))
-    scattered = outputs[position_of].T[:, None] * (tile_of == np.arange(len(corners))[:, None])
-    # Two rows of points at a time keep the intermediate arrays small enough to be reused, not mapped afresh.
-    return Plan(*(matrix.reshape(patch // 2, -1, matrix.shape[-1]) for matrix in (gathered, weights, scattered)))
+    corners, tile_of, position_of = _cover(footprint.wanted)
+    offsets = part * square(-(-kernel // part))[:, None, None] + square(_TILE + part - 1)[:, None] + corners
+    patches = look_up(footprint.given, offsets - kernel // 2)
+    members = look_up(footprint.wanted, square(_TILE)[:, None] + corners)
+    return Plan(inputs, weights, outputs, patches, members, tile_of, position_of)
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def convolve(
-    cells: Float[Array, "given batch inputs"], kernel: Float[Array, "k k inputs outputs"], plan: Plan
+    cells: Float[Array, "given batch inputs"], kernel: Float[Array, "k k inputs outputs"], footprint: Footprint
 ) -> Float[Array, "wanted batch outputs"]:
-    taps = _split_kernel(kernel)
-    if plan.patches is None:
-        return _mix(plan, cells, taps)
-    # An absent cell has the index one past the last, and so reads zeros.
-    patches = jnp.pad(cells, ((0, 1), (0, 0), (0, 0)))[plan.patches].swapaxes(2, 3)
-    tiles = _mix(plan, patches.reshape(*patches.shape[:3], -1), taps)
-    return tiles.reshape(-1, *tiles.shape[2:])[plan.places]
+    return _sweep(make_plan(footprint), cells, kernel, None)[0]
 
 
-def _square(side: int) -> Int[np.ndarray, "positions 2"]:
-    return np.indices((side, side)).reshape(2, -1).T
+def _forward(cells: Array, kernel: Array, footprint: Footprint) -> tuple[Array, tuple[Array, Array]]:
+    return convolve(cells, kernel, footprint), (cells, kernel)
+
+
+def _backward(footprint: Footprint, saved: tuple[Array, Array], result_grad: Array) -> tuple[Array, Array]:
+    """The cells' gradient is a convolution with the mirrored kernel, so it needs no scatter.
+
+    That convolution is bilinear, and the kernel's gradient shares its transformed patches.
+    """
+    cells, kernel = saved
+    return _sweep(make_plan(footprint.reversed), result_grad, kernel, cells)
+
+
+convolve.defvjp(_forward, _backward)
+
+
+def _sweep(
+    plan: Plan, sources: Float[Array, "given batch _"], kernel: Float[Array, "k k inputs outputs"], cells: Array | None
+) -> tuple[Float[Array, "wanted batch _"], Any]:
+    """The forward pass; or, given that pass's `cells`, the backward one, which returns the kernel's gradient too."""
+    # Without the barriers, XLA works on all layers' kernels at once, and holds them all in their transformed size.
+    sources, kernel, cells = jax.lax.optimization_barrier((sources, kernel, cells))
+    parts, join_parts = jax.vjp(functools.partial(_split_kernel, mirrored=cells is not None), kernel)
+    # Reversing the taps of a part is cheaper in the small matrix than in the kernel.
+    weights = plan.weights if cells is None else plan.weights[:, ::-1]
+
+    def add_part(total: Array | None, part: tuple[Array, Array]) -> tuple[Array, Array | None]:
+        taps, patches = part
+        tiles, kernel_grad = _mix_tiles(plan, sources, _transform(weights, taps), patches, cells)
+        return _add(total, tiles), None if cells is None else _transform(weights.T, kernel_grad)
+
+    tiles, part_grads = _fold(add_part, (parts, plan.patches))
+    chunk_of, tile_of = divmod(plan.tile_of, tiles.shape[2])
+    wanted = tiles[chunk_of, plan.position_of, tile_of]
+    return jax.lax.optimization_barrier((wanted, None if cells is None else join_parts(part_grads)[0]))
+
+
+def _mix_tiles(
+    plan: Plan,
+    sources: Float[Array, "given batch _"],
+    kernels: Float[Array, "points inputs outputs"],
+    patches: Int[Array, "patch tiles"],
+    cells: Array | None,
+) -> tuple[Float[Array, "chunks tile tiles batch _"], Any]:
+    """Works on a few tiles at a time."""
+    points, tiles = patches.shape
+    chunks = min(tiles, -(-points * tiles * sources[0].size // _CHUNK_VALUES))
+
+    def in_chunks(index: Array | np.ndarray, absent: int) -> Int[Array, "chunks positions tiles"]:
+        padded = jnp.pad(index, ((0, 0), (0, -tiles % chunks)), constant_values=absent)
+        return padded.reshape(len(index), chunks, -1).swapaxes(0, 1)
+
+    def mix(kernel_grad: Array | None, chunk: tuple[Array, Array]) -> tuple[Array | None, Array]:
+        at_points = _transform(plan.inputs, _gather(sources, chunk[0]))
+        products = jnp.matmul(at_points, kernels if cells is None else kernels.mT, precision=_EXACT)
+        if cells is not None:
+            # Transposed before the transform, while it is a quarter of the size.
+            others = _transform(plan.outputs.T, _gather(cells, chunk[1]).mT)
+            kernel_grad = _add(kernel_grad, jnp.matmul(others, at_points, precision=_EXACT))
+        return kernel_grad, _transform(plan.outputs, products).reshape(*chunk[1].shape, sources.shape[1], -1)
+
+    kernel_grad, results = _fold(mix, (in_chunks(patches, len(sources)), in_chunks(plan.members, len(plan.tile_of))))
+    return results, kernel_grad
+
+
+def _fold(step: Callable[[Any, Any], tuple[Any, Any]], items: Any) -> tuple[Any, Any]:
+    """`lax.scan` over a sum that starts at None. A single item needs neither a loop nor zeros to add to."""
+    first = jax.tree.map(lambda array: array[0], items)
+    if len(items[0]) == 1:
+        total, result = step(None, first)
+        return total, jax.tree.map(lambda array: array[None], result)
+    return jax.lax.scan(step, jax.tree.map(jnp.zeros_like, jax.eval_shape(step, None, first)[0]), items)
+
+
+def _add(total: Array | None, more: Array) -> Array:
+    return more if total is None else total + more
+
+
+def _transform(matrix: Float[np.ndarray, "*results sources"], values: Float[Array, "sources ..."]) -> Array:
+    return jnp.tensordot(jnp.asarray(matrix, values.dtype), values, 1, precision=_EXACT)
+
+
+def _gather(
+    cells: Float[Array, "cells batch width"], index: Int[Array, "positions tiles"]
+) -> Float[Array, "positions tiles*batch width"]:
+    return jnp.pad(cells, ((0, 1), (0, 0), (0, 0)))[index].reshape(len(index), -1, cells.shape[-1])
 
 
 def _cover(
     wanted: Int[np.ndarray, "wanted 2"],
 ) -> tuple[Int[np.ndarray, "tiles 2"], Int[np.ndarray, " wanted"], Int[np.ndarray, " wanted"]]:
     """The corners of the fewest tiles that hold the cells, each cell's tile, and its position there."""
-    origin = min(_square(_TILE), key=lambda origin: len(np.unique((wanted - origin) // _TILE, axis=0)))
+    origin = min(square(_TILE), key=lambda origin: len(np.unique((wanted - origin) // _TILE @ [2**16, 1])))
     tiles, tile_of = np.unique((wanted - origin) // _TILE, axis=0, return_inverse=True)
     return tiles * _TILE + origin, tile_of.ravel(), (wanted - origin) % _TILE @ [_TILE, 1]
 
 
-def look_up(given: Int[np.ndarray, "given 2"], positions: Int[np.ndarray, "*shape 2"]) -> Int[np.ndarray, "*shape"]:
-    """Each position's index among the given cells, or their count if it is none of them."""
-    low, high = min(given.min(), positions.min()), max(given.max(), positions.max())
-    table = np.full((high - low + 1, high - low + 1), len(given), np.int32)
-    table[given[:, 0] - low, given[:, 1] - low] = np.arange(len(given))
-    return table[positions[..., 0] - low, positions[..., 1] - low]
-
-
-def _split_kernel(kernel: Float[Array, "k k inputs outputs"]) -> Float[Array, "taps parts*inputs outputs"]:
-    """A large kernel is a sum of shifted small ones, which is one small kernel over more channels."""
+def _split_kernel(
+    kernel: Float[Array, "k k inputs outputs"], mirrored: bool
+) -> Float[Array, "parts taps inputs outputs"]:
+    """A large kernel is a sum of shifted small ones. `mirrored` gives the mirrored kernel's, each still unmirrored."""
     size, _, inputs, outputs = kernel.shape
     part = min(size, _LARGEST_KERNEL)
     parts = -(-size // part)
-    padded = jnp.pad(kernel, [(0, parts * part - size)] * 2 + [(0, 0)] * 2)
-    blocks = padded.reshape(parts, part, parts, part, inputs, outputs).transpose(1, 3, 0, 2, 4, 5)
-    return blocks.reshape(part * part, -1, outputs)
-
-
-def _to_points(
-    matrix: Float[Array, "transformed sources"], values: Float[Array, "sources ... batch width"], points: int
-) -> Float[Array, "points tiles*batch width"]:
-    return jnp.tensordot(matrix, values, 1, precision=_EXACT).reshape(points, -1, values.shape[-1])
-
-
-def _from_points(matrix: Float[Array, "results transformed"], values: Array, total: Array) -> Array:
-    """Adds one group's share to the total."""
-    return total + jnp.tensordot(matrix, values.reshape(-1, *total.shape[1:]), 1, precision=_EXACT)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _mix(
-    plan: Plan, sources: Float[Array, "sources *tiles batch inputs"], taps: Float[Array, "taps inputs outputs"]
-) -> Float[Array, "results *tiles batch outputs"]:
-    points = plan.weights.shape[1]
-
-    def add_group(total: Array, matrices: list[Array]) -> tuple[Array, None]:
-        inputs, weights, outputs_t = matrices
-        kernels = jnp.tensordot(weights, taps, 1, precision=_EXACT)
-        products = jnp.einsum("pni,pio->pno", _to_points(inputs, sources, points), kernels, precision=_EXACT)
-        return _from_points(outputs_t, products, total), None
-
-    zeros = jnp.zeros((plan.outputs.shape[2], *sources.shape[1:-1], taps.shape[2]), sources.dtype)
-    matrices = [jnp.asarray(matrix, sources.dtype) for matrix in (plan.inputs, plan.weights, plan.outputs.mT)]
-    return jax.lax.scan(add_group, zeros, matrices)[0]
-
-
-def _mix_forward(plan: Plan, sources: Array, taps: Array) -> tuple[Array, tuple[Array, Array]]:
-    return _mix(plan, sources, taps), (sources, taps)
-
-
-def _mix_backward(plan: Plan, saved: tuple[Array, Array], result_grad: Array) -> tuple[Array, Array]:
-    """Transforms the inputs again: that is faster than storing them at five times their size."""
-    sources, taps = saved
-    points = plan.weights.shape[1]
-
-    def add_group(totals: tuple[Array, Array], matrices: list[Array]) -> tuple[tuple[Array, Array], None]:
-        inputs, weights, outputs, inputs_t, weights_t = matrices
-        product_grad = _to_points(outputs, result_grad, points)
-        kernels = jnp.tensordot(weights, taps, 1, precision=_EXACT)
-        point_grad = jnp.einsum("pno,pio->pni", product_grad, kernels, precision=_EXACT)
-        kernel_grad = jnp.einsum("pni,pno->pio", _to_points(inputs, sources, points), product_grad, precision=_EXACT)
-        return (_from_points(inputs_t, point_grad, totals[0]), _from_points(weights_t, kernel_grad, totals[1])), None
-
-    constants = (plan.inputs, plan.weights, plan.outputs, plan.inputs.mT, plan.weights.mT)
-    matrices = [jnp.asarray(matrix, sources.dtype) for matrix in constants]
-    return jax.lax.scan(add_group, (jnp.zeros_like(sources), jnp.zeros_like(taps)), matrices)[0]
-
-
-_mix.defvjp(_mix_forward, _mix_backward)
+    padding = (parts * part - size, 0) if mirrored else (0, parts * part - size)
+    blocks = jnp.pad(kernel, [padding] * 2 + [(0, 0)] * 2).reshape(parts, part, parts, part, inputs, outputs)
+    blocks = blocks.swapaxes(1, 2).reshape(parts**2, part**2, inputs, outputs)
+    return blocks[::-1] if mirrored else blocks

@@ -1,0 +1,83 @@
+"""An LSTM layer whose loop over time holds only what is recurrent."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from vmrjax.models.layers import at_least_float32, torch_uniform
+
+Projected = Float[Array, "steps batch 4*width"]
+States = Float[Array, "steps batch width"]
+
+
+class Lstm(nn.Module):
+    """One unidirectional layer. It keeps PyTorch's two biases, which under Adam move twice as fast as one."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, inputs: Float[Array, "batch steps inputs"]) -> Float[Array, "batch steps width"]:
+        initialise, gates = torch_uniform(self.width), 4 * self.width
+        input_kernel = self.param("input_kernel", initialise, (inputs.shape[-1], gates))
+        hidden_kernel = self.param("hidden_kernel", initialise, (self.width, gates))
+        bias = self.param("input_bias", initialise, (gates,)) + self.param("hidden_bias", initialise, (gates,))
+        # The inputs of all steps are projected in one product.
+        projected = inputs.swapaxes(0, 1) @ input_kernel + bias
+        return _recur(projected, hidden_kernel.astype(projected.dtype)).swapaxes(0, 1)
+
+
+@jax.custom_vjp
+def _recur(projected: Projected, kernel: Float[Array, "width 4*width"]) -> States:
+    return _forward(projected, kernel)[0]
+
+
+def _forward(projected: Projected, kernel: Array) -> tuple[States, tuple[Projected, States, States, Array]]:
+    # σ(x) = ½ + ½·tanh(x/2), so one tanh serves all four gates: write, forget, candidate and read.
+    scale = np.repeat(np.array([0.5, 0.5, 1, 0.5], np.float32), len(kernel))
+
+    def advance(state: tuple[Array, Array], sums: Array) -> tuple[tuple[Array, Array], tuple[Array, Array, Array]]:
+        memory, hidden = state
+        gates = jnp.tanh(scale * (sums + hidden @ kernel)) * scale + (1 - scale)
+        write, forget, candidate, read = jnp.split(gates, 4, axis=-1)
+        memory = forget * memory + write * candidate
+        hidden = (read * jnp.tanh(memory)).astype(kernel.dtype)
+        return (memory, hidden), (gates, memory, hidden)
+
+    zeros = jnp.zeros_like(projected[0, :, : len(kernel)])
+    gates, memories, hiddens = jax.lax.scan(advance, (at_least_float32(zeros), zeros), projected)[1]
+    return hiddens, (gates, memories, hiddens, kernel)
+
+
+def _backward(saved: tuple[Projected, States, States, Array], hidden_grads: States) -> tuple[Projected, Array]:
+    """Autodiff would add to the kernel's gradient at every step. Here it is one product, after the loop."""
+    gates, memories, hiddens, kernel = saved
+    write, forget, candidate, read = jnp.split(gates, 4, axis=-1)
+    squashed, before = jnp.tanh(memories), jnp.concatenate([jnp.zeros_like(memories[:1]), memories[:-1]])
+    # How each gate's sum moves the memory or, for the last, the output.
+    slopes = jnp.stack(
+        [
+            candidate * write * (1 - write),
+            before * forget * (1 - forget),
+            write * (1 - candidate**2),
+            squashed * read * (1 - read),
+        ],
+        axis=2,
+    )
+    transposed, is_read = kernel.T, (jnp.arange(4) == 3)[:, None]
+
+    def retreat(grads: tuple[Array, Array], step: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
+        (memory_grad, later_grad), (hidden_grad, slope, through_read, kept) = grads, step
+        hidden_grad += later_grad
+        memory_grad += hidden_grad * through_read
+        sum_grad = slope * jnp.where(is_read, hidden_grad[:, None], memory_grad[:, None])
+        sum_grad = sum_grad.reshape(len(slope), -1).astype(kernel.dtype)
+        return (memory_grad * kept, sum_grad @ transposed), sum_grad
+
+    zeros = jnp.zeros_like(memories[0]), jnp.zeros_like(hiddens[0])
+    sum_grads = jax.lax.scan(retreat, zeros, (hidden_grads, slopes, read * (1 - squashed**2), forget), reverse=True)[1]
+    return sum_grads, jnp.einsum("sbw,sbg->wg", hiddens[:-1], sum_grads[1:])
+
+
+_recur.defvjp(_forward, _backward)
