@@ -56,7 +56,11 @@ def test_the_baseline_matches_the_official_model(reference, name):
 
 @pytest.mark.parametrize(
     ("name", "overrides"),
-    [("cmi+dcm", {}), ("tan+dfm", {"model.layers": 2}), ("tan", {"model.layers": 2, "model.clips": 128, "model.rows": 128})],
+    [
+        ("cmi+dcm", {}),
+        ("tan+dfm", {"model.layers": 2}),
+        ("tan", {"model.layers": 2, "model.clips": 128, "model.rows": 128}),
+    ],
 )
 def test_the_baseline_matches_ours(name, overrides):
     tiny = TinyModel(name, overrides)

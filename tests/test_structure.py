@@ -26,7 +26,8 @@ LAYERS = [
     {"data"},
     {"moments"},
     {"config"},
-    {"errors", "progress"},
+    {"atomic", "stopping"},
+    {"errors", "home", "progress"},
 ]
 SOURCES = sorted((ROOT / "vmrjax").rglob("*.py"))
 

@@ -9,15 +9,17 @@ if TYPE_CHECKING:
     from vmrjax.errors import UserError
     from vmrjax.evaluation.scoring import score
     from vmrjax.serving.official_weights import read_official_weights
-    from vmrjax.training.run import evaluate, train
+    from vmrjax.training.reopening import evaluate
+    from vmrjax.training.run import make_job, train
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "evaluate", "load_config", "prepare", "read_official_weights", "score", "train"]
+__all__ = ["UserError", "evaluate", "load_config", "make_job", "prepare", "read_official_weights", "score", "train"]
 
 _HOMES = {
     "UserError": "vmrjax.errors",
-    "evaluate": "vmrjax.training.run",
+    "evaluate": "vmrjax.training.reopening",
     "load_config": "vmrjax.config",
+    "make_job": "vmrjax.training.run",
     "prepare": "vmrjax.data.prepare",
     "read_official_weights": "vmrjax.serving.official_weights",
     "score": "vmrjax.evaluation.scoring",

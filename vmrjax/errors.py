@@ -1,4 +1,4 @@
-"""The one error type for a user's mistake, and the phrases that its messages share."""
+"""The one error type for a user's mistake, the phrases that its messages share, and a request to stop."""
 
 import contextlib
 import difflib
@@ -8,6 +8,24 @@ from collections.abc import Iterable, Iterator, Sequence
 
 class UserError(Exception):
     """Something that the user can put right. The command prints the message and exits 2."""
+
+
+class NewerFormatError(UserError):
+    """A later release wrote the file, so it is not damaged, and must be left as it is."""
+
+
+def check_format(path: os.PathLike[str], found: int, known: int) -> None:
+    if found > known:
+        raise NewerFormatError(f"{path}: format {found} is newer than this vmrjax's {known}. Upgrade it.")
+
+
+class Stopped(KeyboardInterrupt):
+    """SIGTERM or Ctrl-C. The command prints the message, and exits as a shell expects for that signal."""
+
+    def __init__(self, signal: int, saved_step: int | None = None) -> None:
+        saved = "from what was last saved" if saved_step is None else f"from step {saved_step}, which is saved"
+        super().__init__(f"Interrupted. The same command goes on {saved}.")
+        self.status, self.by_all_hosts = 128 + signal, saved_step is not None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

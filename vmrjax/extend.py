@@ -6,7 +6,7 @@ from vmrjax.data.vocabulary import Tokens
 from vmrjax.debias.method import Method, Pairing
 from vmrjax.debias.registry import register
 from vmrjax.models.backbone import Backbone, Cells, Decoded, Term, Text
-from vmrjax.models.layers import dropout
+from vmrjax.models.dropout import dropout
 from vmrjax.models.map_backbone import MapBackbone
 
 __all__ = [

@@ -24,7 +24,7 @@ def parse(
     """Sets the flags in `known`, and returns the overrides. Other arguments go to `positional`, or are refused."""
     if "--help" in arguments or "-h" in arguments:
         print(f"{usage.strip()}\n\nFlags:")
-        print("\n".join(f"  --{name:<12}{known[name].help}" for name in known))
+        print("\n".join(f"  --{name:<14}{known[name].help}" for name in known))
         sys.exit(0)
     own, found = _take_overrides(arguments) if overrides else (list(arguments), {})
     known.unparse_flags()

@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from tqdm import tqdm
 
 from vmrjax import __version__
-from vmrjax.errors import UserError, suggestion
+from vmrjax.cli.huge_pages import restart_with_huge_pages
+from vmrjax.errors import Stopped, UserError, suggestion
+from vmrjax.stopping import stopping_at_once
 
 # Summaries stand here so that `--help` imports no command.
 _COMMANDS = {
@@ -22,22 +24,27 @@ _COMMANDS = {
     "list": "Show the datasets, backbones and methods, or one preset's settings",
     "fetch": "Download GloVe vectors or a dataset's annotations",
 }
+_COMPUTING = ("demo", "train", "evaluate")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        if arguments and arguments[0] in _COMPUTING:
+            restart_with_huge_pages()
     _set_up_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A console that cannot show a user's text must not stop the command.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _dispatch(arguments)
+        with stopping_at_once():
+            _dispatch(arguments)
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
-    except KeyboardInterrupt:
-        print("Interrupted. The same command goes on from what was last saved.", file=sys.stderr)
-        sys.exit(130)
+    except Stopped as stop:
+        print(stop, file=sys.stderr)
+        sys.exit(stop.status)
     except BrokenPipeError:
         # The reader, `head` for one, has what it wanted. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -12,17 +12,26 @@ Usual settings:
 `vmrjax list` shows the presets, and `vmrjax list --config=DATASET:MODEL` all the settings of one.
 """
 
+import contextlib
 import json
 from collections.abc import Sequence
 
 from absl import flags
 
 from vmrjax.cli.arguments import define_plugins, load_plugins, parse
+from vmrjax.errors import UserError
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("config", None, "DATASET:MODEL, such as charades_cd:tcn+dcm, or a .py file.", flag_values=FLAGS)
 flags.DEFINE_string("workdir", None, "The folder for the run's checkpoints and results.", flag_values=FLAGS)
 flags.DEFINE_bool("json", False, "Print the metrics as JSON.", flag_values=FLAGS)
+flags.DEFINE_bool("profile", False, "Trace five steps into WORKDIR/profile.", flag_values=FLAGS)
+flags.DEFINE_string("coordinator", None, "For several hosts: the first one's HOST:PORT, or auto.", flag_values=FLAGS)
+flags.DEFINE_integer("hosts", None, "How many hosts there are.", lower_bound=1, flag_values=FLAGS)
+flags.DEFINE_integer("host_index", None, "Which of them this is, from 0.", lower_bound=0, flag_values=FLAGS)
+flags.DEFINE_integer(
+    "peer_timeout", 60, "Seconds until a silent host counts as dead.", lower_bound=5, flag_values=FLAGS
+)
 define_plugins(FLAGS)
 
 
@@ -30,8 +39,14 @@ def run(arguments: Sequence[str]) -> None:
     overrides = parse(FLAGS, arguments, __doc__, required=("config", "workdir"), overrides=True)
     import vmrjax
     from vmrjax.evaluation.table import results_table
+    from vmrjax.training import hosts
 
-    load_plugins(FLAGS.plugin)
-    config = vmrjax.load_config(FLAGS.config, overrides)
-    results = vmrjax.train(config, FLAGS.workdir)
-    print(json.dumps(results, indent=2) if FLAGS.json else results_table(results))
+    if not FLAGS.coordinator and (FLAGS.hosts is not None or FLAGS.host_index is not None):
+        raise UserError("--hosts and --host_index need --coordinator=HOST:PORT, which names the first host.")
+    with contextlib.ExitStack() as cluster:
+        if FLAGS.coordinator:
+            cluster.enter_context(hosts.joined(FLAGS.coordinator, FLAGS.hosts, FLAGS.host_index, FLAGS.peer_timeout))
+        load_plugins(FLAGS.plugin)
+        results = vmrjax.train(vmrjax.load_config(FLAGS.config, overrides), FLAGS.workdir, profile=FLAGS.profile)
+    if hosts.is_first():
+        print(json.dumps(results, indent=2) if FLAGS.json else results_table(results))

@@ -12,6 +12,7 @@ def default_config() -> ConfigDict:
     return ConfigDict(
         {
             "seed": 0,
+            "init_from": "",
             "data": {
                 "dataset": "",
                 "annotations": "",
@@ -33,16 +34,18 @@ def default_config() -> ConfigDict:
                 **{f"{role}_column": "" for role in _COLUMNS},
                 **dict.fromkeys(("time_unit", "clock", "decimal", "encoding", "sheet"), ""),
             },
-            "model": {"backbone": "", "methods": (), "width": 512},
+            "model": {"backbone": "", "methods": (), "width": 512, "precision": "auto"},
             "train": {
                 "epochs": 25,
                 "steps": placeholder(int),
                 "batch_size": 32,
+                "accumulate": 1,
                 "learning_rate": 1e-4,
                 "schedule": "constant",
                 "weight_decay": 0.0,
                 "clip_norm": 0.0,
                 "estimator_speed": 10.0,
+                "deterministic": False,
                 "log_every": 10,
                 "checkpoint_every": 500,
                 "validations_per_epoch": 1,

@@ -1,5 +1,6 @@
 """Builds a config from `DATASET:MODEL`, or from a user's own file."""
 
+import functools
 import json
 import os
 import runpy
@@ -68,11 +69,16 @@ def dataset_settings(dataset: str) -> ConfigDict:
 
 
 def presets(kind: Kind) -> dict[str, Preset]:
+    return _built_in(kind) | _ADDED[kind]
+
+
+@functools.cache
+def _built_in(kind: Kind) -> dict[str, Preset]:
     found = {}
     for path in sorted((_preset_folder() / f"{kind}s").glob("*.py")):
         namespace = runpy.run_path(str(path))
         found[path.stem] = Preset(namespace["__doc__"].splitlines()[0], namespace["apply"])
-    return found | _ADDED[kind]
+    return found
 
 
 def add_preset(kind: Kind, name: str, added: Preset) -> None:
@@ -88,6 +94,13 @@ def from_stored(settings: Mapping[str, Any]) -> ConfigDict:
         return tuple(value) if isinstance(value, list) else value
 
     return ConfigDict(restore(settings)).lock()
+
+
+def with_later_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A setting that was added after a run was stored takes its default, which must keep to what was done before."""
+    defaults = to_stored(default_config())
+    sections = {name: section | stored.get(name, {}) for name, section in defaults.items() if isinstance(section, dict)}
+    return defaults | dict(stored) | sections
 
 
 def to_stored(config: ConfigDict) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,7 +17,10 @@ from vmrjax.data.windows import Windows, seen_in
 Arrays = dict[str, Any]
 Made = TypeVar("Made")
 
-_PREFETCHED = 4
+_PREFETCHED, _CORES_PER_THREAD = 4, 4
+_ROW_STEP, _MOST_SIZES = 8, 4
+# A compilation costs about 200 steps, which this repays in twenty epochs.
+_STEPS_SAVED_AN_EPOCH = 10
 # The widest convolution over characters needs four; one web address must not pad every word to its length.
 _WORD_LENGTHS = (4, 32)
 
@@ -35,11 +39,13 @@ class Batch(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """The sizes that every batch of a run is padded to, so that each step compiles once."""
+    """The sizes that every batch of a run is padded to, so that the step compiles once for each."""
 
     rows: int
     words: int
     characters: int
+    # Smaller numbers of rows, in rising order, for the training batches that fit in one.
+    fewer_rows: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, examples: Iterable[Example], vocabulary: Vocabulary) -> "Limits":
@@ -48,6 +54,46 @@ class Limits(NamedTuple):
         longest_word = max(len(word) for words in sentences for word in words)
         characters = min(max(longest_word, _WORD_LENGTHS[0]), _WORD_LENGTHS[1])
         return cls(max(example.video.rows for example in examples), max(map(len, sentences)), characters)
+
+    def with_fewer_rows(self, examples: Sequence[Example], batch_size: int) -> "Limits":
+        """Adds the size that saves most padding, for as long as that repays one more compilation."""
+        lengths = np.sort([min(example.video.rows, self.rows) for example in examples])
+        sizes = np.arange(_ROW_STEP, self.rows, _ROW_STEP).tolist()
+
+        def mean_rows(chosen: list[int]) -> float:
+            ladder = [*sorted(chosen), self.rows]
+            fitting = (np.searchsorted(lengths, ladder, side="right") / len(lengths)) ** batch_size
+            return float(np.diff(fitting, prepend=0) @ ladder)
+
+        chosen: list[int] = []
+        while sizes and len(chosen) < _MOST_SIZES - 1:
+            best = min(sizes, key=lambda size: mean_rows([*chosen, size]))
+            saved = 1 - mean_rows([*chosen, best]) / mean_rows(chosen)
+            if saved * len(examples) / batch_size < _STEPS_SAVED_AN_EPOCH:
+                break
+            chosen.append(best)
+        return self._replace(fewer_rows=tuple(sorted(chosen)))
+
+    def fitted_to(self, videos: Sequence[Video]) -> "Limits":
+        longest = max(video.rows for video in videos)
+        return self._replace(rows=next((rows for rows in self.fewer_rows if rows >= longest), self.rows))
+
+
+class Share(NamedTuple):
+    """Which part of a batch's videos a host reads."""
+
+    host: int
+    hosts: int
+    devices: int
+
+    def of(self, videos: Sequence[Video]) -> Sequence[Video]:
+        """Copies of the first, which no query points to, make the videos divide among the devices."""
+        videos = [*videos, *[videos[0]] * (-len(videos) % self.devices)]
+        each = len(videos) // self.hosts
+        return videos[self.host * each : (self.host + 1) * each]
+
+
+WHOLE = Share(0, 1, 1)
 
 
 class Pool:
@@ -99,7 +145,7 @@ def training_batches(
     seed: int,
     steps: range,
 ) -> Iterator[Iterator[Made]]:
-    """The batches of the given steps, made ahead in a thread. Each depends on the seed and its step alone.
+    """The batches of the given steps, made ahead in threads. Each depends on the seed and its step alone.
 
     They are cut from one shuffled pass after another, so every batch is full and no query is left out.
     """
@@ -111,7 +157,9 @@ def training_batches(
         anchors = [stream[position] for position in range(step * batch_size, (step + 1) * batch_size)]
         return make(anchors, np.random.default_rng([seed, step]))
 
-    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=_PREFETCHED)
+    options = grain.ReadOptions(
+        num_threads=min(_PREFETCHED, -(-(os.cpu_count() or 1) // _CORES_PER_THREAD)), prefetch_buffer_size=_PREFETCHED
+    )
     batches = iter(grain.MapDataset.source(steps).map(make_step).to_iter_dataset(options))
     with contextlib.closing(batches):
         yield batches

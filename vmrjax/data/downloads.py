@@ -1,10 +1,10 @@
 """What `vmrjax fetch` can download, and where it is kept. Nothing here touches the network."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
 from vmrjax.errors import UserError
+from vmrjax.home import home_folder
 
 _GITHUB = "https://raw.githubusercontent.com"
 _STANFORD = "https://nlp.stanford.edu/data"
@@ -58,8 +58,7 @@ ANNOTATION_SETS = {
 
 def fetched_folder(name: str) -> Path:
     """It exists only once the download is whole and checked."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "vmrjax"
-    return Path(os.environ.get("VMRJAX_HOME") or cache).expanduser() / name
+    return home_folder() / name
 
 
 def vector_file(words: str) -> Path:

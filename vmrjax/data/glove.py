@@ -1,12 +1,14 @@
 """Reads word vectors in GloVe's text format as a stream, keeping only the words that are asked for."""
 
 import codecs
+import json
 from collections.abc import Iterator, Set
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
+from vmrjax.data.memo import remembered
 from vmrjax.errors import UserError, file_errors
 from vmrjax.progress import progress_bar
 
@@ -15,6 +17,17 @@ _ADVICE = "Set --config.data.words to a text file with a word and its numbers on
 
 def read_vectors(path: Path, wanted: Set[str]) -> tuple[dict[str, Float[np.ndarray, " width"]], int]:
     """The vectors of the wanted words that the file has, and the width of its vectors."""
+
+    def read() -> dict[str, np.ndarray]:
+        vectors, width = _read(path, wanted)
+        table = np.array(list(vectors.values()), np.float32).reshape(-1, width)
+        return {"words": np.array(json.dumps(list(vectors)).encode()), "vectors": table}
+
+    found = remembered("words", [path], sorted(wanted), read)
+    return dict(zip(json.loads(found["words"].item()), found["vectors"], strict=True)), found["vectors"].shape[1]
+
+
+def _read(path: Path, wanted: Set[str]) -> tuple[dict[str, Float[np.ndarray, " width"]], int]:
     encoded = {word.encode() for word in wanted}
     vectors: dict[str, Float[np.ndarray, " width"]] = {}
     width, number, last = 0, 0, b""

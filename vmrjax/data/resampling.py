@@ -48,4 +48,7 @@ def unit_rows(features: Features) -> Features:
 
 
 def pad_to(array: np.ndarray, length: int, axis: int = 0) -> np.ndarray:
-    return np.pad(array, [(0, length - size if index == axis else 0) for index, size in enumerate(array.shape)])
+    # Several times as fast as `np.pad`, which showed in the loader's profile.
+    padded = np.zeros((*array.shape[:axis], length, *array.shape[axis + 1 :]), array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded

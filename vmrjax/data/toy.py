@@ -3,6 +3,8 @@
 In `train`, `val` and `test_iid`, each verb has its habitual place in the video. In `test_ood` it is anywhere else.
 """
 
+from pathlib import Path
+
 import numpy as np
 
 from vmrjax.data.annotations.queries import AnnotationFile, Query
@@ -33,6 +35,7 @@ class ToyData:
         parts = [*_VERBS, *sorted({thing for _, things in _VERBS.values() for thing in things})]
         self._looks = {part: self._random.standard_normal(_WIDTH) for part in parts}
         self._features: dict[str, Features] = {}
+        self.paths: list[Path] = []
         self.files: dict[str, AnnotationFile] = {}
         for split, count in _VIDEOS.items():
             queries = [query for index in range(count) for query in self._film(f"{split}_{index:03}", split)]

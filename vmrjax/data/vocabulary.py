@@ -91,6 +91,12 @@ class Vocabulary:
                 characters[row, column, : len(spelling)] = spelling
         return Tokens(ids, self._table[ids], characters)
 
+    def agrees_with(self, other: "Vocabulary") -> bool:
+        """Whether the words that both know have the same vectors."""
+        shared = self._ids.keys() & other._ids.keys()
+        own, theirs = (known._table[[known._ids[word] for word in shared]] for known in (self, other))
+        return np.array_equal(own, theirs)
+
     def extended(self, path: Path, examples: Iterable[Example]) -> "Vocabulary":
         """Adds the examples' new words from the file that the present vectors came from."""
         vectors, width = read_vectors(path, _count_words(examples, self.tokenizer).keys() | set(self.words))

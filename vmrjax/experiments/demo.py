@@ -15,7 +15,8 @@ from vmrjax.experiments.score_maps import save_score_maps
 from vmrjax.moments.grid import Grid
 from vmrjax.moments.spans import Moment
 from vmrjax.training.learners import NetworkLearner
-from vmrjax.training.run import train_run
+from vmrjax.training.reopening import open_run
+from vmrjax.training.run import train
 
 _MODELS = ("tcn", "tcn+dcm")
 
@@ -34,7 +35,8 @@ def run_demo(folder: Path, overrides: Mapping[str, Any]) -> Demo:
     results, answers, maps = {}, {}, {}
     for model in _MODELS:
         _log.info("\n== %s on the toy dataset ==", model)
-        run, results[model] = train_run(load_config(f"toy:{model}", overrides), folder / model)
+        results[model] = train(load_config(f"toy:{model}", overrides), folder / model)
+        run = open_run(folder / model, {})
         assert isinstance(run.learner, NetworkLearner)
         example = run.dataset.splits["test_ood"].examples[0]
         answers[model] = run.learner.predict(run.params, [example])[0][0]

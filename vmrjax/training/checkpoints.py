@@ -1,83 +1,161 @@
-"""Orbax checkpoints: the latest two, and the best on validation."""
+"""Orbax checkpoints: the latest two, and the best on validation. They are tied to no devices."""
 
 import contextlib
-from collections.abc import Iterator
+import json
+import logging
+import re
+import shutil
+import zlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import orbax.checkpoint as ocp
-from jax.sharding import Mesh
-from orbax.checkpoint import checkpoint_managers as policies
 
-from vmrjax.errors import UserError, file_errors
-from vmrjax.training.mesh import replicated
-from vmrjax.training.step import Params, State
+from vmrjax.atomic import write_whole
+from vmrjax.errors import NewerFormatError, UserError, check_format, file_errors
+from vmrjax.training.trees import Tree, read_tree, write_tree
+
+FORMAT = 1
+_ABOUT, _SCORE = "checkpoint.json", "score.json"
+_LATEST_KEPT = 2
+
+_log = logging.getLogger(__name__)
+
+
+class Saved(NamedTuple):
+    step: int
+    params: Tree
+    # The leaves of its state, in order. Empty where only the weights were asked for.
+    optimiser: Sequence[Any] = ()
+
+
+class Score(NamedTuple):
+    value: float
+    # False if the step was validated only because it was the last, which a longer run would not have done.
+    is_regular: bool
 
 
 class Checkpoints:
-    """Weights and optimiser are separate items, so that scoring reads only the weights."""
+    """A step's folder gets its name only when it is whole. One that is damaged later is passed over, with a warning."""
 
-    def __init__(self, folder: Path, mesh: Mesh, *, read_only: bool = False) -> None:
-        self._folder, self._sharding = folder.resolve(), replicated(mesh)
-        best = policies.BestN(get_metric_fn=_rank, n=1, keep_checkpoints_without_metrics=False)
-        options = ocp.CheckpointManagerOptions(
-            best_fn=_rank,
-            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
-            enable_async_checkpointing=False,
-            cleanup_tmp_directories=not read_only,
-            create=not read_only,
-        )
-        handlers = {item: ocp.StandardCheckpointHandler() for item in ("params", "optimiser")}
-        self._manager = ocp.CheckpointManager(self._folder, options=options, item_handlers=handlers)
+    def __init__(self, folder: Path, *, read_only: bool = False) -> None:
+        self.folder, self._read_only = folder, read_only
 
     @property
-    def latest_step(self) -> int | None:
-        return self._manager.latest_step()
+    def steps(self) -> list[int]:
+        return sorted(int(path.name) for path in self.folder.glob("*") if path.name.isdecimal())
 
-    @property
-    def best_step(self) -> int | None:
-        return self._manager.best_step()
+    def save(self, saved: Saved) -> None:
+        leaves = {f"{index:05}": leaf for index, leaf in enumerate(saved.optimiser)}
+        trees = {name: tree for name, tree in {"params": saved.params, "optimiser": leaves}.items() if tree}
+        about = {"format": FORMAT, "checksums": {name: _checksum(tree) for name, tree in trees.items()}}
+        partial = self.folder / f".{saved.step}.partial"
+        with file_errors(self.folder, f"save the checkpoint of step {saved.step}", self._what_is_kept()):
+            self._sweep()
+            try:
+                partial.mkdir(parents=True)
+                for name, tree in trees.items():
+                    write_tree(partial / name, tree)
+                write_whole(partial / _ABOUT, json.dumps(about))
+                partial.rename(self.folder / str(saved.step))
+            finally:
+                self._sweep()
+        self.prune()
 
-    def save(self, state: State, score: float | None) -> None:
-        step = int(state.step)
-        trees = {"params": state.params, "optimiser": state.optimiser}
-        items = ocp.args.Composite(**{name: ocp.args.StandardSave(tree) for name, tree in trees.items() if tree})
-        with file_errors(self._folder, "save a checkpoint"):
-            self._manager.save(step, args=items, metrics=None if score is None else {"score": score, "step": step})
+    def set_score(self, step: int, score: Score | None) -> None:
+        path = self.folder / str(step) / _SCORE
+        if score:
+            write_whole(path, json.dumps(score._asdict()))
+        else:
+            with file_errors(path, "remove the file"):
+                path.unlink(missing_ok=True)
+        self.prune()
 
-    def restore(self, step: int, like: State) -> State:
-        with self._reading(step):
-            items = self._restore(step, params=like.params, optimiser=like.optimiser)
-        return State(jax.device_put(jax.numpy.int32(step), self._sharding), items["params"], items["optimiser"])
+    def scores(self) -> dict[int, Score]:
+        found = {}
+        for step in self.steps:
+            try:
+                found[step] = Score(**json.loads((self.folder / str(step) / _SCORE).read_bytes()))
+            except FileNotFoundError:
+                continue
+            except (OSError, ValueError, TypeError) as error:
+                self._pass_over(step, error)
+        return found
 
-    def restore_params(self, step: int) -> Params:
-        with self._reading(step):
-            return self._restore(step, params=self._manager.item_metadata(step)["params"].tree)["params"]
+    def latest(self) -> Saved | None:
+        self.scores()
+        return self._first_whole(self.steps[::-1], ("params", "optimiser"))
 
-    def close(self) -> None:
-        self._manager.close()
-
-    def _restore(self, step: int, **likes: Any) -> Any:
-        # Naming the sharding lets a run be opened on other devices than it was saved on.
-        targets = jax.tree.map(
-            lambda like: jax.ShapeDtypeStruct(like.shape, like.dtype, sharding=self._sharding), likes
+    def best(self) -> Saved:
+        if saved := self._first_whole(_ranked(self.scores()), ("params",)):
+            return saved
+        raise UserError(
+            f"{self.folder}: no validated checkpoint there that can be read. Repeat the train command to finish the "
+            "run; if it was finished, first restore that folder from a copy, or delete metrics.json."
         )
-        items = ocp.args.Composite(**{name: ocp.args.StandardRestore(target) for name, target in targets.items()})
-        return self._manager.restore(step, args=items)
 
-    @contextlib.contextmanager
-    def _reading(self, step: int) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            cause = str(error).splitlines()[0][:200] if str(error) else type(error).__name__
-            raise UserError(
-                f"{self._folder / str(step)}: cannot read this checkpoint ({cause}). "
-                "Restore it from a copy, or delete that folder to fall back on an earlier one."
-            ) from error
+    def prune(self) -> None:
+        scores = self.scores()
+        regular = {step: score for step, score in scores.items() if score.is_regular}
+        kept = {*self.steps[-_LATEST_KEPT:], *_ranked(scores)[:1], *_ranked(regular)[:1]}
+        with file_errors(self.folder, "remove an old checkpoint"):
+            for step in set(self.steps) - kept:
+                (self.folder / str(step)).rename(self.folder / f".{step}.partial")
+            self._sweep()
+
+    def _first_whole(self, steps: Sequence[int], items: Sequence[str]) -> Saved | None:
+        for step in steps:
+            try:
+                trees = self._read(step, items)
+            except (NewerFormatError, MemoryError):
+                raise
+            except Exception as error:
+                self._pass_over(step, error)
+                continue
+            if step != steps[0]:
+                _log.warning("Falling back to the checkpoint of step %d", step)
+            return Saved(step, trees["params"], jax.tree.leaves(trees.get("optimiser")))
+        return None
+
+    def _read(self, step: int, items: Sequence[str]) -> dict[str, Tree]:
+        folder = self.folder / str(step)
+        about = json.loads((folder / _ABOUT).read_bytes())
+        check_format(folder / _ABOUT, about["format"], FORMAT)
+        trees = {name: read_tree(folder / name) for name in items if name in about["checksums"]}
+        if any(_checksum(tree) != about["checksums"][name] for name, tree in trees.items()):
+            raise ValueError("its content has changed")
+        return trees
+
+    def _pass_over(self, step: int, error: Exception) -> None:
+        """It is renamed and not deleted, since the fault may be the disk's and pass."""
+        folder, fate = self.folder / str(step), ""
+        if not self._read_only:
+            aside = folder.with_name(f"{step}.damaged")
+            with file_errors(folder, "set this damaged checkpoint aside"):
+                shutil.rmtree(aside, ignore_errors=True)
+                folder.rename(aside)
+            fate = f", and is set aside as {aside.name}"
+        cause = re.split(r"\n| \[", str(error))[0][:120] or type(error).__name__
+        _log.warning("%s: this checkpoint is damaged (%s)%s", folder, cause, fate)
+
+    def _sweep(self) -> None:
+        for leftover in self.folder.glob(".*.partial"):
+            with contextlib.suppress(OSError):
+                shutil.rmtree(leftover)
+
+    def _what_is_kept(self) -> str:
+        start = f"goes on from step {self.steps[-1]}, which is whole" if self.steps else "starts again"
+        return f"Put that right, and the same command {start}."
 
 
-def _rank(metrics: dict[str, float]) -> tuple[float, float]:
-    """Of equally good checkpoints, the earliest wins."""
-    return metrics["score"], -metrics["step"]
+def _ranked(scores: dict[int, Score]) -> list[int]:
+    """Best first. Of equally good checkpoints, the earliest wins."""
+    return sorted(scores, key=lambda step: (-scores[step].value, step))
+
+
+def _checksum(tree: Tree) -> int:
+    total = 0
+    for array in jax.tree.leaves(tree):
+        total = zlib.crc32(array.tobytes(), total)
+    return total

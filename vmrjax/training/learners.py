@@ -3,29 +3,35 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
-import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from vmrjax.data.batches import Limits, Pool
+from vmrjax.atomic import write_whole
+from vmrjax.config import check_config
+from vmrjax.data.batches import Limits
 from vmrjax.data.examples import Dataset, Example
+from vmrjax.data.features.stores import ADVICE
 from vmrjax.data.splitting import in_distribution
 from vmrjax.data.vocabulary import Vocabulary
 from vmrjax.data.windows import Windows, seen_in
 from vmrjax.debias.model import Model
 from vmrjax.debias.registry import build_model
+from vmrjax.errors import UserError
 from vmrjax.evaluation.conventions import Conventions
 from vmrjax.models.priors import Prior
 from vmrjax.moments.spans import Moment
-from vmrjax.training.checkpoints import Checkpoints
-from vmrjax.training.loop import run_loop
+from vmrjax.training import hosts
+from vmrjax.training.checkpoints import Saved, Score
+from vmrjax.training.job import Job
+from vmrjax.training.logs import own_paths
+from vmrjax.training.loop import Loop
 from vmrjax.training.mesh import make_mesh
 from vmrjax.training.results import measure
 from vmrjax.training.scoring import Scorer
-from vmrjax.training.step import Params, State
+from vmrjax.training.step import Params
 from vmrjax.training.workdir import Workdir
 
 
@@ -34,10 +40,26 @@ class Learner(Protocol):
     def chosen_on(self) -> str | None:
         """The split that the checkpoint is chosen on, if there is a choice."""
 
-    def fit(self, workdir: Workdir, checkpoints: Checkpoints) -> None:
+    @property
+    def steps(self) -> int: ...
+
+    def fit(self, workdir: Workdir, first_weights: Callable[[Params], Params], profile: bool) -> None:
         """Leaves a best checkpoint behind."""
 
     def predict(self, params: Params, examples: Sequence[Example]) -> list[list[Moment]]: ...
+
+
+def checked_model(config: ConfigDict) -> Model | Prior:
+    check_config(config)
+    model = build_model(config)
+    if (
+        isinstance(model, Model)
+        and model.backbone.watches
+        and not config.data.features
+        and config.data.dataset != "toy"
+    ):
+        raise UserError(f"{config.model.backbone} needs video features. {ADVICE}")
+    return model
 
 
 def make_learner(config: ConfigDict, dataset: Dataset, vocabulary: Vocabulary | None, window: float | None) -> Learner:
@@ -81,30 +103,24 @@ class NetworkLearner:
         for examples in seen.values():
             model.backbone.check_videos([example.video for example in examples])
         self.limits = Limits.of(itertools.chain(*seen.values()), vocabulary)
-        size = config.evaluation.batch_size
-        self.scorer = Scorer(model, vocabulary, self.limits, self._mesh, batch_size=size, count=count)
+        options = {"batch_size": config.evaluation.batch_size, "deterministic": config.train.deterministic}
+        self.scorer = Scorer(model, vocabulary, self.limits, self._mesh, count=count, **options)
 
     @property
     def chosen_on(self) -> str:
         return "val" if self._config.train.select_on == "val" else in_distribution(self._dataset.splits)
 
-    def fit(self, workdir: Workdir, checkpoints: Checkpoints) -> None:
+    @functools.cached_property
+    def job(self) -> Job:
         examples = training_examples(self._config, self._dataset)
-        pool = Pool(examples, self._windows)
-        if self._windows:
-            # One window shows only a sliver of its video, whereas validation looks at all of it.
-            examples = [*examples] * self._config.data.windows_per_query
-        make_batch = functools.partial(self.model.make_batch, pool=pool, vocabulary=self.vocabulary, limits=self.limits)
-        run_loop(
-            self.model,
-            examples,
-            make_batch,
-            self._validate,
-            config=self._config,
-            mesh=self._mesh,
-            workdir=workdir,
-            checkpoints=checkpoints,
-        )
+        return Job(self._config, self.model, examples, self.vocabulary, self.limits, self._windows)
+
+    @property
+    def steps(self) -> int:
+        return self.job.steps
+
+    def fit(self, workdir: Workdir, first_weights: Callable[[Params], Params], profile: bool) -> None:
+        Loop(self.job, self._mesh, workdir, self._validate).run(first_weights, profile)
 
     def predict(self, params: Params, examples: Sequence[Example], description: str = "Scoring") -> list[list[Moment]]:
         predict = functools.partial(self.scorer.predict, params, description=description)
@@ -118,17 +134,21 @@ class NetworkLearner:
 
 
 class PriorLearner:
-    chosen_on = None
+    chosen_on, steps = None, 0
 
     def __init__(self, prior: Prior, dataset: Dataset, count: int) -> None:
         self._prior, self._dataset, self._count = prior, dataset, count
 
-    def fit(self, workdir: Workdir, checkpoints: Checkpoints) -> None:
+    def fit(self, workdir: Workdir, first_weights: Callable[[Params], Params], profile: bool) -> None:
         """There are no steps to log, and nothing to choose, so no video is held out."""
-        workdir.train_log.rewind(0)
-        if checkpoints.latest_step is None:
-            fitted = {name: jnp.asarray(array) for name, array in self._prior.fit(self._dataset.whole_train()).items()}
-            checkpoints.save(State(jnp.int32(0), fitted, optimiser=None), score=0.0)
+        hosts.on_first(self._fit, workdir)
+
+    def _fit(self, workdir: Workdir) -> None:
+        write_whole(own_paths(workdir.path)[0], "")
+        if workdir.checkpoints.latest() is None:
+            fitted = {name: np.asarray(array) for name, array in self._prior.fit(self._dataset.whole_train()).items()}
+            workdir.checkpoints.save(Saved(0, fitted))
+        workdir.checkpoints.set_score(0, Score(0.0, is_regular=True))
 
     def predict(self, params: Params, examples: Sequence[Example]) -> list[list[Moment]]:
         return self._prior.predict(params, examples, self._count)

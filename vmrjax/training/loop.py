@@ -1,150 +1,164 @@
-"""The training loop, the same for every model."""
+"""The training loop, the same for every model: train, save, validate, and pick up again wherever it was cut off."""
 
-import collections
-import dataclasses
+import contextlib
 import functools
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from vmrjax.data.batches import Batch, training_batches
-from vmrjax.data.examples import Example
-from vmrjax.debias.model import Model
-from vmrjax.errors import UserError
+from vmrjax.errors import Stopped, UserError
 from vmrjax.progress import progress_bar
-from vmrjax.training.checkpoints import Checkpoints
-from vmrjax.training.mesh import replicated, shard_rows
-from vmrjax.training.step import Losses, Params, State, initial_state, make_optimiser, make_step
-from vmrjax.training.workdir import StepLog, Workdir
+from vmrjax.stopping import StopRequest, stopping_later
+from vmrjax.training import hosts
+from vmrjax.training.checkpoints import Saved, Score
+from vmrjax.training.job import Job
+from vmrjax.training.logs import RunLogs
+from vmrjax.training.mesh import describe, replicate, shard_batch, share_of
+from vmrjax.training.step import Params, State
+from vmrjax.training.trainer import Pace, Trainer
+from vmrjax.training.workdir import Workdir
 
-# Losses are read this many steps late, so that the host never waits for the step that it has just started.
-_STEPS_IN_FLIGHT = 2
+_TRACED_STEPS = 5
 
 _log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Schedule:
-    """When things happen, with steps counted from 1."""
+class Loop:
+    def __init__(self, job: Job, mesh: Mesh, workdir: Workdir, validate: Callable[[Params], dict[str, float]]) -> None:
+        self._job, self._schedule, self._mesh, self._validate = job, job.schedule, mesh, validate
+        self._workdir, self._checkpoints = workdir, workdir.checkpoints
+        self._logs = RunLogs(workdir.path, writes=hosts.is_first())
+        self._saved, self._pace_when_logged, self._pace_when_told = 0, Pace(), Pace()
 
-    steps: int
-    validate_every: int
+    def run(self, first_weights: Callable[[Params], Params], profile: bool = False) -> None:
+        """Trains from the latest checkpoint, or else from `first_weights` of fresh ones, to the last step."""
+        state = self._open(first_weights)
+        place = functools.partial(shard_batch, mesh=self._mesh)
+        if self._saved < self._schedule.steps:
+            with (
+                self._job.loading(self._saved, share_of(self._mesh), place) as batches,
+                progress_bar(self._schedule.steps, "Training", "steps", initial=self._saved) as bar,
+            ):
+                trainer = Trainer(self._job, self._mesh, state, self._saved, batches)
+                while trainer.done < self._schedule.steps:
+                    self._train_and_save(trainer, bar, profile)
+                    profile = False
+                    if self._schedule.validates(trainer.done):
+                        self._score(trainer.state, trainer.pace)
+        self._logs.draw()
 
-    @classmethod
-    def of(cls, train: ConfigDict, examples: int) -> "Schedule":
-        per_epoch = math.ceil(examples / train.batch_size)
-        return cls(train.steps or train.epochs * per_epoch, math.ceil(per_epoch / train.validations_per_epoch))
-
-    def validates(self, step: int) -> bool:
-        return step % self.validate_every == 0 or step == self.steps
-
-
-def run_loop(
-    model: Model,
-    examples: Sequence[Example],
-    make_batch: Callable[[Sequence[Example], np.random.Generator], Batch],
-    validate: Callable[[Params], dict[str, float]],
-    *,
-    config: ConfigDict,
-    mesh: Mesh,
-    workdir: Workdir,
-    checkpoints: Checkpoints,
-) -> None:
-    """Trains from the latest checkpoint, if there is one, to the last step."""
-    train, schedule = config.train, Schedule.of(config.train, len(examples))
-    done = checkpoints.latest_step or 0
-    if done >= schedule.steps:
-        return
-    optimiser = make_optimiser(train, schedule.steps)
-    sample = make_batch(examples[:1], np.random.default_rng(0))
-    initialise = jax.jit(functools.partial(initial_state, model, optimiser, config.seed))
-    state = checkpoints.restore(done, initialise.eval_shape(sample)) if done else initialise(sample)
-    state = jax.device_put(state, replicated(mesh))
-    size = sum(array.size for array in jax.tree.leaves(state.params))
-    devices = f"{mesh.size} {mesh.devices.flat[0].device_kind} device(s)"
-    _log.info(
-        "%s %s parameters on %s, from step %d to %d",
-        "Resuming" if done else "Training",
-        f"{size:,}",
-        devices,
-        done,
-        schedule.steps,
-    )
-    workdir.train_log.rewind(done)
-    workdir.validation_log.rewind(done)
-
-    advance = make_step(model, optimiser, config.seed, mesh)
-    steps = range(done, schedule.steps)
-    with (
-        training_batches(examples, make_batch, batch_size=train.batch_size, seed=config.seed, steps=steps) as batches,
-        progress_bar(schedule.steps, "Training", "steps", initial=done) as bar,
-    ):
-        watcher = _LossWatcher(
-            workdir.train_log, bar, checkpoints, lambda step: step % train.log_every == 0 or step in (1, schedule.steps)
+    def _open(self, first_weights: Callable[[Params], Params]) -> State:
+        saved = hosts.on_first(self._checkpoints.latest)
+        if saved:
+            state, self._saved = self._restored(saved), saved.step
+        else:
+            state = self._job.initial_state()
+            state = state._replace(params=first_weights(state.params))
+        state = replicate(state, self._mesh)
+        size = sum(array.size for array in jax.tree.leaves(state.params))
+        _log.info(
+            "%s %s parameters in %s on %s, from step %d to %d",
+            *("Resuming" if saved else "Training", f"{size:,}", self._job.model.precision, describe(self._mesh)),
+            *(self._saved, self._schedule.steps),
         )
-        for step, batch in enumerate(batches, done + 1):
-            state, losses = advance(state, shard_rows(batch, mesh))
-            watcher.add(step, losses)
-            if schedule.validates(step) or step % train.checkpoint_every == 0:
-                watcher.confirm(step, state)
-                score = None
-                if schedule.validates(step):
-                    metrics = validate(state.params)
-                    workdir.validation_log.append({"step": step, **metrics})
-                    _log.info("Step %d: %s", step, ", ".join(f"{name} {metrics[name]:.2f}" for name in train.select_by))
-                    score = sum(metrics[name] for name in train.select_by)
-                checkpoints.save(state, score)
+        scored = hosts.on_first(self._settle_scores)
+        is_unscored = self._schedule.validates(self._saved) and self._saved not in scored
+        self._logs.rewind(
+            lambda step: step <= self._saved and self._schedule.logs(step),
+            lambda step: step <= self._saved - is_unscored and self._schedule.validates(step),
+        )
+        if is_unscored:
+            self._score(state, Pace())
+        return state
 
+    def _restored(self, saved: Saved) -> State:
+        structure: Any = jax.tree.structure(jax.eval_shape(self._job.optimiser.init, saved.params))
+        return State(np.int32(saved.step), saved.params, structure.unflatten(saved.optimiser))  # type: ignore[arg-type]
 
-class _LossWatcher:
-    """Logs the losses, and stops the run at the first that is not finite."""
+    def _settle_scores(self) -> list[int]:
+        """A run that was made longer forgets that it validated its former last step, and so ends as an unbroken one."""
+        for step in self._checkpoints.scores():
+            if not self._schedule.validates(step):
+                self._checkpoints.set_score(step, None)
+        self._checkpoints.prune()
+        return list(self._checkpoints.scores())
 
-    def __init__(self, log: StepLog, bar: tqdm, checkpoints: Checkpoints, is_logged: Callable[[int], bool]) -> None:
-        self._log, self._bar, self._checkpoints, self._is_logged = log, bar, checkpoints, is_logged
-        self._waiting: collections.deque[tuple[int, Losses]] = collections.deque()
-        self._started: float | None = None
+    def _train_and_save(self, trainer: Trainer, bar: tqdm, profile: bool) -> None:
+        until = self._schedule.next_save(trainer.done)
+        with stopping_later() as request:
 
-    def add(self, step: int, losses: Losses) -> None:
-        # The first call returns once the step is compiled, which is when the clock should start.
-        self._started = self._started or time.perf_counter()
-        self._waiting.append((step, losses))
-        self._read(leave=_STEPS_IN_FLIGHT)
+            def train(last: int) -> None:
+                for step, losses in trainer.run(last, request):
+                    self._note(step, losses, trainer, bar)
 
-    def confirm(self, step: int, state: State) -> None:
-        """Makes sure that the state is fit to be saved: a last update can spoil it after a finite loss."""
-        self._read(leave=0)
-        if not _all_finite(state):
+            if profile:
+                # The step that compiles is left out, unless it is the only one.
+                train(min(trainer.done + 1, until - 1))
+                with self._trace():
+                    train(min(trainer.done + _TRACED_STEPS, until))
+            train(until)
+            self._save(trainer.state, trainer.done)
+            self._stop_if_asked(request)
+        if request.signal:
+            raise Stopped(request.signal)
+
+    def _note(self, step: int, losses: dict[str, float], trainer: Trainer, bar: tqdm) -> None:
+        if spoilt := [name for name, value in losses.items() if not math.isfinite(value)]:
+            raise self._diverged(step, f"the loss ({', '.join(spoilt)})")
+        if self._schedule.logs(step):
+            seconds = round(time.perf_counter() - trainer.first_step_time, 3)
+            pace, self._pace_when_logged = trainer.pace.since(self._pace_when_logged), trainer.pace
+            self._logs.add("train", {"step": step, "loss": losses["loss"], **losses, "seconds": seconds})
+            speed = {name: round(getattr(pace, name), 2) for name in ("queries_per_second", "input_wait_percent")}
+            self._logs.add("speed", {"step": step, **speed})
+        bar.set_postfix_str(
+            f"loss {losses['loss']:.4f}, {trainer.pace.queries_per_second:,.1f} queries/s", refresh=False
+        )
+        bar.update()
+
+    def _save(self, state: State, step: int) -> None:
+        params, optimiser = jax.device_get((state.params, jax.tree.leaves(state.optimiser)))
+        # A last update can spoil the state after a finite loss.
+        if not all(np.isfinite(array).all() for array in jax.tree.leaves((params, optimiser))):
             raise self._diverged(step, "a weight or its optimiser's state")
+        self._logs.sync()
+        hosts.on_first(self._checkpoints.save, Saved(step, params, optimiser))
+        self._saved = step
 
-    def _read(self, leave: int) -> None:
-        while len(self._waiting) > leave:
-            step, on_device = self._waiting.popleft()
-            losses = {name: float(value) for name, value in jax.device_get(on_device).items()}
-            if spoilt := [name for name, value in losses.items() if not math.isfinite(value)]:
-                raise self._diverged(step, f"the loss ({', '.join(spoilt)})")
-            if self._is_logged(step):
-                seconds = round(time.perf_counter() - (self._started or 0), 3)
-                self._log.append({"step": step, "loss": losses["loss"], **losses, "seconds": seconds})
-            self._bar.set_postfix_str(f"loss {losses['loss']:.4f}", refresh=False)
-            self._bar.update()
+    def _stop_if_asked(self, request: StopRequest) -> None:
+        if signal := int(hosts.highest_of_hosts(request.signal, self._mesh)):
+            raise Stopped(signal, self._saved)
+
+    def _score(self, state: State, pace: Pace) -> None:
+        step, names = self._saved, self._job.config.train.select_by
+        metrics = self._validate(state.params)
+        self._logs.add("validation", {"step": step, **metrics})
+        self._logs.sync()
+        score = Score(sum(metrics[name] for name in names), is_regular=step % self._schedule.validate_every == 0)
+        hosts.on_first(self._checkpoints.set_score, step, score)
+        pace, self._pace_when_told = pace.since(self._pace_when_told), pace
+        speed = f" ({pace.queries_per_second:,.1f} queries/s, {pace.input_wait_percent:.1f}% waiting for input)"
+        figures = ", ".join(f"{name} {metrics[name]:.2f}" for name in names)
+        _log.info("Step %d: %s%s", step, figures, speed if pace.queries else "")
+        self._logs.draw_now_and_then()
+
+    @contextlib.contextmanager
+    def _trace(self) -> Iterator[None]:
+        folder = self._workdir.path / "profile"
+        with jax.profiler.trace(folder, create_perfetto_trace=True) if hosts.is_first() else contextlib.nullcontext():
+            yield
+        _log.info("A trace is in %s", folder)
 
     def _diverged(self, step: int, what: str) -> UserError:
-        latest = self._checkpoints.latest_step
-        kept = f"The last good checkpoint, of step {latest}, is kept." if latest else "No checkpoint was saved yet."
+        kept = f"The last good checkpoint, of step {self._saved}, is kept." if self._saved else "Nothing was saved yet."
         return UserError(
             f"Training stopped at step {step}: {what} is not finite. {kept} "
             "Try a lower --config.train.learning_rate, or --config.train.clip_norm=1, in a new work directory."
         )
-
-
-@jax.jit
-def _all_finite(state: State) -> jax.Array:
-    return jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves(state)]).all()

@@ -12,6 +12,7 @@ from vmrjax.evaluation.conventions import Conventions
 from vmrjax.evaluation.metrics import compute_metrics, drops
 from vmrjax.evaluation.table import Results
 from vmrjax.moments.spans import Moment
+from vmrjax.training.hosts import on_first
 from vmrjax.training.workdir import Workdir
 
 Predict = Callable[[Sequence[Example]], list[list[Moment]]]
@@ -31,7 +32,7 @@ def score_tests(
         answers = predict(split.examples)
         results[name] = measure(split.examples, answers, config)
         if out:
-            out.write_predictions(name, split.examples, answers)
+            on_first(out.write_predictions, name, split.examples, answers)
     for name, split in dataset.tests.items():
         if name != in_distribution(results):
             results[name] |= drops(results[in_distribution(results)], results[name])
@@ -39,5 +40,5 @@ def score_tests(
             dataclasses.asdict(split.provenance) | split.insertion | Conventions.of(config.evaluation).named() | about
         )
     if out:
-        out.write_metrics(results)
+        on_first(out.write_metrics, results)
     return results

@@ -1,206 +1,133 @@
-"""`train` and `evaluate`: the whole job, from a config to a table."""
+"""`train`: the whole job, from a config to a table."""
 
 import contextlib
-import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 from ml_collections import ConfigDict
 
-from vmrjax.config import check_config, load_config, override
-from vmrjax.data.annotations.queries import ReadOptions
-from vmrjax.data.custom import read_tables
-from vmrjax.data.downloads import vector_file
+from vmrjax.config import load_config
+from vmrjax.config.overrides import flatten
+from vmrjax.config.presets import to_stored
 from vmrjax.data.examples import Dataset
-from vmrjax.data.features.stores import ADVICE
 from vmrjax.data.prepare import prepare
-from vmrjax.data.vocabulary import LEARNED, Vocabulary, build_vocabulary
+from vmrjax.data.vocabulary import Vocabulary, build_vocabulary
+from vmrjax.data.vocabulary_file import vocabulary_fingerprint
 from vmrjax.debias.model import Model
-from vmrjax.debias.registry import build_model
-from vmrjax.errors import UserError, first_few, suggestion
+from vmrjax.errors import UserError, suggestion
 from vmrjax.evaluation.conventions import Conventions
 from vmrjax.evaluation.metrics import metric_names
 from vmrjax.evaluation.table import Results
-from vmrjax.models.priors import Prior
-from vmrjax.training.checkpoints import Checkpoints
-from vmrjax.training.learners import Learner, make_learner, training_examples
+from vmrjax.models.arithmetic import choose_arithmetic
+from vmrjax.training import hosts
+from vmrjax.training.job import Job
+from vmrjax.training.learners import Learner, NetworkLearner, checked_model, make_learner, training_examples
 from vmrjax.training.mesh import check_batch_size, make_mesh
 from vmrjax.training.reach import choose_window
-from vmrjax.training.results import score_tests
-from vmrjax.training.step import Params
-from vmrjax.training.workdir import Workdir, vocabulary_fingerprint
-
-# Everything else was fixed by training.
-_FREE_IN_EVALUATION = (
-    *(f"data.{name}" for name in ("dataset", "annotations", "features", "words", "missing", "insert_")),
-    *(f"data.{name}" for name in ("seconds_per_row", "swap_val_and_test", *dataclasses.asdict(ReadOptions()))),
-    *("evaluation.", "model.convolution"),
-)
+from vmrjax.training.reopening import OpenRun
+from vmrjax.training.warm_start import WarmStart
+from vmrjax.training.workdir import PLACES, Workdir
 
 _log = logging.getLogger(__name__)
 
 
-def train(config: ConfigDict | str, workdir: str | os.PathLike[str]) -> Results:
-    """Prepares the data, trains or resumes, and scores every test split. Returns what `metrics.json` holds."""
-    return train_run(load_config(config) if isinstance(config, str) else config, workdir)[1]
-
-
-def train_run(config: ConfigDict, workdir: str | os.PathLike[str]) -> tuple["OpenRun", Results]:
-    folder = Workdir(workdir)
-    model = _checked_model(config)
-    is_network = isinstance(model, Model)
-    if is_network:
-        _check_training(config)
-    folder.refuse_other(config)
-
-    dataset = prepare(config)
-    examples, vocabulary, fingerprints = training_examples(config, dataset), None, dataset.fingerprints
-    if is_network:
-        vocabulary = build_vocabulary(config.data, examples, dataset.all_examples())
-        vocabulary.report(dataset.splits)
-        fingerprints = fingerprints | {"words": vocabulary_fingerprint(vocabulary)}
-    window = choose_window(model, examples, config)
-    learner = make_learner(config, dataset, vocabulary, window)
-
-    with folder.locked():
-        folder.refuse_other(config, fingerprints)
-        about = {
-            "tfds_name": dataset.tfds_name,
-            "feature_width": dataset.feature_width,
-            "chosen_on": learner.chosen_on,
-            "window_seconds": window,
-        }
-        folder.write_run(config, fingerprints, about, vocabulary)
-        folder.write_training_videos({example.video.name for example in examples})
-        if folder.is_finished:
-            _log.info("%s is finished; nothing to train", folder.path)
-        else:
-            with contextlib.closing(Checkpoints(folder.checkpoints, make_mesh())) as checkpoints:
-                learner.fit(folder, checkpoints)
-        run = OpenRun(config, dataset, learner, *_best_params(folder), learner.chosen_on)
-        return run, folder.read_metrics() if folder.is_finished else run.score(folder)
-
-
-def evaluate(
-    workdir: str | os.PathLike[str],
-    overrides: Mapping[str, Any] | None = None,
-    out: str | os.PathLike[str] | None = None,
-) -> Results:
-    """Scores a run's best checkpoint again, or on other data, with overrides such as `{"data.features": PATH}`.
-
-    The run's own files are left alone. Predictions and metrics are written to `out`, if given.
-    """
-    target = Workdir(out) if out is not None else None
-    if target and target.has_run:
-        raise UserError(f"{target.path} holds a run, whose results are never overwritten. Choose another --out.")
-    return open_run(workdir, overrides or {}).score(target)
-
-
-@dataclasses.dataclass(frozen=True)
-class OpenRun:
-    """A run's best weights, with the data to try them on."""
-
-    config: ConfigDict
+class _Parts(NamedTuple):
     dataset: Dataset
+    vocabulary: Vocabulary | None
     learner: Learner
-    params: Params
-    step: int
-    chosen_on: str | None
-
-    def score(self, out: Workdir | None) -> Results:
-        about = {"step": self.step, "chosen_on": self.chosen_on}
-        return score_tests(functools.partial(self.learner.predict, self.params), self.dataset, self.config, about, out)
+    fingerprints: dict[str, str]
+    # What `config.json` records under `run`.
+    about: dict[str, Any]
 
 
-def open_run(workdir: str | os.PathLike[str], overrides: Mapping[str, Any]) -> OpenRun:
-    folder = Workdir(workdir)
-    trained, about = folder.read_run()
-    config = override(trained, overrides)
-    if config.data.dataset != trained.data.dataset:
-        config = override(_with_dataset(config), overrides)
-    if fixed := [name for name in overrides if not name.startswith(_FREE_IN_EVALUATION)]:
-        raise UserError(f"--config.{fixed[0]} was fixed by training. Only the data and the metrics can change here.")
-    model = _checked_model(config)
-    params, step = _best_params(folder)
+def train(config: ConfigDict | str, workdir: str | os.PathLike[str], *, profile: bool = False) -> Results:
+    """Prepares the data, trains or resumes, and scores every test split. Returns what `metrics.json` holds.
 
-    other_data = any(config.data[name] != trained.data[name] for name in ("dataset", "annotations", "features"))
-    seen = folder.read_training_videos()
-    dataset = prepare(config, tests_only=other_data and not _is_the_training_table(config.data, seen))
-    if leaked := sorted(seen & {example.video.name for split in dataset.tests.values() for example in split.examples}):
-        _log.warning("The model was trained on %s of these test videos: %s", f"{len(leaked):,}", first_few(leaked, 3))
-    changed = [name for name, digest in dataset.fingerprints.items() if about["fingerprints"].get(name) != digest]
-    if changed and not other_data:
-        _log.warning("The data has changed since training: %s", ", ".join(changed))
-    vocabulary = None
-    if isinstance(model, Model):
-        if model.backbone.watches and dataset.feature_width != about["run"]["feature_width"]:
-            raise UserError(
-                f"{config.data.features}: the features have width {dataset.feature_width}, but the model was trained "
-                f"on {about['run']['feature_width']}. Use features from the same encoder."
-            )
-        vocabulary = folder.read_vocabulary(config.data)
-        if changed or "data.words" in overrides:
-            vocabulary = _with_new_words(vocabulary, dataset, config.data.words, insist="data.words" in overrides)
-        vocabulary.report(dataset.tests)
-    learner = make_learner(config, dataset, vocabulary, about["run"]["window_seconds"])
-    return OpenRun(config, dataset, learner, params, step, about["run"]["chosen_on"])
+    With `profile`, a few steps are traced into the work directory.
+    """
+    config, folder = load_config(config) if isinstance(config, str) else config, Workdir(workdir)
+    _check(config)
+    hosts.on_first(folder.refuse_other, config)
+    parts = hosts.first_then_others(lambda: _assemble(config))
+    hosts.check_same("data", parts.fingerprints)
+    with contextlib.ExitStack() as lock:
+        start = hosts.on_first(_claim, folder, config, parts, lock)
+        if start is None:
+            _log.info("%s is finished; nothing to train", folder.path)
+            return hosts.on_first(folder.read_metrics)
+        parts.learner.fit(folder, functools.partial(start.weights, vocabulary=parts.vocabulary), profile)
+        step, params, _ = hosts.on_first(folder.checkpoints.best)
+        return OpenRun(config, parts.dataset, parts.learner, params, step, parts.learner.chosen_on).score(folder)
 
 
-def _is_the_training_table(data: ConfigDict, training_videos: set[str]) -> bool:
-    """Wherever it lies now, it must be split as it was for training, and not be taken as all test."""
-    files = read_tables(data.annotations, ReadOptions.of(data)) if data.dataset == "custom" else []
-    return training_videos <= {query.video for file in files for query in file.queries}
+def make_job(config: ConfigDict | str) -> Job:
+    """Prepares the data, and returns the first state, the batches and the step, for a training loop of your own."""
+    config = load_config(config) if isinstance(config, str) else config
+    _check(config)
+    learner = _assemble(config).learner
+    if not isinstance(learner, NetworkLearner):
+        raise UserError(f"{config.model.backbone} is fitted in one go, and has no training step. Use `vmrjax.train`.")
+    if config.init_from:
+        raise UserError("init_from is done by `vmrjax.train`. Leave it empty in a loop of your own.")
+    return learner.job
 
 
-def _with_dataset(config: ConfigDict) -> ConfigDict:
-    """Another dataset brings its own insertion and its own protocol."""
-    own = load_config(f"{config.data.dataset}:predict_all")
-    for name in ("insert_seconds", "insert_below_share"):
-        config.data[name] = own.data[name]
-    config.evaluation.update(own.evaluation)
-    return config
-
-
-def _best_params(folder: Workdir) -> tuple[Params, int]:
-    if folder.checkpoints.is_dir():
-        with contextlib.closing(Checkpoints(folder.checkpoints, make_mesh(), read_only=True)) as checkpoints:
-            if (step := checkpoints.best_step) is not None:
-                return checkpoints.restore_params(step), step
-    raise UserError(f"{folder.checkpoints}: no validated checkpoint there. Repeat the train command to finish the run.")
-
-
-def _checked_model(config: ConfigDict) -> Model | Prior:
-    check_config(config)
-    model = build_model(config)
-    if (
-        isinstance(model, Model)
-        and model.backbone.watches
-        and not config.data.features
-        and config.data.dataset != "toy"
-    ):
-        raise UserError(f"{config.model.backbone} needs video features. {ADVICE}")
-    return model
-
-
-def _check_training(config: ConfigDict) -> None:
-    check_batch_size(config.train.batch_size, make_mesh())
+def _check(config: ConfigDict) -> None:
+    is_network = isinstance(checked_model(config), Model)
+    hosts.check_same(
+        "settings", {name: value for name, value in flatten(to_stored(config)).items() if name not in PLACES}
+    )
+    if not is_network:
+        if config.init_from:
+            raise UserError(f"--config.init_from: {config.model.backbone} has no weights to start from.")
+        return
+    check_batch_size(config.train, make_mesh())
     known = metric_names(Conventions.of(config.evaluation))
     for name in config.train.select_by:
         if name not in known:
             raise UserError(f"--config.train.select_by: '{name}' is not among the metrics. {suggestion(name, known)}")
 
 
-def _with_new_words(kept: Vocabulary, dataset: Dataset, words: str, insist: bool) -> Vocabulary:
-    """The run's own words need no file. New ones are looked up in the vector file, if it is still at hand."""
-    if kept.is_learned != (words == LEARNED):
-        raise UserError("--config.data.words: a model keeps to learned or to frozen words, as it was trained.")
-    try:
-        return kept if kept.is_learned else kept.extended(vector_file(words), dataset.all_examples())
-    except UserError as error:
-        if insist:
-            raise
-        _log.warning("Only the run's own words are known. %s", error)
-        return kept
+def _assemble(config: ConfigDict) -> _Parts:
+    model, dataset = checked_model(config), prepare(config)
+    examples, vocabulary, fingerprints = training_examples(config, dataset), None, dataset.fingerprints
+    if isinstance(model, Model):
+        vocabulary = build_vocabulary(config.data, examples, dataset.all_examples())
+        vocabulary.report(dataset.splits)
+        fingerprints = fingerprints | {"words": vocabulary_fingerprint(vocabulary)}
+    window = choose_window(model, examples, config)
+    learner = make_learner(config, dataset, vocabulary, window)
+    about = {
+        "tfds_name": dataset.tfds_name,
+        "feature_width": dataset.feature_width,
+        "chosen_on": learner.chosen_on,
+        "window_seconds": window,
+        "steps": learner.steps,
+        **choose_arithmetic(config.model, jax.local_devices()[0]),
+    }
+    return _Parts(dataset, vocabulary, learner, fingerprints, about)
+
+
+def _claim(folder: Workdir, config: ConfigDict, parts: _Parts, lock: contextlib.ExitStack) -> WarmStart | None:
+    """Takes the work directory, and records the run there. Returns what to start from, or None if it is finished."""
+    steps = parts.learner.steps
+    if folder.is_finished and not os.access(folder.path, os.W_OK) and folder.read_run()[1]["run"]["steps"] >= steps:
+        folder.refuse_other(config, parts.fingerprints | WarmStart.of(config, folder).fingerprints, steps)
+        return None
+    start = WarmStart.of(config, folder)
+    start.check(parts.vocabulary)
+    fingerprints = parts.fingerprints | start.fingerprints
+    lock.enter_context(folder.locked())
+    folder.refuse_other(config, fingerprints, steps)
+    if folder.checkpoints.steps and not folder.is_finished:
+        before = folder.read_run()[1]["run"]["precision"]
+        if before != parts.about["precision"]:
+            _log.warning("This run was in %s so far. Here it goes on in %s", before, parts.about["precision"])
+    if (shorter := folder.reopen_if_shorter(steps)) and config.train.schedule == "linear":
+        _log.warning("The learning rate fell towards step %d. It now jumps to the slope of the longer run", shorter)
+    folder.write_run(config, fingerprints, parts.about, parts.vocabulary)
+    folder.write_training_videos({example.video.name for example in training_examples(config, parts.dataset)})
+    return None if folder.is_finished else start

@@ -1,22 +1,24 @@
 """Answers queries with a model. Each video is encoded once, and every query is answered exactly once."""
 
 import collections
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from vmrjax.data.batches import Limits, stack
+from vmrjax.data.batches import Arrays, Limits, stack
 from vmrjax.data.examples import Example, Video
-from vmrjax.data.vocabulary import Vocabulary
+from vmrjax.data.vocabulary import Tokens, Vocabulary
 from vmrjax.debias.model import Model
-from vmrjax.models.backbone import Decoded
+from vmrjax.models.backbone import Cells, Decoded
 from vmrjax.moments.spans import Moment
 from vmrjax.progress import progress_bar
-from vmrjax.training.mesh import shard_rows
+from vmrjax.training.compilation import Compiled
+from vmrjax.training.memory import memory_errors
+from vmrjax.training.mesh import by_rows, replicate, replicated, shard_rows, shard_videos, share_of
 from vmrjax.training.step import Params
 
 Item = TypeVar("Item")
@@ -24,23 +26,41 @@ Item = TypeVar("Item")
 
 class Scorer:
     def __init__(
-        self, model: Model, vocabulary: Vocabulary, limits: Limits, mesh: Mesh, *, batch_size: int, count: int
+        self,
+        model: Model,
+        vocabulary: Vocabulary,
+        limits: Limits,
+        mesh: Mesh,
+        *,
+        batch_size: int,
+        count: int,
+        deterministic: bool = False,
     ) -> None:
         self._backbone, self._vocabulary, self._limits, self._mesh = model.backbone, vocabulary, limits, mesh
         self._batch_size = -(-batch_size // mesh.size) * mesh.size
 
-        def encode_videos(params: Params, *arguments: Any) -> Any:
-            return model.apply({"params": params}, *arguments, method=Model.encode_videos)
+        def encode_videos(params: Params, videos: Arrays) -> Cells:
+            return model.run(params, Model.encode_videos, videos)
 
-        def answer(params: Params, *arguments: Any) -> Any:
-            return model.apply({"params": params}, *arguments, count, method=Model.answer)
+        def answer(params: Params, earlier: Cells, later: Cells, rows: jax.Array, tokens: Tokens) -> Any:
+            cells = jax.tree.map(lambda *both: jnp.concatenate(both), earlier, later)
+            return model.run(params, Model.answer, cells, rows, tokens, count)
 
-        self._encode_videos, self._answer = jax.jit(encode_videos), jax.jit(answer)
+        self._encode_videos = Compiled(encode_videos, deterministic=deterministic, out_shardings=by_rows(mesh))
+        # Every host gets every answer.
+        self._answer = Compiled(answer, deterministic=deterministic, out_shardings=replicated(mesh))
+
+    @property
+    def seconds_compiling(self) -> float:
+        return self._encode_videos.seconds + self._answer.seconds
 
     def predict(self, params: Params, examples: Sequence[Example], description: str = "Scoring") -> list[list[Moment]]:
         """The best moments for each example, in the examples' order."""
         answers: dict[int, list[Moment]] = {}
-        with progress_bar(len(examples), description, "queries") as bar:
+        with (
+            memory_errors(f"scoring a batch of {self._batch_size}", "Lower --config.evaluation.batch_size."),
+            progress_bar(len(examples), description, "queries") as bar,
+        ):
             for indices, decoded, _ in _one_behind(self._batches(params, examples)):
                 edges, scores, clips = jax.device_get(decoded)
                 for row, index in enumerate(indices):
@@ -59,19 +79,27 @@ class Scorer:
         by_video: dict[Video, list[int]] = collections.defaultdict(list)
         for index, example in enumerate(examples):
             by_video[example.video].append(index)
-        shard = functools.partial(shard_rows, mesh=self._mesh)
-        for videos in self._chunks(list(by_video)):
-            prepared = [self._backbone.prepare_video(video, self._limits) for video in videos]
-            cells = self._encode_videos(params, shard(stack(self._padded(prepared))))
-            for pairs in self._chunks([(row, index) for row, video in enumerate(videos) for index in by_video[video]]):
+        size, videos = self._batch_size, list(by_video)
+        params = replicate(params, self._mesh)
+        later: Cells | None = None
+        waiting: list[tuple[int, int]] = []
+        for first in range(0, len(videos), size):
+            chunk = videos[first : first + size]
+            own = share_of(self._mesh).of(self._padded(chunk))
+            prepared = {video: self._backbone.prepare_video(video, self._limits) for video in dict.fromkeys(own)}
+            encoded = self._encode_videos(params, shard_videos(stack([prepared[video] for video in own]), self._mesh))
+            # Queries that did not fill a batch have waited for this chunk's, so only the very last batch is padded.
+            earlier, later = later or encoded, encoded
+            waiting = [(row - size, index) for row, index in waiting]
+            waiting += [(size + row, index) for row, video in enumerate(chunk) for index in by_video[video]]
+            while len(waiting) >= (size if first + size < len(videos) else 1):
+                pairs, waiting = waiting[:size], waiting[size:]
                 rows, indices = zip(*self._padded(pairs), strict=True)
                 sentences = [examples[index].sentence for index in indices]
                 tokens = self._vocabulary.encode(sentences, self._limits.words, self._limits.characters)
-                decoded, output = self._answer(params, cells, *shard((np.array(rows, np.int32), tokens)))
+                queries = shard_rows((np.array(rows, np.int32), tokens), self._mesh)
+                decoded, output = self._answer(params, earlier, later, *queries)
                 yield list(indices[: len(pairs)]), decoded, output
-
-    def _chunks(self, items: list[Item]) -> list[list[Item]]:
-        return [items[first : first + self._batch_size] for first in range(0, len(items), self._batch_size)]
 
     def _padded(self, items: list[Item]) -> list[Item]:
         return items + items[:1] * (self._batch_size - len(items))

@@ -1,10 +1,11 @@
 """The training state, the optimiser, and the step that advances them."""
 
-from collections.abc import Callable
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import Mesh
 from jax.tree_util import DictKey
@@ -13,15 +14,15 @@ from ml_collections import ConfigDict
 
 from vmrjax.data.batches import Batch
 from vmrjax.debias.method import ESTIMATOR
-from vmrjax.debias.model import Model, Outcome
+from vmrjax.debias.model import Model, Outcome, Params
+from vmrjax.training.compilation import Compiled
 from vmrjax.training.mesh import replicated
 
-Params = dict[str, Any]
+Seed = int | np.uint32 | Int[Array, ""]
 Losses = dict[str, Float[Array, ""]]
 
-# On a CPU, both are six times as fast as JAX's default generator. Philox is for one device only, since JAX 0.10 cannot
-# partition it.
-_FOR_WEIGHTS, _FOR_DROPOUT = "philox4x32", "threefry4x32"
+# On a CPU, Philox is six times as fast as JAX's default generator. JAX 0.10 runs it on one device only.
+_FOR_WEIGHTS, _FOR_DROPOUT = "philox4x32", "threefry2x32"
 
 
 class State(NamedTuple):
@@ -48,37 +49,88 @@ def make_optimiser(train: ConfigDict, steps: int) -> optax.GradientTransformatio
     return optax.partition({"model": for_model, ESTIMATOR: for_estimator}, owners)
 
 
-def initial_state(model: Model, optimiser: optax.GradientTransformation, seed: int, batch: Batch) -> State:
+def initial_state(model: Model, optimiser: optax.GradientTransformation, seed: Seed, batch: Batch) -> State:
     params = model.init(_key(seed, _FOR_WEIGHTS), batch)["params"]
     return State(jnp.zeros((), jnp.int32), params, optimiser.init(params))
 
 
-def loss_and_gradients(model: Model, params: Params, batch: Batch, key: Array | None) -> tuple[Outcome, Params]:
-    """Without a key, dropout is off."""
+def loss_and_gradients(
+    model: Model, params: Params, batch: Batch, key: Array | None, axis: str | None = None
+) -> tuple[Outcome, Params]:
+    """Without a key, dropout is off. `axis` is the name of `pmap`'s."""
 
     def objective(params: Params) -> tuple[Array, Outcome]:
-        outcome: Any = model.apply({"params": params}, batch, rngs=None if key is None else {"dropout": key})
+        outcome = model.run(params, Model.__call__, batch, axis, key=key)
         # Each of the two losses stops its gradient short of the other's parameters.
         return outcome.loss + outcome.estimator_loss, outcome
 
     gradients, outcome = jax.grad(objective, has_aux=True)(params)
-    return outcome, gradients
+    # Every device has the whole loss, so the gradient of each one's share arrives once from each of them.
+    return outcome, jax.lax.pmean(gradients, axis) if axis else gradients
 
 
-def make_step(
-    model: Model, optimiser: optax.GradientTransformation, seed: int, mesh: Mesh
-) -> Callable[[State, Batch], tuple[State, Losses]]:
-    """The jitted step. It consumes the state that it is given."""
-
-    def train_step(state: State, batch: Batch) -> tuple[State, Losses]:
-        key = jax.random.fold_in(_key(seed, _FOR_DROPOUT), state.step)
-        outcome, gradients = loss_and_gradients(model, state.params, batch, key)
-        updates, optimiser_state = optimiser.update(gradients, state.optimiser, state.params)
-        advanced = State(state.step + 1, optax.apply_updates(state.params, updates), optimiser_state)
-        return advanced, {"loss": outcome.loss, **outcome.terms}
-
-    return jax.jit(train_step, donate_argnums=0, out_shardings=replicated(mesh))
+def train_step(
+    model: Model,
+    optimiser: optax.GradientTransformation,
+    state: State,
+    batch: Batch,
+    seed: Seed,
+    axis: str | None = None,
+) -> tuple[State, Losses]:
+    gradients, losses = _turn(model, state, batch, seed, 0, axis)
+    return _update(optimiser, state, gradients), losses
 
 
-def _key(seed: int, generator: str) -> Array:
+class Step:
+    """The compiled step. It consumes the state that it is given, and averages over several batches if given them."""
+
+    def __init__(
+        self, model: Model, optimiser: optax.GradientTransformation, seed: int, mesh: Mesh, deterministic: bool = False
+    ) -> None:
+        def whole_step(state: State, batch: Batch, seed: Seed) -> tuple[State, Losses]:
+            return train_step(model, optimiser, state, batch, seed)
+
+        def first_turn(state: State, batch: Batch, seed: Seed) -> tuple[Params, Losses]:
+            return _turn(model, state, batch, seed, 0)
+
+        def next_turn(state: State, totals: Any, batch: Batch, seed: Seed, turn: Seed) -> tuple[Params, Losses]:
+            return jax.tree.map(jnp.add, totals, _turn(model, state, batch, seed, turn))
+
+        def finish(state: State, totals: tuple[Params, Losses], turns: Seed) -> tuple[State, Losses]:
+            gradients, losses = jax.tree.map(lambda total: total / turns, totals)
+            return _update(optimiser, state, gradients), losses
+
+        compiled = functools.partial(Compiled, deterministic=deterministic, out_shardings=replicated(mesh))
+        self.whole, self._first = compiled(whole_step, donate_argnums=0), compiled(first_turn)
+        self._next, self._finish = compiled(next_turn, donate_argnums=1), compiled(finish, donate_argnums=0)
+        # An argument and not a constant, so that runs with other seeds share the compiled code.
+        self._seed = np.uint32(seed)
+
+    @property
+    def seconds_compiling(self) -> float:
+        return sum(part.seconds for part in (self.whole, self._first, self._next, self._finish))
+
+    def __call__(self, state: State, *batches: Batch) -> tuple[State, Losses]:
+        if len(batches) == 1:
+            return self.whole(state, batches[0], self._seed)
+        totals = self._first(state, batches[0], self._seed)
+        for turn, batch in enumerate(batches[1:], 1):
+            totals = self._next(state, totals, batch, self._seed, np.uint32(turn))
+        return self._finish(state, totals, np.uint32(len(batches)))
+
+
+def _turn(
+    model: Model, state: State, batch: Batch, seed: Seed, turn: Seed, axis: str | None = None
+) -> tuple[Params, Losses]:
+    key = jax.random.fold_in(jax.random.fold_in(_key(seed, _FOR_DROPOUT), state.step), turn)
+    outcome, gradients = loss_and_gradients(model, state.params, batch, key, axis)
+    return gradients, {"loss": outcome.loss, **outcome.terms}
+
+
+def _update(optimiser: optax.GradientTransformation, state: State, gradients: Params) -> State:
+    updates, optimiser_state = optimiser.update(gradients, state.optimiser, state.params)
+    return State(state.step + 1, optax.apply_updates(state.params, updates), optimiser_state)
+
+
+def _key(seed: Seed, generator: str) -> Array:
     return jax.random.split(jax.random.key(jnp.uint32(seed), impl=generator))[0]

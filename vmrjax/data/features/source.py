@@ -17,6 +17,9 @@ _TRIMMED_ROWS = 2
 
 
 class FeatureSource(Protocol):
+    # All that the features are read from.
+    paths: list[Path]
+
     def __contains__(self, video: str) -> bool: ...
 
     def place(self, video: str) -> str:
@@ -45,7 +48,9 @@ class Stream:
     def __init__(self, path: Path) -> None:
         self._exact: dict[str, list[Entry]] = collections.defaultdict(list)
         self._loose: dict[str, list[Entry]] = collections.defaultdict(list)
-        for entry in list_entries(path):
+        entries = list_entries(path)
+        self.paths = list(dict.fromkeys(entry.file for entry in entries))
+        for entry in entries:
             self._exact[entry.video].append(entry)
             self._loose[without_extension(entry.video)].append(entry)
 
@@ -75,7 +80,7 @@ class JoinedStreams:
     """As in Moment-DETR and Lighthouse: streams are normalised, trimmed to the shortest, and concatenated."""
 
     def __init__(self, streams: list[Stream]) -> None:
-        self._streams = streams
+        self._streams, self.paths = streams, [path for stream in streams for path in stream.paths]
 
     def __contains__(self, video: str) -> bool:
         return all(video in stream for stream in self._streams)

@@ -24,6 +24,7 @@ _FOR_MANY = (".h5", ".hdf5", ".hdf", ".pickle", ".pkl")
 class Entry(NamedTuple):
     video: str
     place: str
+    file: Path
     load: Callable[[], Any]
 
     def read(self) -> Features:
@@ -40,7 +41,7 @@ def list_entries(path: Path) -> list[Entry]:
         # Hidden files include the `._NAME` that macOS leaves beside each copy.
         files = sorted(file for file in path.iterdir() if not file.name.startswith("."))
     entries = [
-        Entry(file.stem, str(file), functools.partial(_one, file))
+        Entry(file.stem, str(file), file, functools.partial(_one, file))
         for file in files
         if file.suffix.lower() in _FOR_ONE_VIDEO
     ]
@@ -110,7 +111,7 @@ def _many(path: Path) -> list[Entry]:
             }
         else:
             raise UserError(f"{path}: this is no whole file of many videos' features. {ADVICE}")
-    return [Entry(video, f"{path}, {video}", load) for video, load in loaders.items()]
+    return [Entry(video, f"{path}, {video}", path, load) for video, load in loaders.items()]
 
 
 def _unpack(found: Any, place: str) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from vmrjax.data.features.source import FeatureSource
+from vmrjax.data.memo import remembered
 from vmrjax.data.video_ids import without_extension
 from vmrjax.errors import UserError, several
 from vmrjax.progress import track
@@ -43,8 +44,14 @@ class FeatureSurvey:
 
 
 def survey(source: FeatureSource, videos: Sequence[str]) -> FeatureSurvey:
-    """Reads every video once, to check it and to hash it."""
+    """Reads every video once, to check it and to hash it, unless the files are as they were at an earlier survey."""
     _refuse_shared_features(source, videos)
+    found = remembered("features", source.paths, list(videos), lambda: _read_all(source, videos))
+    rows = dict(zip(videos, found["rows"].tolist(), strict=True))
+    return FeatureSurvey(rows, len(found["row"]), found["row"].dtype.type, str(found["digest"]))
+
+
+def _read_all(source: FeatureSource, videos: Sequence[str]) -> dict[str, np.ndarray]:
     digest = hashlib.sha256()
     shapes, dtypes, problems = {}, {np.dtype(np.float16)}, []
     for video in track(videos, "Checking features", "videos"):
@@ -66,8 +73,11 @@ def survey(source: FeatureSource, videos: Sequence[str]) -> FeatureSurvey:
     ]
     if problems:
         raise several(problems, "Extract these videos again, or remove them and pass --config.data.missing=skip.")
-    rows = {video: count for video, (count, _) in shapes.items()}
-    return FeatureSurvey(rows, usual, np.result_type(*dtypes).type, digest.hexdigest())
+    return {
+        "rows": np.array([shapes[video][0] for video in videos]),
+        "row": np.zeros(usual, np.result_type(*dtypes)),
+        "digest": np.array(digest.hexdigest()),
+    }
 
 
 def _refuse_shared_features(source: FeatureSource, videos: Sequence[str]) -> None:

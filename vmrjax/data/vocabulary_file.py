@@ -1,0 +1,34 @@
+"""A vocabulary as it is stored beside a model: plain arrays, with no pickle."""
+
+import hashlib
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from vmrjax.atomic import write_arrays
+from vmrjax.data.vocabulary import Vocabulary
+from vmrjax.errors import UserError
+
+
+def write_vocabulary(path: Path, vocabulary: Vocabulary) -> None:
+    write_arrays(path, text=np.frombuffer(_text_of(vocabulary), np.uint8), vectors=vocabulary.vectors)
+
+
+def read_vocabulary(path: Path, data: ConfigDict, advice: str) -> Vocabulary:
+    try:
+        with path.open("rb") as file, np.load(file) as arrays:
+            text, vectors = json.loads(arrays["text"].tobytes()), arrays["vectors"]
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise UserError(f"{path}: cannot read it ({error}). {advice}") from None
+    return Vocabulary(data.tokenizer, data.max_words, tuple(text["words"]), vectors, text["alphabet"])
+
+
+def vocabulary_fingerprint(vocabulary: Vocabulary) -> str:
+    return hashlib.sha256(_text_of(vocabulary) + vocabulary.vectors.tobytes()).hexdigest()
+
+
+def _text_of(vocabulary: Vocabulary) -> bytes:
+    return json.dumps({"words": vocabulary.words, "alphabet": vocabulary.alphabet}).encode()

@@ -1,0 +1,78 @@
+"""Compiles a function once for each shape of its arguments, and keeps the result on disk for later runs."""
+
+import contextlib
+import logging
+import os
+import re
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from vmrjax.home import home_folder
+from vmrjax.training.memory import check_fits, return_freed_memory
+
+_CACHE_BYTES = 2**31
+_WORTH_KEEPING_SECONDS = 0.3
+_CACHE_FAULT = re.compile(r"Error (reading|writing) persistent compilation cache entry for '(\w+)': (.*)", re.DOTALL)
+# The second takes the same kernels in every process, instead of the ones that happen to be timed fastest.
+_DETERMINISTIC: dict[str, Any] = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
+
+_log = logging.getLogger(__name__)
+
+
+class Compiled:
+    """Like `jax.jit`. The first argument holds the weights, whose shapes are taken never to change."""
+
+    def __init__(self, function: Callable[..., Any], *, deterministic: bool = False, **options: Any) -> None:
+        self.jitted, self.seconds = jax.jit(function, **options), 0.0
+        self._options = _DETERMINISTIC if deterministic else None
+        self._executables: dict[Any, jax.stages.Compiled] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        shapes = tuple((array.shape, array.dtype) for array in jax.tree.leaves(arguments[1:]))
+        if shapes not in self._executables:
+            started = time.perf_counter()
+            with _disk_cache():
+                executable = self.jitted.lower(*arguments).compile(self._options)
+            check_fits(executable)
+            return_freed_memory()
+            self._executables[shapes] = executable
+            self.seconds += time.perf_counter() - started
+        return self._executables[shapes](*arguments)
+
+
+@contextlib.contextmanager
+def _disk_cache() -> Iterator[None]:
+    """A folder that the user gave JAX is used as it is. JAX never replaces a damaged entry, so that is done here."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        folder = home_folder() / "compiled"
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", _WORTH_KEEPING_SECONDS)
+            compilation_cache.reset_cache()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _CACHE_FAULT.pattern)
+        yield
+    for warning in caught:
+        if fault := _CACHE_FAULT.match(str(warning.message)):
+            _mend_cache(*fault.groups())
+        else:
+            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+
+
+def _mend_cache(action: str, function: str, cause: str) -> None:
+    folder = Path(jax.config.jax_compilation_cache_dir)  # type: ignore[attr-defined]
+    _log.warning("%s: %s compiled code failed (%.100s). Only time is lost", folder, action, cause)
+    for entry in folder.glob("*-cache"):
+        # A process that is killed between an entry and its time of use blocks every later write.
+        if entry.name.startswith(f"{function}-") or not entry.with_name(f"{entry.name[:-6]}-atime").exists():
+            with contextlib.suppress(OSError):
+                entry.unlink()

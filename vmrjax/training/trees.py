@@ -1,0 +1,36 @@
+"""Nested dictionaries of NumPy arrays on disk, in Orbax's format. A host handles them alone."""
+
+import errno
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+Tree = dict[str, Any]
+
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+
+
+def write_tree(folder: Path, tree: Tree) -> None:
+    """Raises an `OSError` if the disk refuses."""
+    try:
+        _checkpointer().save(folder.resolve(), tree)
+    except ValueError as error:
+        # TensorStore reports the system's errors as text.
+        known = [code for code in _DISK_FAULTS if os.strerror(code) in str(error)]
+        cause = os.strerror(known[0]) if known else re.split(r"\n| \[", str(error))[0]
+        raise OSError(known[0] if known else errno.EIO, cause) from error
+
+
+def read_tree(folder: Path) -> Tree:
+    return jax.tree.map(np.asarray, _checkpointer().restore(folder.resolve()))
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
