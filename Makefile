@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 ARGS ?=
 
-.PHONY: demo test test-slow lint bench install
+.PHONY: demo test test-slow lint bench torch install
 
 demo: $(VENV)/.installed
 	$(BIN)/vmrjax demo $(ARGS)
@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow' $(ARGS)
 
-test-slow: $(VENV)/.installed
+test-slow: torch
 	$(BIN)/pytest -n 2 -m slow $(ARGS)
 
 lint: $(VENV)/.installed
@@ -19,11 +19,13 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# PyTorch is large, so only the benchmark installs it. TORCH can name a particular build.
-TORCH ?= torch
-bench: $(VENV)/.installed
-	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/python -m pip install '$(TORCH)'
-	$(BIN)/python benchmarks/convolution.py $(ARGS)
+bench: torch
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+# PyTorch is large, so only the benchmark and the slow tests install it. TORCH can name another build.
+TORCH ?= torch==2.13.0
+torch: $(VENV)/.installed
+	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/python -m pip install --quiet '$(TORCH)'
 
 install: $(VENV)/.installed
 

@@ -15,7 +15,8 @@ from vmrjax.data.vocabulary import Vocabulary
 _DURATIONS = {0: 6, 1: 15, 5: 19, 10: 22, 25: 29, 50: 31, 75: 33, 90: 37, 95: 42, 99: 55, 99.9: 87, 100: 123}
 _WORDS = np.array([5, 16, 20, 18, 14, 12, 9, 6]) / 100
 _WORD_WIDTH = 300
-_VIDEOS = 400
+_VIDEOS = 4000
+_OFFSETS = 200
 _QUERIES_PER_VIDEO = 2.8
 
 
@@ -33,18 +34,20 @@ class Case:
     steps: int = 1
     # If not 0, this many queries are scored, instead of training.
     scored: int = 0
+    # Whether vmrjax pays for its loader. The baseline's batches are always ready on the device.
+    through_loader: bool = False
 
     def config(self, overrides: dict[str, Any]) -> ConfigDict:
         return load_config(self.preset, overrides)
 
 
 CASES = {
-    "tcn+dcm": Case("TCN+DCM step", "charades_sta:tcn+dcm", 1024, 1, 4),
+    "tcn+dcm": Case("TCN+DCM step", "charades_sta:tcn+dcm", 1024, 1, 4, through_loader=True),
     "scoring": Case("TCN+DCM scoring", "charades_sta:tcn+dcm", 1024, 1, 5, scored=256),
     "tan": Case("2D-TAN step", "charades_sta:tan", 4096, 6, 6, cpu_batch=16),
     "tan+dfm": Case("2D-TAN+DFM step", "charades_sta:tan+dfm", 1024, 1, 6, cpu_batch=4),
     "cmi+dcm": Case("CMI+DCM step", "charades_sta:cmi+dcm", 1024, 1, 3),
-    "vslnet": Case("VSLNet step", "charades_sta:vslnet", 1024, 1, 1.5, steps=40),
+    "vslnet": Case("VSLNet step", "charades_sta:vslnet", 1024, 1, 1.5, steps=20),
     "tan64": Case("2D-TAN step, N = 64", "activitynet:tan", 500, 15, 1, cpu_batch=1),
     "tan128": Case("2D-TAN step, N = 128", "tacos:tan", 4096, 24, 1, cpu_batch=1),
     "dcm64": Case("TCN+DCM step, ActivityNet", "activitynet:tcn+dcm", 500, 15, 1),
@@ -60,10 +63,10 @@ def generate(case: Case, config: ConfigDict) -> tuple[list[Example], Vocabulary]
     durations = np.interp(random.permutation(np.linspace(0, 100, _VIDEOS)), list(_DURATIONS), list(_DURATIONS.values()))
     # Videos are slices of one array, so that the data takes next to none of the measured memory.
     longest = round(durations.max() * case.rows_per_second)
-    footage = random.standard_normal((longest + _VIDEOS, case.feature_width), np.float32)
+    footage = random.standard_normal((longest + _OFFSETS, case.feature_width), np.float32)
     examples = []
     for index, duration in enumerate(durations.tolist()):
-        features = footage[index : index + round(duration * case.rows_per_second)]
+        features = footage[index % _OFFSETS :][: round(duration * case.rows_per_second)]
         video = Video(str(index), duration, len(features), features.copy)
         for _ in range(random.geometric(1 / _QUERIES_PER_VIDEO)):
             sentence = " ".join(random.choice(words, 3 + random.choice(len(_WORDS), p=_WORDS)))

@@ -35,7 +35,10 @@ def inputs_of(model: Model, batch: Batch, videos: Sequence[Video]) -> dict[str, 
         inputs |= {name: array[:, :clips] for name, array in batch.videos.items()}
         inputs |= batch.targets | {"highlight": batch.targets["highlight"][:, :clips]}
         letters = max((tokens.characters != 0).sum(axis=2).max(), 4)
-        return inputs | {"ids": tokens.ids[:, : lengths.max()], "characters": tokens.characters[:, : lengths.max(), :letters]}
+        return inputs | {
+            "ids": tokens.ids[:, : lengths.max()],
+            "characters": tokens.characters[:, : lengths.max(), :letters],
+        }
     rows = [average_ranges(unit_rows(video.read()), source_ranges(video.rows, backbone.rows)) for video in videos]
     labels = backbone.grid(backbone.clips).unpack(batch.targets["labels"])
     inputs |= {f"{method}.{name}": array for method, drawn in batch.drawn.items() for name, array in drawn.items()}

@@ -1,6 +1,6 @@
 """Measures what DCM's approximation costs, on a trained run's `val` split.
 
-    python benchmarks/nwgm_gap.py --workdir=RUN
+    python -m benchmarks.nwgm_gap --workdir=RUN
 
 Compares σ(f(E[h])), which the model computes in one pass, with equation 4's average of σ(f) over every location.
 """
@@ -16,7 +16,7 @@ from vmrjax.debias.model import Model
 from vmrjax.debias.nwgm import logits_by_location, normalised_geometric_mean
 from vmrjax.evaluation.metrics import compute_metrics
 from vmrjax.evaluation.table import align
-from vmrjax.training.run import open_run
+from vmrjax.training.reopening import open_run
 
 WORKDIR = flags.DEFINE_string("workdir", None, "A finished run with +dcm.", required=True)
 QUERIES = flags.DEFINE_integer("queries", 256, "How many queries to try. Each takes one pass for every location.")

@@ -1,14 +1,17 @@
 """The baseline as a contender. Its batches are ready on the device, so it pays nothing for loading."""
 
+import contextlib
 import itertools
 import json
 import pickle
+import time
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.baseline.maps import Cmi, Tan, Tcn
 from benchmarks.baseline.vslnet import VslNet
@@ -36,7 +39,7 @@ class WithPytorch:
         settings, weights, batches = pickle.loads(handover.read_bytes())
         self._case, self._train = case, settings["train"]
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        precision = settings["model"]["precision"]
+        self._precision = precision = settings["model"]["precision"]
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
         torch.backends.cudnn.benchmark = True
         self._autocast = torch.autocast(self._device, torch.bfloat16, enabled=precision == "bfloat16")
@@ -45,6 +48,7 @@ class WithPytorch:
         self._stream = itertools.cycle(self._batches)
         self._work = model.answer if case.scored else model
         self._run = torch.compile(self._work) if compiled else self._work
+        self._counter = None if compiled else FlopCounterMode(display=False)
         groups: dict[tuple[bool, bool], list[torch.nn.Parameter]] = {}
         for name, parameter in model.named_parameters():
             groups.setdefault(("estimator" in name, parameter.ndim > 1), []).append(parameter)
@@ -58,9 +62,25 @@ class WithPytorch:
         ]
         self._optimiser = torch.optim.AdamW(options, fused=True)
 
-    def describe(self) -> str:
-        device = torch.cuda.get_device_name() if self._device == "cuda" else f"{torch.get_num_threads()} CPU threads"
-        return f"torch {torch.__version__} on {device}"
+    def describe(self) -> dict[str, Any]:
+        on_gpu = self._device == "cuda"
+        return {
+            "software": f"torch {torch.__version__}",
+            "platform": "gpu" if on_gpu else "cpu",
+            "device": torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads",
+            "precision": self._precision,
+        }
+
+    def warm_up(self) -> float:
+        """Returns its seconds, most of which `torch.compile` spends compiling."""
+        started = time.perf_counter()
+        with self._counter or contextlib.nullcontext():
+            self.run()
+        return time.perf_counter() - started
+
+    def operations(self) -> int:
+        """Of one `run`. PyTorch's counter misses its fused LSTM."""
+        return self._counter.get_total_flops()
 
     def check(self) -> np.ndarray:
         """The first batch's loss or best spans, without dropout."""
@@ -86,3 +106,6 @@ class WithPytorch:
 
     def device_memory(self) -> int | None:
         return torch.cuda.max_memory_allocated() if self._device == "cuda" else None
+
+    def close(self) -> None:
+        self._batches.clear()

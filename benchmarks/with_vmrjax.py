@@ -1,0 +1,132 @@
+"""vmrjax as a contender, on one device, through the same step, loop and scorer as `vmrjax train`."""
+
+import contextlib
+import functools
+import itertools
+import pickle
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from benchmarks.arithmetic import count_operations, matrix_product_rate
+from benchmarks.cases import Case, generate
+from benchmarks.handover import inputs_of, settings_of, weights_of
+from vmrjax.data.batches import WHOLE, Batch, Limits, Pool
+from vmrjax.data.examples import Example
+from vmrjax.debias.model import Model
+from vmrjax.debias.registry import build_model
+from vmrjax.stopping import StopRequest
+from vmrjax.training.job import Job
+from vmrjax.training.mesh import make_mesh, replicate, shard_batch
+from vmrjax.training.scoring import Scorer
+from vmrjax.training.trainer import Trainer
+
+_ANSWERS = 5
+
+
+class WithVmrjax:
+    def __init__(self, case: Case, overrides: dict[str, Any]) -> None:
+        if case.cpu_batch and jax.default_backend() == "cpu":
+            overrides = {"train.batch_size": case.cpu_batch} | overrides
+        self._case, self._config = case, case.config(overrides)
+        self._examples, self._vocabulary = generate(case, self._config)
+        self._model, self._mesh = build_model(self._config, self._vocabulary), make_mesh(jax.devices()[:1])
+        limits = Limits.of(self._examples, self._vocabulary)
+        self._job = Job(self._config, self._model, self._examples, self._vocabulary, limits)
+        state = replicate(self._job.initial_state(), self._mesh)
+        self._loader = contextlib.ExitStack()
+        if case.scored:
+            self._params, size = state.params, self._config.evaluation.batch_size
+            self._scorer = Scorer(self._model, self._vocabulary, limits, self._mesh, batch_size=size, count=_ANSWERS)
+            return
+        place = functools.partial(shard_batch, mesh=self._mesh)
+        if case.through_loader:
+            batches = self._loader.enter_context(self._job.loading(0, WHOLE, place))
+        else:
+            batches = itertools.cycle([[place(self._batch(anchors))] for anchors in self._draws()])
+        self._trainer = Trainer(self._job, self._mesh, state, 0, batches)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "software": f"jax {jax.__version__}",
+            "platform": jax.default_backend(),
+            "device": jax.devices()[0].device_kind,
+            "precision": self._model.precision,
+            "queries": self._case.scored or self._config.train.batch_size,
+        }
+
+    def run(self) -> None:
+        if self._case.scored:
+            self._scorer.predict(self._params, self._examples)
+        else:
+            list(self._trainer.run(self._trainer.done + self._case.steps, StopRequest()))
+
+    def warm_up(self) -> float:
+        """Returns the seconds that compiling took."""
+        self.run()
+        return (self._scorer if self._case.scored else self._trainer.step).seconds_compiling
+
+    def device_memory(self) -> int | None:
+        return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+
+    def matrix_product_rate(self) -> float:
+        return matrix_product_rate(self._model.precision)
+
+    def close(self) -> None:
+        self._loader.close()
+
+    def hand_over(self, path: Path) -> tuple[np.ndarray, float]:
+        """Writes the baseline's weights and batches. Returns what it must find, and the operations of one `run`."""
+        settings, draws = settings_of(self._config, self._model), self._draws()
+        settings["model"]["precision"] = self._model.precision
+        params = self._params if self._case.scored else self._trainer.state.params
+        batches = [self._batch(anchors) for anchors in draws]
+        inputs = [
+            inputs_of(self._model, batch, [anchor.video for anchor in anchors])
+            for batch, anchors in zip(batches, draws, strict=True)
+        ]
+        if self._case.scored:
+            inputs = [_each_video_once(*both) for both in zip(inputs, draws, strict=True)]
+        path.write_bytes(pickle.dumps((settings, weights_of(params), inputs)))
+        if self._case.scored:
+            return self._best_spans(draws[0]), self._scoring_operations(batches[0])
+        outcome = jax.jit(lambda params, batch: self._model.run(params, Model.__call__, batch))(params, batches[0])
+        operations = np.mean([count_operations(self._job.step, self._trainer.state, batch) for batch in batches[:4]])
+        return np.asarray(outcome.loss + outcome.estimator_loss), self._case.steps * float(operations)
+
+    def _draws(self) -> list[list[Example]]:
+        if self._case.scored:
+            size = self._config.evaluation.batch_size
+            return [self._examples[first : first + size] for first in range(0, len(self._examples), size)]
+        random, size = np.random.default_rng(0), self._config.train.batch_size
+        drawn = [random.choice(len(self._examples), size, replace=False) for _ in range(self._case.steps)]
+        return [[self._examples[index] for index in indices] for indices in drawn]
+
+    def _batch(self, anchors: list[Example]) -> Batch:
+        pool, random = Pool(self._examples), np.random.default_rng(0)
+        return self._model.make_batch(anchors, random, pool, self._vocabulary, self._job.limits)
+
+    def _best_spans(self, examples: list[Example]) -> np.ndarray:
+        """In clips."""
+        best = np.array([moments[0][:2] for moments in self._scorer.predict(self._params, examples)])
+        durations = np.array([[example.video.duration] for example in examples])
+        return np.round(best / durations * self._config.model.clips)
+
+    def _scoring_operations(self, batch: Batch) -> float:
+        encode = functools.partial(self._model.run, self._params, Model.encode_videos)
+        cells = jax.eval_shape(encode, batch.videos)
+
+        def answer(cells: Any) -> Any:
+            return self._model.run(self._params, Model.answer, cells, batch.video_index, batch.tokens, _ANSWERS)
+
+        videos, size = len({example.video for example in self._examples}), len(batch.anchors)
+        per_batch = count_operations(encode, batch.videos), count_operations(answer, cells)
+        return (per_batch[0] * videos + per_batch[1] * len(self._examples)) / size
+
+
+def _each_video_once(inputs: dict[str, np.ndarray], examples: list[Example]) -> dict[str, np.ndarray]:
+    """The baseline too encodes a video only once for the queries of a batch."""
+    _, first, index = np.unique([example.video.name for example in examples], return_index=True, return_inverse=True)
+    return inputs | {"rows": inputs["rows"][first], "video_index": index}
