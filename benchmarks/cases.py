@@ -36,9 +36,10 @@ class Case:
     scored: int = 0
     # Whether vmrjax pays for its loader. The baseline's batches are always ready on the device.
     through_loader: bool = False
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def config(self, overrides: dict[str, Any]) -> ConfigDict:
-        return load_config(self.preset, overrides)
+        return load_config(self.preset, self.settings | overrides)
 
 
 CASES = {
@@ -47,7 +48,10 @@ CASES = {
     "tan": Case("2D-TAN step", "charades_sta:tan", 4096, 6, 6, cpu_batch=16),
     "tan+dfm": Case("2D-TAN+DFM step", "charades_sta:tan+dfm", 1024, 1, 6, cpu_batch=4),
     "cmi+dcm": Case("CMI+DCM step", "charades_sta:cmi+dcm", 1024, 1, 3),
-    "vslnet": Case("VSLNet step", "charades_sta:vslnet", 1024, 1, 1.5, steps=20),
+    # The baseline's padding leaks into its results as the original's does, so ours must too.
+    "vslnet": Case(
+        "VSLNet step", "charades_sta:vslnet", 1024, 1, 1.5, steps=20, settings={"model.batch_padding": True}
+    ),
     "tan64": Case("2D-TAN step, N = 64", "activitynet:tan", 500, 15, 1, cpu_batch=1),
     "tan128": Case("2D-TAN step, N = 128", "tacos:tan", 4096, 24, 1, cpu_batch=1),
     "dcm64": Case("TCN+DCM step, ActivityNet", "activitynet:tcn+dcm", 500, 15, 1),

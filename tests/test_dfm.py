@@ -9,8 +9,8 @@ from vmrjax.debias.dfm import mix
 from vmrjax.debias.method import ESTIMATOR
 from vmrjax.debias.model import Model
 from vmrjax.models.backbone import Text
-from vmrjax.training.mesh import make_mesh
-from vmrjax.training.step import State, make_optimiser, make_step
+from vmrjax.training.mesh import make_mesh, replicate
+from vmrjax.training.step import State, Step, make_optimiser
 
 DISENTANGLING = {"reconstruction", "club", "club_estimator", "decoder"}
 
@@ -142,8 +142,8 @@ def test_training_lowers_the_measured_dependence(dependence, measure):
     def trained(dependence):
         tiny = TinyModel("cmi+dfm", overrides | {"dfm.dependence": dependence}, examples)
         optimiser = make_optimiser(tiny.config.train, 300)
-        step = make_step(tiny.model, optimiser, 0, make_mesh())
-        state = State(np.int32(0), tiny.params, optimiser.init(tiny.params))
+        step = Step(tiny.model, optimiser, 0, make_mesh())
+        state = replicate(State(np.int32(0), tiny.params, optimiser.init(tiny.params)), make_mesh())
         for _ in range(300):
             state, _ = step(state, tiny.batch)
         tiny.params = state.params

@@ -16,7 +16,7 @@ TRANSFORMER = {"model.predictor": "transformer"}
 
 
 def answers(tiny, examples, padding=0):
-    limits = Limits(*(size + padding for size in Limits.of(examples, tiny.vocabulary)))
+    limits = Limits(*(size + padding for size in Limits.of(examples, tiny.vocabulary)[:3]))
     scorer = Scorer(tiny.model, tiny.vocabulary, limits, make_mesh(), batch_size=len(examples), count=5)
     return np.array(scorer.predict(tiny.params, examples))
 

@@ -68,12 +68,13 @@ def test_data_beyond_tfdss_memory_buffer_needs_no_tensorflow(files, tmp_path, mo
     np.testing.assert_array_equal(last.read(), np.load(files.features / "test_ood3.npy"))
 
 
-def test_a_damaged_cache_names_itself(files, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["*-train.array_record*", "dataset_info.json"])
+def test_a_damaged_cache_names_itself(files, tmp_path, monkeypatch, name):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "cache"))
     vmrjax.prepare(files.config())
-    (shard,) = Path(tmp_path / "cache").rglob("*-train.array_record*")
+    (shard,) = Path(tmp_path / "cache").rglob(name)
     shard.write_bytes(shard.read_bytes()[:100])
-    with pytest.raises(vmrjax.UserError, match=f"{shard.parent}.*Delete"):
+    with pytest.raises(vmrjax.UserError, match=f"{shard.parents[1]}.*Delete"):
         vmrjax.prepare(files.config())
 
 

@@ -3,33 +3,18 @@
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 from matplotlib.image import imread
-from tiny import ROOT, read_lines
+from processes import run
+from tiny import ROOT
 
 pytestmark = pytest.mark.slow
 
-COMMAND = [sys.executable, "-m", "vmrjax"]
 UV = [str(Path(sys.executable).with_name("uv"))]
-
-
-def run(*arguments, cwd=None, **environment):
-    finished = subprocess.run(
-        list(map(str, arguments)), capture_output=True, text=True, cwd=cwd, env=os.environ | environment
-    )
-    assert finished.returncode == 0, finished.stderr
-    return finished
-
-
-def losses(workdir):
-    return [line["loss"] for line in read_lines(workdir / "train.jsonl")]
 
 
 def test_the_demo_runs_without_a_connection(tmp_path):
@@ -48,23 +33,6 @@ def test_the_demo_runs_without_a_connection(tmp_path):
     # In test_ood, the training set's habits point to the wrong place, so these hits come from watching.
     assert all(found["test_ood"]["R@1,IoU=0.5"] > 25 for found in results)
     assert imread(tmp_path / "vmrjax-demo" / "score_map.png").std() > 0.1
-
-
-def test_a_killed_run_resumes_to_the_same_losses_and_predictions(files, tmp_path):
-    flags = ["--config.train.steps=60", "--config.train.checkpoint_every=7"]
-    whole, broken = (
-        [*COMMAND, *files.command(tmp_path / name, *flags, model="cmi+dfm")] for name in ("whole", "broken")
-    )
-    run(*whole)
-    with subprocess.Popen(broken, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None and not (tmp_path / "broken" / "checkpoints" / "21").exists():
-            time.sleep(0.01)
-        process.kill()
-    assert process.returncode == -signal.SIGKILL
-    assert "Resuming" in run(*broken).stderr
-    assert losses(tmp_path / "broken") == losses(tmp_path / "whole")
-    for name in ("metrics.json", "predictions/test_ood.jsonl"):
-        assert (tmp_path / "broken" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
 
 
 def test_preparations_that_are_killed_or_concurrent_leave_one_whole_cache(files, tmp_path):
@@ -88,13 +56,6 @@ def test_preparations_that_are_killed_or_concurrent_leave_one_whole_cache(files,
     assert [path.name.startswith("incomplete") for path in (tmp_path / "cache").glob("*/*/*")] == [True]
     assert [process.communicate()[0] for process in [start("live"), start("live")]] == ["69\n"] * 2
     assert [path.name for path in (tmp_path / "cache").glob("*/*/*")] == ["1.0.0"]
-
-
-def test_four_devices_train_as_one_does(files, tmp_path):
-    for devices in ("1", "4"):
-        finished = run(*COMMAND, *files.command(tmp_path / devices, model="tcn+dcm"), JAX_NUM_CPU_DEVICES=devices)
-        assert f"on {devices} cpu device" in finished.stderr
-    np.testing.assert_allclose(losses(tmp_path / "4"), losses(tmp_path / "1"), rtol=1e-3)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -3,14 +3,18 @@ import json
 import logging
 import shutil
 
+import chex
 import jax
 import numpy as np
 import pytest
-from tiny import TinyFiles, read_lines
+from matplotlib.image import imread
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tiny import TinyFiles, assert_same_run, contents, read_lines
 
 import vmrjax
 from vmrjax.debias.model import Model
 from vmrjax.evaluation.metrics import compute_metrics
+from vmrjax.training import compilation, memory
 from vmrjax.training.checkpoints import Checkpoints
 from vmrjax.training.workdir import Workdir
 
@@ -61,14 +65,6 @@ def copy(run, tmp_path):
     return shutil.copytree(run.workdir, tmp_path / "copy")
 
 
-def losses(workdir):
-    return [{**line, "seconds": None} for line in read_lines(workdir / "train.jsonl")]
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 def test_the_work_directory(run):
     config = json.loads((run.workdir / "config.json").read_text())
     assert (config["model"]["backbone"], config["model"]["methods"], config["train"]["epochs"]) == ("cmi", ["dcm"], 4)
@@ -112,7 +108,7 @@ def test_a_query_with_no_known_word_gets_an_answer_and_a_warning(run):
 
 def test_each_step_compiles_once(run):
     compiled = collections.Counter(line.split()[1] for line in run.messages.lines if line.startswith("Compiling "))
-    assert [compiled[f"jit({name})"] for name in ("train_step", "encode_videos", "answer")] == [1, 1, 1]
+    assert [compiled[f"jit({name})"] for name in ("whole_step", "encode_videos", "answer")] == [1, 1, 1]
 
 
 def test_the_checkpoint_is_the_best_on_val(run):
@@ -135,10 +131,10 @@ def test_a_finished_run_prints_its_table_and_trains_nothing(run, copy, cli):
 def test_an_interrupted_run_resumes_to_the_same_result(run, tmp_path, monkeypatch):
     save = Checkpoints.save
 
-    def interrupt(self, state, score):
-        if int(state.step) == 15:
+    def interrupt(self, saved):
+        if saved.step == 15:
             raise KeyboardInterrupt
-        save(self, state, score)
+        save(self, saved)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr(Checkpoints, "save", interrupt)
@@ -146,9 +142,76 @@ def test_an_interrupted_run_resumes_to_the_same_result(run, tmp_path, monkeypatc
     with (tmp_path / "train.jsonl").open("a") as log:
         log.write('{"step": 16, "lo')
     assert vmrjax.train(run.config, tmp_path) == run.results
-    assert losses(tmp_path) == losses(run.workdir)
-    for name in ("validation.jsonl", "predictions/test_ood.jsonl"):
-        assert (tmp_path / name).read_bytes() == (run.workdir / name).read_bytes()
+    assert_same_run(tmp_path, run.workdir)
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    assert [event.step for event in events.Scalars("train/loss")] == list(range(1, 21))
+
+
+def test_a_finished_run_that_is_made_longer_ends_as_an_unbroken_one(run, tmp_path, cli):
+    assert cli(*run.command(tmp_path, "--config.train.steps=7")).status == 0
+    shorter = (tmp_path / "metrics.json").read_bytes()
+    assert "from step 7 to 20" in cli(*run.command(tmp_path)).err
+    assert_same_run(tmp_path, run.workdir)
+    assert (tmp_path / "metrics_after_7_steps.json").read_bytes() == shorter
+    assert cli(*run.command(tmp_path, "--config.train.epochs=3")).refused("epochs: 4 there, 3 here", "not cut to 15")
+
+
+def test_moving_the_data_is_no_change(run, copy, cli, tmp_path):
+    features = shutil.copytree(run.files.features, tmp_path / "moved")
+    assert "nothing to train" in cli(*run.command(copy, f"--config.data.features={features}")).err
+    assert json.loads((copy / "config.json").read_text())["data"]["features"] == str(features)
+
+
+@pytest.mark.parametrize("item", ["params", "optimiser"])
+def test_a_truncated_latest_checkpoint_falls_back_to_an_earlier_one(run, copy, cli, item):
+    (copy / "metrics.json").unlink()
+    for path in (copy / "checkpoints" / "20" / item).glob("**/d/*"):
+        path.write_bytes(path.read_bytes()[:-40])
+    finished = cli(*run.command(copy))
+    assert "20: this checkpoint is damaged" in finished.err
+    assert "Falling back to the checkpoint of step 15" in finished.err
+    assert_same_run(copy, run.workdir)
+
+
+def test_every_figure_reaches_tensorboard_and_the_plot(run):
+    events = EventAccumulator(str(run.workdir / "tensorboard")).Reload()
+    for kind in ("train", "validation", "speed"):
+        lines = read_lines(run.workdir / f"{kind}.jsonl")
+        for name in lines[0].keys() - {"step", "seconds", "n"}:
+            found = [(event.step, event.value) for event in events.Scalars(f"{kind}/{name}")]
+            assert found == [(line["step"], np.float32(line[name])) for line in lines]
+    assert imread(run.workdir / "curves.png").std() > 0.05
+    assert any("queries/s" in line for line in run.messages.lines)
+
+
+def test_init_from_starts_with_the_other_runs_best_weights(run, files, tmp_path, cli):
+    files.change("train", "train0", sentences=["the window closes"])
+    flags = [f"--config.init_from={run.workdir}", "--config.train.steps=1", "--config.train.learning_rate=1e-9"]
+    assert cli(*files.command(tmp_path / "tuned", *flags, "--profile", model=MODEL)).status == 0
+    own, theirs = (Workdir(path).read_best().params for path in (tmp_path / "tuned", run.workdir))
+    chex.assert_trees_all_close(own, theirs, atol=1e-7)
+    assert list((tmp_path / "tuned" / "profile").rglob("*.xplane.pb"))
+    assert cli(*files.command(tmp_path / "other", *flags, model="tcn")).refused("model.backbone is cmi")
+    assert cli(*files.command(tmp_path / "other", f"--config.init_from={tmp_path}")).refused(
+        "init_from", "no such file"
+    )
+
+
+def test_running_out_of_memory_names_the_batch_size_and_allows_another_try(run, tmp_path, cli, monkeypatch):
+    def refuse_the_step(executable):
+        if "whole_step" in executable.as_text()[:100]:
+            monkeypatch.setattr(memory, "_machine_bytes", lambda: 1000)
+        memory.check_fits(executable)
+
+    monkeypatch.setattr(compilation, "check_fits", refuse_the_step)
+    assert cli(*run.command(tmp_path, "--config.seed=1")).refused("Out of memory", "batch size of 4", "accumulate=2")
+    monkeypatch.undo()
+    assert cli(*run.command(tmp_path, "--config.train.steps=1")).status == 0
+
+
+def test_a_remote_work_directory_and_a_batch_that_does_not_divide_are_refused(run, tmp_path, cli):
+    assert cli(*run.command("gs://bucket/run")).refused("must be a local folder")
+    assert cli(*run.command(tmp_path, "--config.train.accumulate=3")).refused("batch_size=4", "Use 3 or 6")
 
 
 def test_another_config_is_refused_and_nothing_is_overwritten(run, copy, cli):
@@ -221,9 +284,16 @@ def test_evaluate_refuses_what_the_model_cannot_use(run, files, cli):
 
 
 def test_a_damaged_checkpoint_and_a_newer_format_are_named(copy, cli):
+    for path in copy.glob("checkpoints/*/checkpoint.json"):
+        path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
+    assert cli("evaluate", f"--workdir={copy}").refused("checkpoint.json: format 2 is newer")
+    for path in copy.glob("checkpoints/*/checkpoint.json"):
+        path.write_text(path.read_text().replace('"format": 2', '"format": 1'))
     for path in (copy / "checkpoints").glob("*/params/**/d/*"):
         path.write_bytes(b"")
-    assert cli("evaluate", f"--workdir={copy}").refused(copy / "checkpoints", "cannot read this checkpoint")
+    assert cli("evaluate", f"--workdir={copy}").refused(
+        copy / "checkpoints", "no validated checkpoint there that can be read"
+    )
     config = json.loads((copy / "config.json").read_text())
     (copy / "config.json").write_text(json.dumps(config | {"format": 99}))
     assert cli("evaluate", f"--workdir={copy}").refused("format 99 is newer")

@@ -23,6 +23,10 @@ SENTENCES = (
     "closes door",
     "someone opens the zzzzzzzzzzzz",
 )
+NETWORKS = [
+    *(backbone + method for backbone in ("tcn", "cmi", "tan") for method in ("", "+dcm", "+dfm")),
+    *("vslnet", "vslnet+dfm", "blind_tan"),
+]
 SMALL = {
     "model.width": 8,
     "model.clips": 8,
@@ -143,6 +147,22 @@ class TinyModel:
 
 def read_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def logged(workdir):
+    """The lines of `train.jsonl`, but for their times."""
+    return [{**line, "seconds": None} for line in read_lines(workdir / "train.jsonl")]
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def assert_same_run(found, expected):
+    assert logged(found) == logged(expected)
+    assert contents(found / "predictions") == contents(expected / "predictions")
+    for name in ("validation.jsonl", "metrics.json"):
+        assert (found / name).read_bytes() == (expected / name).read_bytes()
 
 
 def code_block(page, containing):

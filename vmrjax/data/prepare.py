@@ -35,7 +35,12 @@ def prepare(config: ConfigDict, *, tests_only: bool = False) -> Dataset:
         raise UserError(f"TFDS_DATA_DIR={data_dir}: prepared data must be kept in a local folder.")
     sources = read_sources(config, tests_only)
     _keep_tfds_offline()
-    make_builder = functools.partial(BUILDERS[config.data.dataset], sources, _fingerprint(sources), data_dir)
+    dataset, fingerprint = config.data.dataset, _fingerprint(sources)
+
+    def make_builder() -> MomentBuilder:
+        with _reading(Path(data_dir or tfds.core.constants.DATA_DIR, dataset, fingerprint)):
+            return BUILDERS[dataset](sources, fingerprint, data_dir)
+
     with _quiet_tfds():
         builder = make_builder()
         if not builder.is_prepared():
@@ -43,7 +48,7 @@ def prepare(config: ConfigDict, *, tests_only: bool = False) -> Dataset:
         if not builder.info.splits:
             # Another run finished preparing after this builder had looked at the folder.
             builder = make_builder()
-    with _reading(builder):
+    with _reading(builder.data_dir):
         videos = builder.as_data_source(VIDEOS)
     provenance = sources.provenance
     splits = {name: Split(_read(builder, name, videos), provenance[name]) for name in sources.queries}
@@ -105,7 +110,7 @@ def _quiet_tfds() -> Iterator[None]:
 
 def _read(builder: MomentBuilder, split: str, videos: Sequence[Record]) -> tuple[Example, ...]:
     def features(index: int) -> Features:
-        with _reading(builder):
+        with _reading(builder.data_dir):
             return videos[index]["features"]
 
     def example(record: Record) -> Example:
@@ -113,18 +118,18 @@ def _read(builder: MomentBuilder, split: str, videos: Sequence[Record]) -> tuple
         video = Video(record["video"].decode(), float(record["duration"]), int(record["rows"]), read)
         return Example(video, record["sentence"].decode(), tuple(map(tuple, record["spans"].tolist())))
 
-    with _reading(builder):
+    with _reading(builder.data_dir):
         source = builder.as_data_source(split)
         return tuple(map(example, source.__getitems__(range(len(source)))))
 
 
 @contextlib.contextmanager
-def _reading(builder: MomentBuilder) -> Iterator[None]:
+def _reading(folder: Path | str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         raise UserError(
-            f"{builder.data_dir}: the prepared data is damaged ({type(error).__name__}). "
+            f"{folder}: the prepared data is damaged ({type(error).__name__}). "
             "Delete that folder, and the same command prepares it again."
         ) from error
 

@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Trains on all GPUs of this machine, or on those in CUDA_VISIBLE_DEVICES.
+#
+#   launch/gpu.sh [--dry-run] --config=charades_cd:tcn+dcm --workdir=RUN ...
+set -euo pipefail
+
+start=(exec)
+if [[ ${1:-} == --dry-run ]]; then
+  start=(printf '%q ')
+  shift
+fi
+# With the platform named, a broken CUDA install is an error instead of a slow run on the CPU.
+"${start[@]}" env JAX_PLATFORMS=cuda,cpu vmrjax train "$@"
+echo

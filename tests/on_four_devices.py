@@ -1,0 +1,57 @@
+"""Run with JAX_NUM_CPU_DEVICES=4 by `test_scale.py`: JAX takes that number only once in a process."""
+
+import sys
+
+import chex
+import jax
+import numpy as np
+from tiny import SENTENCES, TinyModel, example
+
+from vmrjax.stopping import StopRequest
+from vmrjax.training.job import Job
+from vmrjax.training.mesh import make_mesh, replicate, shard_batch, share_of
+from vmrjax.training.trainer import Trainer
+
+STEPS = 10
+
+
+def on_mesh(job, first, devices):
+    mesh = make_mesh(jax.devices()[:devices])
+    with job.loading(0, share_of(mesh), lambda batch: shard_batch(batch, mesh)) as batches:
+        trainer = Trainer(job, mesh, replicate(first, mesh), 0, batches)
+        return [losses for _, losses in trainer.run(STEPS, StopRequest())], jax.device_get(trainer.state)
+
+
+def under_pmap(job, first):
+    step = jax.pmap(lambda state, batch: job.step(state, batch, "devices"), axis_name="devices")
+    state, found = jax.tree.map(lambda array: np.stack([array] * 4), first), []
+    for batch in job.batches(devices=4):
+        state, losses = step(state, batch)
+        found.append({name: float(np.asarray(value)[0]) for name, value in losses.items()})
+    return found, jax.tree.map(lambda array: np.asarray(array)[3], state)
+
+
+def main(name, with_pmap):
+    examples = [example(SENTENCES[at % 4], (at % 5, at % 5 + 3.5), 9 + at, f"video{at}", at) for at in range(24)]
+    overrides = {"train.steps": STEPS, "train.batch_size": 8, "train.learning_rate": 1e-3}
+    tiny = TinyModel(name, overrides | ({"model.layers": 2} if "tan" in name else {}), examples)
+    job = Job(tiny.config, tiny.model, examples, tiny.vocabulary, tiny.limits)
+    first = jax.device_get(job.initial_state())
+    (alone, _), (together, state) = on_mesh(job, first, 1), on_mesh(job, first, 4)
+    chex.assert_trees_all_close(together, alone, rtol=1e-3, atol=1e-6)
+    if with_pmap:
+        mapped, mapped_state = under_pmap(job, first)
+        chex.assert_trees_all_close(mapped, together, rtol=1e-3, atol=1e-6)
+        # Adam's moments are the gradients, whose scale its update would hide.
+        for tree in ("params", "optimiser"):
+            start, expected, found = (ravel(getattr(one, tree)) for one in (first, state, mapped_state))
+            assert np.linalg.norm(found - expected) < 0.02 * np.linalg.norm(expected - start)
+    print(len(alone), jax.device_count())
+
+
+def ravel(tree):
+    return np.concatenate([array.ravel() for array in jax.tree.leaves(tree) if array.dtype.kind == "f"])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2] == "True")

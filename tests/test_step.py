@@ -1,0 +1,82 @@
+"""The parts that make a step fast, against plain versions of themselves."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from tiny import SENTENCES, TinyModel, example
+
+from vmrjax.data import memo
+from vmrjax.data.batches import WHOLE
+from vmrjax.models.dropout import kept_mask
+from vmrjax.models.lstm import Lstm
+from vmrjax.training.job import Job
+from vmrjax.training.mesh import make_mesh, replicate
+from vmrjax.training.step import State, Step, make_optimiser
+
+
+def test_dropout_keeps_its_share_with_no_pattern_in_or_between_masks():
+    first, second = (np.asarray(kept_mask(key, (500, 400), 0.2)) for key in jax.random.split(jax.random.key(0)))
+    five_sigma = 5 / np.sqrt(first.size)
+    assert abs(first.mean() - 0.8) < 0.4 * five_sigma
+    for other in (second, np.roll(first, 1, 0), np.roll(first, 1, 1), np.roll(first, 256)):
+        assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < five_sigma
+
+
+def test_the_lstms_own_backward_pass_is_autodiffs():
+    def plain(params, inputs):
+        memory = hidden = jnp.zeros((len(inputs), 4))
+        states = []
+        for step in inputs.swapaxes(0, 1):
+            sums = step @ params["input_kernel"] + hidden @ params["hidden_kernel"]
+            write, forget, candidate, read = jnp.split(sums + params["input_bias"] + params["hidden_bias"], 4, -1)
+            memory = jax.nn.sigmoid(forget) * memory + jax.nn.sigmoid(write) * jnp.tanh(candidate)
+            states.append(hidden := jax.nn.sigmoid(read) * jnp.tanh(memory))
+        return jnp.stack(states, 1)
+
+    inputs = np.random.default_rng(0).normal(size=(2, 5, 3)).astype(np.float32)
+    params = Lstm(4).init(jax.random.key(0), inputs)["params"]
+    found, expected = (
+        jax.jit(jax.value_and_grad(lambda *both, layer=layer: jnp.sin(3 * layer(*both)).sum(), (0, 1)))(params, inputs)
+        for layer in (lambda params, inputs: Lstm(4).apply({"params": params}, inputs), plain)
+    )
+    chex.assert_trees_all_close(found, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_accumulating_gives_the_whole_batchs_gradient_where_no_term_is_batch_wide():
+    tiny = TinyModel("cmi")
+    optimiser = make_optimiser(tiny.config.train, 1)
+    step, first = Step(tiny.model, optimiser, 0, make_mesh()), State(0, tiny.params, optimiser.init(tiny.params))
+    first = jax.tree.map(np.array, first._replace(step=np.int32(0)))
+    thirds = [tiny.make_batch(tiny.examples[at : at + 1]) for at in range(3)]
+    whole, losses = step(replicate(first, make_mesh()), tiny.make_batch(tiny.examples[:3]))
+    parts, averaged = step(replicate(first, make_mesh()), *thirds)
+    chex.assert_trees_all_close((parts.step, parts.optimiser, averaged), (1, whole.optimiser, losses), atol=1e-7)
+
+
+def test_ragged_videos_give_vslnet_at_most_four_shapes_to_compile():
+    rows = np.random.default_rng(0).lognormal(3, 0.5, 3000).astype(int) + 1
+    examples = [example(SENTENCES[at % 4], (0, 1), int(count), str(at)) for at, count in enumerate(rows)]
+    tiny = TinyModel("vslnet", {"train.steps": 150, "train.batch_size": 4}, examples[:2])
+    job = Job(tiny.config, tiny.model, examples, tiny.vocabulary, tiny.limits._replace(rows=int(rows.max())))
+    with job.loading(0, WHOLE, lambda batch: tuple(array.shape for array in jax.tree.leaves(batch))) as shapes:
+        assert 1 < len({shape for (shape,) in shapes}) <= 4
+
+
+def test_a_memo_is_used_until_its_file_changes_or_it_is_damaged(tmp_path, monkeypatch):
+    monkeypatch.setattr(memo, "_SETTLED_SECONDS", -1)
+    monkeypatch.setenv("VMRJAX_HOME", str(tmp_path / "home"))
+    path, reads = tmp_path / "numbers", []
+
+    def read():
+        reads.append(path.read_text())
+        return {"number": np.array(int(reads[-1]))}
+
+    path.write_text("1")
+    assert [memo.remembered("test", [path], (), read)["number"] for _ in range(2)] == [1, 1]
+    path.write_text("22")
+    assert memo.remembered("test", [path], (), read)["number"] == 22
+    for stored in (tmp_path / "home" / "memos").iterdir():
+        stored.write_bytes(stored.read_bytes()[:50])
+    assert memo.remembered("test", [path], (), read)["number"] == 22
+    assert reads == ["1", "22", "22"]
