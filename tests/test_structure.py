@@ -24,6 +24,8 @@ LAYERS = [
     {"models"},
     {"evaluation"},
     {"data"},
+    {"video"},
+    {"runtime"},
     {"moments"},
     {"config"},
     {"atomic", "stopping"},
@@ -99,7 +101,10 @@ def test_the_public_names_resolve():
     assert all(callable(getattr(vmrjax, name)) for name in vmrjax.__all__)
 
 
-@pytest.mark.parametrize("command", ["", "demo", "train", "evaluate", "score", "inspect", "list", "fetch"])
+@pytest.mark.parametrize(
+    "command",
+    ["", "demo", "train", "evaluate", "score", "inspect", "list", "fetch", "extract", "predict", "export", "import"],
+)
 def test_help_shows_our_commands_and_flags_and_none_of_absls(cli, command):
     finished = cli(*command.split(), "--help")
     assert finished.status == 0

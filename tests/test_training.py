@@ -14,7 +14,7 @@ from tiny import TinyFiles, assert_same_run, contents, read_lines
 import vmrjax
 from vmrjax.debias.model import Model
 from vmrjax.evaluation.metrics import compute_metrics
-from vmrjax.training import compilation, memory
+from vmrjax.runtime import compilation, memory
 from vmrjax.training.checkpoints import Checkpoints
 from vmrjax.training.workdir import Workdir
 

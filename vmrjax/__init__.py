@@ -5,19 +5,48 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vmrjax.config import load_config
+    from vmrjax.data.features.folders import extract
     from vmrjax.data.prepare import prepare
     from vmrjax.errors import UserError
     from vmrjax.evaluation.scoring import score
+    from vmrjax.serving.exports import evaluate, export
+    from vmrjax.serving.importing import import_checkpoint
+    from vmrjax.serving.library import EncodedVideo, Library
     from vmrjax.serving.official_weights import read_official_weights
-    from vmrjax.training.reopening import evaluate
+    from vmrjax.serving.retriever import Match, Retriever, load
     from vmrjax.training.run import make_job, train
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "evaluate", "load_config", "make_job", "prepare", "read_official_weights", "score", "train"]
+__all__ = [
+    "EncodedVideo",
+    "Library",
+    "Match",
+    "Retriever",
+    "UserError",
+    "evaluate",
+    "export",
+    "extract",
+    "import_checkpoint",
+    "load",
+    "load_config",
+    "make_job",
+    "prepare",
+    "read_official_weights",
+    "score",
+    "train",
+]
 
 _HOMES = {
+    "EncodedVideo": "vmrjax.serving.library",
+    "Library": "vmrjax.serving.library",
+    "Match": "vmrjax.serving.retriever",
+    "Retriever": "vmrjax.serving.retriever",
     "UserError": "vmrjax.errors",
-    "evaluate": "vmrjax.training.reopening",
+    "evaluate": "vmrjax.serving.exports",
+    "export": "vmrjax.serving.exports",
+    "extract": "vmrjax.data.features.folders",
+    "import_checkpoint": "vmrjax.serving.importing",
+    "load": "vmrjax.serving.retriever",
     "load_config": "vmrjax.config",
     "make_job": "vmrjax.training.run",
     "prepare": "vmrjax.data.prepare",

@@ -9,6 +9,8 @@ from absl import flags
 from vmrjax.config.presets import run_user_file
 from vmrjax.errors import UserError, suggestion
 
+ENCODER_HELP = "siglip, siglip-multilingual, or a folder with a SigLIP model."
+STABLEHLO_HELP = "Add model.stablehlo, which runs without vmrjax."
 _OVERRIDE = "--config."
 
 
@@ -24,7 +26,7 @@ def parse(
     """Sets the flags in `known`, and returns the overrides. Other arguments go to `positional`, or are refused."""
     if "--help" in arguments or "-h" in arguments:
         print(f"{usage.strip()}\n\nFlags:")
-        print("\n".join(f"  --{name:<14}{known[name].help}" for name in known))
+        print("\n".join(f"  --{name:<17}{known[name].help}" for name in known))
         sys.exit(0)
     own, found = _take_overrides(arguments) if overrides else (list(arguments), {})
     known.unparse_flags()
@@ -55,6 +57,11 @@ def load_plugins(paths: Sequence[str]) -> None:
     """The only way that a user's code gets to run: no run or export can name a file to be loaded."""
     for path in paths:
         run_user_file(Path(path).expanduser())
+
+
+def printable(text: str) -> str:
+    """A file's text must not move the cursor or set colours."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def _take_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:

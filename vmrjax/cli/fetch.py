@@ -1,7 +1,7 @@
 """Usage: vmrjax fetch NAME [NAME ...] [--mirror=URL]
 
 Downloads word vectors or a dataset's annotations into $VMRJAX_HOME (by default ~/.cache/vmrjax), where the presets
-find them. An interrupted download goes on when the command is repeated.
+find them, or an encoder into Hugging Face's cache. An interrupted download goes on when the command is repeated.
 
 Names: {names}
 """
@@ -13,20 +13,23 @@ from absl import flags
 from vmrjax.cli.arguments import parse
 from vmrjax.data.downloads import ANNOTATION_SETS, VECTOR_SETS
 from vmrjax.errors import UserError, suggestion
+from vmrjax.video.encoder_files import ENCODERS, encoder_folder
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("mirror", None, "Another address under which the same file names are served.", flag_values=FLAGS)
 
 
 def run(arguments: Sequence[str]) -> None:
-    known = [*VECTOR_SETS, *ANNOTATION_SETS]
+    known = [*VECTOR_SETS, *ANNOTATION_SETS, *ENCODERS]
     names: list[str] = []
     parse(FLAGS, arguments, __doc__.format(names=", ".join(known)), positional=names)
     if not names:
         raise UserError(f"Name what to fetch: {', '.join(known)}.")
     if unknown := [name for name in names if name not in known]:
         raise UserError(f"Cannot fetch '{unknown[0]}'. {suggestion(unknown[0], known)}")
+    if FLAGS.mirror and ENCODERS.keys() & names:
+        raise UserError("--mirror does not serve encoders. Set HF_ENDPOINT to another hub's address instead.")
     from vmrjax.data.fetch import fetch
 
     for name in names:
-        print(fetch(name, FLAGS.mirror))
+        print(encoder_folder(name, may_download=True) if name in ENCODERS else fetch(name, FLAGS.mirror))

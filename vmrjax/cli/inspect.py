@@ -18,7 +18,7 @@ from typing import Any
 
 from absl import flags
 
-from vmrjax.cli.arguments import parse
+from vmrjax.cli.arguments import parse, printable
 from vmrjax.config import check_config, override
 from vmrjax.config.defaults import default_config
 from vmrjax.errors import UserError, first_few
@@ -70,7 +70,7 @@ def _describe(found: dict[str, Any]) -> list[str]:
 
 
 def _listed(heading: str, videos: list[str]) -> list[str]:
-    return [f"{heading}, {len(videos):,} video(s): {_printable(first_few(videos, 3))}"] if videos else []
+    return [f"{heading}, {len(videos):,} video(s): {printable(first_few(videos, 3))}"] if videos else []
 
 
 def _spread(spread: dict[str, float] | None, unit: str) -> str:
@@ -81,12 +81,7 @@ def _spread(spread: dict[str, float] | None, unit: str) -> str:
 
 def _rows(rows: list[dict[str, Any]]) -> str:
     cells = [
-        [f"  {_printable(row['video'])}", f"{row['start']:.2f}", f"{row['end']:.2f}", _printable(row["sentence"])[:80]]
+        [f"  {printable(row['video'])}", f"{row['start']:.2f}", f"{row['end']:.2f}", printable(row["sentence"])[:80]]
         for row in rows[:_SHOWN]
     ]
     return align([["  video", "start", "end", "sentence"], *cells], text_columns=(0, 3))
-
-
-def _printable(text: str) -> str:
-    """A file's text must not move the cursor or set colours."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

@@ -16,15 +16,19 @@ from vmrjax.stopping import stopping_at_once
 
 # Summaries stand here so that `--help` imports no command.
 _COMMANDS = {
+    "predict": "Find the moments that a sentence describes, in a video or a library",
+    "extract": "Turn a folder of videos into features",
     "demo": "Run the whole job on built-in data, offline",
     "train": "Prepare data, train or resume, and score every test split",
-    "evaluate": "Score a finished run again, or on other data",
+    "evaluate": "Score a run or an export, on its own data or on other data",
+    "export": "Write a run's model into a folder that stands alone",
+    "import": "Make an export from an official PyTorch checkpoint",
     "score": "Score any system's predictions",
     "inspect": "Show how annotations and features were read",
     "list": "Show the datasets, backbones and methods, or one preset's settings",
-    "fetch": "Download GloVe vectors or a dataset's annotations",
+    "fetch": "Download GloVe vectors, a dataset's annotations or an encoder",
 }
-_COMPUTING = ("demo", "train", "evaluate")
+_COMPUTING = ("demo", "train", "evaluate", "extract", "predict")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -5,7 +5,8 @@ Prepares the data, trains, and scores every test split. The same command resumes
 Usual settings:
   --config.data.annotations=DIR     the dataset's annotation files; for custom, a table or a folder of them
   --config.data.features=PATH       a folder of .npy, .npz or .pt files, an HDF5 file, or a pickle
-  --config.data.words=FILE          GloVe vectors, or 'learned'
+  --config.data.videos=DIR          or the videos themselves, which are encoded first
+  --config.data.words=FILE          GloVe vectors, 'learned', or 'siglip' for the encoder's reading of each sentence
   --config.data.missing=skip        leave out videos that have no features
   --config.model.width=N  --config.train.epochs=N  --config.train.learning_rate=X  --config.seed=N
 

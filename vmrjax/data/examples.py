@@ -61,6 +61,8 @@ class Dataset:
     fingerprints: dict[str, str]
     # What `tfds.data_source` takes.
     tfds_name: str
+    # For features that vmrjax extracted: the encoder's name, its fingerprint, and the frames a second.
+    origin: tuple[str, str, float] | None = None
 
     @property
     def tests(self) -> dict[str, Split]:

@@ -1,8 +1,9 @@
 """Reads word vectors in GloVe's text format as a stream, keeping only the words that are asked for."""
 
 import codecs
+import itertools
 import json
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from pathlib import Path
 
 import numpy as np
@@ -14,22 +15,39 @@ from vmrjax.progress import progress_bar
 
 _ADVICE = "Set --config.data.words to a text file with a word and its numbers on each line, or to 'learned'."
 
+Vectors = dict[str, Float[np.ndarray, " width"]]
 
-def read_vectors(path: Path, wanted: Set[str]) -> tuple[dict[str, Float[np.ndarray, " width"]], int]:
+
+def read_vectors(path: Path, wanted: Set[str]) -> tuple[Vectors, int]:
     """The vectors of the wanted words that the file has, and the width of its vectors."""
+    return _remembered(path, sorted(wanted), lambda: wanted)
 
+
+def first_vectors(path: Path, count: int) -> Vectors:
+    """Such files start with the commonest words."""
+
+    def first_words() -> set[str]:
+        with file_errors(path, "read the word vectors", _ADVICE):
+            return {
+                line.split(None, 1)[0].decode(errors="replace") for _, line in itertools.islice(_lines(path), count)
+            }
+
+    return _remembered(path, count, first_words)[0]
+
+
+def _remembered(path: Path, question: object, wanted: Callable[[], Set[str]]) -> tuple[Vectors, int]:
     def read() -> dict[str, np.ndarray]:
-        vectors, width = _read(path, wanted)
+        vectors, width = _read(path, wanted())
         table = np.array(list(vectors.values()), np.float32).reshape(-1, width)
         return {"words": np.array(json.dumps(list(vectors)).encode()), "vectors": table}
 
-    found = remembered("words", [path], sorted(wanted), read)
+    found = remembered("words", [path], question, read)
     return dict(zip(json.loads(found["words"].item()), found["vectors"], strict=True)), found["vectors"].shape[1]
 
 
-def _read(path: Path, wanted: Set[str]) -> tuple[dict[str, Float[np.ndarray, " width"]], int]:
+def _read(path: Path, wanted: Set[str]) -> tuple[Vectors, int]:
     encoded = {word.encode() for word in wanted}
-    vectors: dict[str, Float[np.ndarray, " width"]] = {}
+    vectors: Vectors = {}
     width, number, last = 0, 0, b""
     with file_errors(path, "read the word vectors", _ADVICE):
         for number, line in _lines(path):

@@ -67,6 +67,7 @@ def prepare(config: ConfigDict, *, tests_only: bool = False) -> Dataset:
         "val" in sources.held_out,
         sources.fingerprints,
         f"{builder.name}/{builder.builder_config.name}:{builder.version}",
+        sources.survey.origin if sources.survey else None,
     )
 
 

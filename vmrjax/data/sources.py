@@ -13,12 +13,15 @@ from vmrjax.data.annotations.queries import AnnotationFile, Query, ReadOptions, 
 from vmrjax.data.benchmarks import read_benchmark
 from vmrjax.data.custom import by_split, read_tables
 from vmrjax.data.examples import Provenance
+from vmrjax.data.features.from_videos import VideoFiles
 from vmrjax.data.features.source import FeatureSource, open_features
 from vmrjax.data.features.survey import FeatureSurvey, survey
 from vmrjax.data.splitting import Files, hold_out, in_distribution, shared_videos
 from vmrjax.data.toy import ToyData
 from vmrjax.errors import UserError, first_few
 from vmrjax.moments.spans import TIE
+
+_SAME_SECONDS = 0.5
 
 _log = logging.getLogger(__name__)
 
@@ -43,6 +46,9 @@ def read_sources(config: ConfigDict, tests_only: bool = False) -> Sources:
     data = config.data
     files, features = _open(data, tests_only)
     surveyed = None
+    if isinstance(features, VideoFiles):
+        _videos_with_features(files, features, data)
+        features.encode()
     if features is not None:
         surveyed = survey(features, _videos_with_features(files, features, data))
     files = {split: with_durations(file, surveyed, data.seconds_per_row) for split, file in files.items()}
@@ -59,7 +65,7 @@ def read_sources(config: ConfigDict, tests_only: bool = False) -> Sources:
         if not queries[split]:
             raise UserError(
                 f"{file.name}: no query is left for {split}: {provenance[split].skipped:,} have no features in "
-                f"{data.features or 'any folder'}, and {dropped:,} have an empty span. Every split needs at least one."
+                f"{data.features or data.videos or 'any folder'}, and {dropped:,} have an empty span. Every split needs at least one."
             )
     _warn(queries, surveyed, data.seconds_per_row)
     tests = queries[in_distribution(queries)]
@@ -76,21 +82,30 @@ def durations_of(queries: Iterable[Query]) -> dict[str, float]:
 def with_durations(
     file: AnnotationFile, surveyed: FeatureSurvey | None, seconds_per_row: float | None
 ) -> AnnotationFile:
-    """Where the file gives no duration, a stated rate and the features' length do."""
-    if not (surveyed and seconds_per_row):
+    """A video file's own duration counts, since its rows span that. Else the annotations', or a stated rate's."""
+    if not surveyed:
         return file
-    queries = [
-        query
-        if query.duration or query.video not in surveyed.rows
-        else dataclasses.replace(query, duration=surveyed.rows[query.video] * seconds_per_row)
-        for query in file.queries
-    ]
+    corrected = {}
+
+    def duration(query: Query) -> float | None:
+        measured = surveyed.durations.get(query.video)
+        if measured and not (query.duration and abs(query.duration - measured) <= _SAME_SECONDS):
+            if query.duration:
+                corrected[query.video] = f"{query.video} ({measured:g} s, not {query.duration:g})"
+            return measured
+        if query.duration or not seconds_per_row or query.video not in surveyed.rows:
+            return query.duration
+        return surveyed.rows[query.video] * seconds_per_row
+
+    queries = [dataclasses.replace(query, duration=duration(query)) for query in file.queries]
+    if corrected:
+        _log.warning("%s: these videos' own durations are used: %s", file.name, first_few(list(corrected.values()), 3))
     return dataclasses.replace(file, queries=queries)
 
 
 def _open(data: ConfigDict, tests_only: bool) -> tuple[Files, FeatureSource | None]:
     if data.dataset == "toy":
-        if data.annotations or data.features:
+        if data.annotations or data.features or data.videos:
             raise UserError("The toy dataset is generated and reads no files. For your own, use --config=custom:MODEL.")
         toy = ToyData()
         return toy.files, toy
@@ -98,6 +113,10 @@ def _open(data: ConfigDict, tests_only: bool) -> tuple[Files, FeatureSource | No
         files = by_split(read_tables(data.annotations, ReadOptions.of(data)), tests_only)
     else:
         files = read_benchmark(data.dataset, data.annotations, tests_only, data.swap_val_and_test)
+    if data.videos and data.features:
+        raise UserError("Give --config.data.videos or --config.data.features, not both.")
+    if data.videos:
+        return files, VideoFiles(data, (query.video for file in files.values() for query in file.queries))
     return files, open_features(data.features) if data.features else None
 
 
@@ -114,14 +133,15 @@ def _videos_with_features(files: Files, features: FeatureSource, data: ConfigDic
     named_in = {query.video: file.name for file in files.values() for query in file.queries}
     missing = [video for video in named_in if video not in features]
     examples = first_few([f"{video} ({named_in[video]})" for video in missing])
+    setting, lack = ("videos", "usable files") if data.videos else ("features", "features")
     if len(missing) == len(named_in):
         raise UserError(
-            f"{data.features}: none of the {len(missing):,} annotated videos has features there: {examples}. "
-            "Check that --config.data.features belongs to these annotations."
+            f"{data[setting]}: none of the {len(missing):,} annotated videos has {lack} "
+            f"there: {examples}. Check that --config.data.{setting} belongs to these annotations."
         )
     if missing and data.missing == "error":
         raise UserError(
-            f"{data.features}: no features for {len(missing):,} of the {len(named_in):,} annotated videos: {examples}. "
+            f"{data[setting]}: no {lack} for {len(missing):,} of the {len(named_in):,} annotated videos: {examples}. "
             "Add them, or pass --config.data.missing=skip to leave their queries out."
         )
     return sorted(named_in.keys() - set(missing))

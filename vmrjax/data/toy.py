@@ -50,6 +50,9 @@ class ToyData:
     def read(self, video: str) -> Features:
         return self._features[video]
 
+    def record(self, video: str) -> None:
+        return None
+
     def _film(self, video: str, split: str) -> list[Query]:
         """One row a second, and one action in each third of the video."""
         random = self._random

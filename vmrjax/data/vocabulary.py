@@ -20,7 +20,9 @@ from vmrjax.errors import UserError, first_few
 # The same two ids serve words and characters.
 PADDING, UNKNOWN = 0, 1
 _RESERVED = 2
-LEARNED = "learned"
+LEARNED, ENCODED = "learned", "siglip"
+# The tokenizer that goes with ENCODED.
+WHOLE_SENTENCES = "sentence"
 # VSLNet's rule.
 _LEAST_CHARACTER_COUNT = 5
 
@@ -40,6 +42,8 @@ def tokenise(sentence: str, tokenizer: str) -> tuple[str, ...]:
 
     `nltk` is VSLNet's, which makes tokens of punctuation.
     """
+    if tokenizer == WHOLE_SENTENCES:
+        return (" ".join(sentence.lower().split()),)
     if tokenizer == "nltk":
         from nltk.tokenize import NLTKWordTokenizer
 
@@ -54,10 +58,16 @@ class Vocabulary:
     words: tuple[str, ...]
     vectors: Float[np.ndarray, "words word_width"]
     alphabet: str
+    # If the words are whole sentences, the fingerprint of the encoder that read them.
+    encoder: str = ""
 
     @property
     def is_learned(self) -> bool:
         return self.vectors.shape[1] == 0
+
+    @property
+    def is_from_a_file(self) -> bool:
+        return not (self.is_learned or self.encoder)
 
     @property
     def table_sizes(self) -> dict[str, int]:
@@ -91,8 +101,25 @@ class Vocabulary:
                 characters[row, column, : len(spelling)] = spelling
         return Tokens(ids, self._table[ids], characters)
 
+    def knows(self, word: str) -> bool:
+        return word in self._ids
+
+    def only(self, words: Iterable[str]) -> "Vocabulary":
+        """For frozen vectors, whose ids mean nothing to a model."""
+        kept = tuple(word for word in dict.fromkeys(words) if self.knows(word))
+        return dataclasses.replace(
+            self, words=kept, vectors=self.vectors[[self._ids[word] - _RESERVED for word in kept]]
+        )
+
+    def with_words_of(self, other: "Vocabulary", words: Iterable[str]) -> "Vocabulary":
+        added = other.only(word for word in words if not self.knows(word))
+        vectors = np.vstack([self.vectors, added.vectors.astype(np.float32)])
+        return dataclasses.replace(self, words=(*self.words, *added.words), vectors=vectors)
+
     def agrees_with(self, other: "Vocabulary") -> bool:
         """Whether the words that both know have the same vectors."""
+        if self.encoder or other.encoder:
+            return self.encoder == other.encoder
         shared = self._ids.keys() & other._ids.keys()
         own, theirs = (known._table[[known._ids[word] for word in shared]] for known in (self, other))
         return np.array_equal(own, theirs)
@@ -111,6 +138,8 @@ class Vocabulary:
 
     def report(self, splits: dict[str, Split]) -> None:
         """Says how much of the text the model cannot read."""
+        if self.encoder:
+            return
         sentences = [example.sentence for split in splits.values() for example in split.examples]
         tokens = {sentence: tokenise(sentence, self.tokenizer) for sentence in sentences}
         known = {sentence: sum(word in self._ids for word in words) for sentence, words in tokens.items()}

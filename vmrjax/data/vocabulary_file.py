@@ -9,7 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from vmrjax.atomic import write_arrays
-from vmrjax.data.vocabulary import Vocabulary
+from vmrjax.data.vocabulary import WHOLE_SENTENCES, Vocabulary
 from vmrjax.errors import UserError
 
 
@@ -23,12 +23,19 @@ def read_vocabulary(path: Path, data: ConfigDict, advice: str) -> Vocabulary:
             text, vectors = json.loads(arrays["text"].tobytes()), arrays["vectors"]
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise UserError(f"{path}: cannot read it ({error}). {advice}") from None
+    if encoder := text.get("encoder"):
+        return Vocabulary(WHOLE_SENTENCES, 1, tuple(text["words"]), vectors, "", encoder)
     return Vocabulary(data.tokenizer, data.max_words, tuple(text["words"]), vectors, text["alphabet"])
 
 
 def vocabulary_fingerprint(vocabulary: Vocabulary) -> str:
-    return hashlib.sha256(_text_of(vocabulary) + vocabulary.vectors.tobytes()).hexdigest()
+    """An encoder rounds differently on another machine, so its own fingerprint stands for its vectors."""
+    return hashlib.sha256(
+        _text_of(vocabulary) + (b"" if vocabulary.encoder else vocabulary.vectors.tobytes())
+    ).hexdigest()
 
 
 def _text_of(vocabulary: Vocabulary) -> bytes:
-    return json.dumps({"words": vocabulary.words, "alphabet": vocabulary.alphabet}).encode()
+    return json.dumps(
+        {"words": vocabulary.words, "alphabet": vocabulary.alphabet, "encoder": vocabulary.encoder}
+    ).encode()

@@ -39,6 +39,12 @@ class Windows:
         """All of a video's windows are as long as this one."""
         return self._crop(video, 0, video.read)
 
+    def around(self, video: Video, second: float) -> Video:
+        rows, length = self._rows(video)
+        return self._crop(
+            video, round(min(max(second * rows / video.duration - length / 2, 0), rows - length)), video.read
+        )
+
     def draw(self, example: Example, random: np.random.Generator) -> Video:
         """A window for training, with the moment anywhere in it."""
         video = example.video

@@ -17,7 +17,7 @@ from vmrjax.data.vocabulary import Vocabulary
 from vmrjax.data.windows import Windows
 from vmrjax.debias.model import Model
 from vmrjax.errors import UserError
-from vmrjax.training.compilation import Compiled
+from vmrjax.runtime.compilation import Compiled
 from vmrjax.training.step import Losses, State, initial_state, make_optimiser, train_step
 
 

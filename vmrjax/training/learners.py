@@ -55,10 +55,10 @@ def checked_model(config: ConfigDict) -> Model | Prior:
     if (
         isinstance(model, Model)
         and model.backbone.watches
-        and not config.data.features
+        and not (config.data.features or config.data.videos)
         and config.data.dataset != "toy"
     ):
-        raise UserError(f"{config.model.backbone} needs video features. {ADVICE}")
+        raise UserError(f"{config.model.backbone} needs video features. {ADVICE} Or set --config.data.videos.")
     return model
 
 

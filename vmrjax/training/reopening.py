@@ -1,4 +1,4 @@
-"""`evaluate`: a run's best weights, tried on its own data again or on other data."""
+"""A trained model, tried on its own data again or on other data."""
 
 import dataclasses
 import functools
@@ -14,39 +14,29 @@ from vmrjax.data.annotations.queries import ReadOptions
 from vmrjax.data.custom import read_tables
 from vmrjax.data.downloads import vector_file
 from vmrjax.data.examples import Dataset
+from vmrjax.data.features.records import Origin
 from vmrjax.data.prepare import prepare
-from vmrjax.data.vocabulary import LEARNED, Vocabulary
+from vmrjax.data.sentence_vectors import with_sentences
+from vmrjax.data.vocabulary import ENCODED, LEARNED, Vocabulary
 from vmrjax.debias.model import Model
 from vmrjax.errors import UserError, first_few
 from vmrjax.evaluation.table import Results
 from vmrjax.training.learners import Learner, checked_model, make_learner
 from vmrjax.training.results import score_tests
 from vmrjax.training.step import Params
+from vmrjax.training.trained import Trained
 from vmrjax.training.workdir import Workdir
+from vmrjax.video.encoder_files import short_name
 
+_NAMING_THE_DATA = ("dataset", "annotations", "features", "videos")
 # Everything else was fixed by training.
 _FREE_IN_EVALUATION = (
-    *(f"data.{name}" for name in ("dataset", "annotations", "features", "words", "missing", "insert_")),
+    *(f"data.{name}" for name in (*_NAMING_THE_DATA, "encoder", "frames_per_second", "words", "missing", "insert_")),
     *(f"data.{name}" for name in ("seconds_per_row", "swap_val_and_test", *dataclasses.asdict(ReadOptions()))),
     *("evaluation.", "model.convolution", "model.precision"),
 )
 
 _log = logging.getLogger(__name__)
-
-
-def evaluate(
-    workdir: str | os.PathLike[str],
-    overrides: Mapping[str, Any] | None = None,
-    out: str | os.PathLike[str] | None = None,
-) -> Results:
-    """Scores a run's best checkpoint again, or on other data, with overrides such as `{"data.features": PATH}`.
-
-    The run's own files are left alone. Predictions and metrics are written to `out`, if given.
-    """
-    target = Workdir(out) if out is not None else None
-    if target and target.has_run:
-        raise UserError(f"{target.path} holds a run, whose results are never overwritten. Choose another --out.")
-    return open_run(workdir, overrides or {}).score(target)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,43 +56,56 @@ class OpenRun:
 
 
 def open_run(workdir: str | os.PathLike[str], overrides: Mapping[str, Any]) -> OpenRun:
-    folder = Workdir(workdir)
-    trained, about = folder.read_run()
-    config = override(trained, overrides)
-    if config.data.dataset != trained.data.dataset:
+    return open_trained(Trained.of(Workdir(workdir)), overrides)
+
+
+def open_trained(trained: Trained, overrides: Mapping[str, Any]) -> OpenRun:
+    config = _config_for(trained, overrides)
+    model = checked_model(config)
+    other_data = any(config.data[name] != trained.config.data[name] for name in _NAMING_THE_DATA)
+    dataset = prepare(config, tests_only=other_data and not _is_the_training_table(config.data, trained))
+    if leaked := sorted(
+        trained.seen_among(one.video.name for split in dataset.tests.values() for one in split.examples)
+    ):
+        _log.warning("The model was trained on %s of these test videos: %s", f"{len(leaked):,}", first_few(leaked, 3))
+    changed = [name for name, digest in dataset.fingerprints.items() if trained.fingerprints.get(name) != digest]
+    if changed and trained.fingerprints and not other_data:
+        _log.warning("The data has changed since training: %s", ", ".join(changed))
+    vocabulary = trained.vocabulary
+    if isinstance(model, Model) and model.backbone.watches:
+        place, origin = config.data.features or config.data.videos, dataset.origin and Origin(*dataset.origin)
+        doubt = trained.check_features(place, dataset.feature_width, origin or None)
+        if doubt and "features" in changed:
+            _log.warning("%s", doubt)
+    if vocabulary:
+        if changed or vocabulary.encoder or "data.words" in overrides:
+            vocabulary = _with_new_words(trained, dataset, config.data, insist="data.words" in overrides)
+        vocabulary.report(dataset.tests)
+    learner = make_learner(config, dataset, vocabulary, trained.run["window_seconds"])
+    return OpenRun(config, dataset, learner, trained.params, trained.step, trained.run["chosen_on"])
+
+
+def _config_for(trained: Trained, overrides: Mapping[str, Any]) -> ConfigDict:
+    implied: dict[str, Any] = {"data.videos": ""} if "data.features" in overrides else {}
+    if "data.videos" in overrides:
+        implied["data.features"] = ""
+        if origin := trained.origin:
+            implied["data.frames_per_second"] = origin.rate
+            implied |= {"data.encoder": origin.encoder} if short_name(origin.encoder) else {}
+    overrides = implied | dict(overrides)
+    config = override(trained.config, overrides)
+    if config.data.dataset != trained.config.data.dataset:
         config = override(_with_dataset(config), overrides)
     if fixed := [name for name in overrides if not name.startswith(_FREE_IN_EVALUATION)]:
         raise UserError(f"--config.{fixed[0]} was fixed by training. Only the data and the metrics can change here.")
-    model = checked_model(config)
-    step, params, _ = folder.read_best()
-
-    other_data = any(config.data[name] != trained.data[name] for name in ("dataset", "annotations", "features"))
-    seen = folder.read_training_videos()
-    dataset = prepare(config, tests_only=other_data and not _is_the_training_table(config.data, seen))
-    if leaked := sorted(seen & {example.video.name for split in dataset.tests.values() for example in split.examples}):
-        _log.warning("The model was trained on %s of these test videos: %s", f"{len(leaked):,}", first_few(leaked, 3))
-    changed = [name for name, digest in dataset.fingerprints.items() if about["fingerprints"].get(name) != digest]
-    if changed and not other_data:
-        _log.warning("The data has changed since training: %s", ", ".join(changed))
-    vocabulary = None
-    if isinstance(model, Model):
-        if model.backbone.watches and dataset.feature_width != about["run"]["feature_width"]:
-            raise UserError(
-                f"{config.data.features}: the features have width {dataset.feature_width}, but the model was trained "
-                f"on {about['run']['feature_width']}. Use features from the same encoder."
-            )
-        vocabulary = folder.read_vocabulary(config.data)
-        if changed or "data.words" in overrides:
-            vocabulary = _with_new_words(vocabulary, dataset, config.data.words, insist="data.words" in overrides)
-        vocabulary.report(dataset.tests)
-    learner = make_learner(config, dataset, vocabulary, about["run"]["window_seconds"])
-    return OpenRun(config, dataset, learner, params, step, about["run"]["chosen_on"])
+    return config
 
 
-def _is_the_training_table(data: ConfigDict, training_videos: set[str]) -> bool:
+def _is_the_training_table(data: ConfigDict, trained: Trained) -> bool:
     """Wherever it lies now, it must be split as it was for training, and not be taken as all test."""
     files = read_tables(data.annotations, ReadOptions.of(data)) if data.dataset == "custom" else []
-    return training_videos <= {query.video for file in files for query in file.queries}
+    seen = trained.seen_among(query.video for file in files for query in file.queries)
+    return 0 < len(seen) == len(trained.training_videos)
 
 
 def _with_dataset(config: ConfigDict) -> ConfigDict:
@@ -114,14 +117,23 @@ def _with_dataset(config: ConfigDict) -> ConfigDict:
     return config
 
 
-def _with_new_words(kept: Vocabulary, dataset: Dataset, words: str, insist: bool) -> Vocabulary:
-    """The run's own words need no file. New ones are looked up in the vector file, if it is still at hand."""
-    if kept.is_learned != (words == LEARNED):
-        raise UserError("--config.data.words: a model keeps to learned or to frozen words, as it was trained.")
+def _with_new_words(trained: Trained, dataset: Dataset, data: ConfigDict, insist: bool) -> Vocabulary:
+    """The run's own words need no file. New ones come from the vector file if it is at hand, or an export's copy."""
+    kept, sentences = trained.vocabulary, [example.sentence for example in dataset.all_examples()]
+    assert kept is not None
+    if (kept.is_learned, bool(kept.encoder)) != (data.words == LEARNED, data.words == ENCODED):
+        raise UserError("--config.data.words: a model keeps to the kind of words that it was trained with.")
+    if kept.encoder:
+        from vmrjax.video.encoder import Encoder
+
+        return with_sentences(kept, Encoder(data.encoder), sentences)
     try:
-        return kept if kept.is_learned else kept.extended(vector_file(words), dataset.all_examples())
+        return kept if kept.is_learned else kept.extended(vector_file(data.words), dataset.all_examples())
     except UserError as error:
         if insist:
             raise
+        if trained.more_words:
+            words = (word for sentence in sentences for word in kept.split(sentence))
+            return kept.with_words_of(trained.more_words, words)
         _log.warning("Only the run's own words are known. %s", error)
         return kept

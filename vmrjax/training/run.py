@@ -4,6 +4,8 @@ import contextlib
 import functools
 import logging
 import os
+import statistics
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,9 +14,11 @@ from ml_collections import ConfigDict
 from vmrjax.config import load_config
 from vmrjax.config.overrides import flatten
 from vmrjax.config.presets import to_stored
-from vmrjax.data.examples import Dataset
+from vmrjax.data.examples import Dataset, Example
+from vmrjax.data.features.records import Origin
 from vmrjax.data.prepare import prepare
-from vmrjax.data.vocabulary import Vocabulary, build_vocabulary
+from vmrjax.data.sentence_vectors import sentence_vocabulary
+from vmrjax.data.vocabulary import ENCODED, Vocabulary, build_vocabulary
 from vmrjax.data.vocabulary_file import vocabulary_fingerprint
 from vmrjax.debias.model import Model
 from vmrjax.errors import UserError, suggestion
@@ -95,20 +99,33 @@ def _assemble(config: ConfigDict) -> _Parts:
     model, dataset = checked_model(config), prepare(config)
     examples, vocabulary, fingerprints = training_examples(config, dataset), None, dataset.fingerprints
     if isinstance(model, Model):
-        vocabulary = build_vocabulary(config.data, examples, dataset.all_examples())
+        vocabulary = _vocabulary(config.data, examples, dataset)
         vocabulary.report(dataset.splits)
         fingerprints = fingerprints | {"words": vocabulary_fingerprint(vocabulary)}
     window = choose_window(model, examples, config)
     learner = make_learner(config, dataset, vocabulary, window)
+    rates = [example.video.duration / example.video.rows for example in examples if example.video.rows]
     about = {
         "tfds_name": dataset.tfds_name,
         "feature_width": dataset.feature_width,
         "chosen_on": learner.chosen_on,
         "window_seconds": window,
         "steps": learner.steps,
+        "origin": Origin(*dataset.origin)._asdict() if dataset.origin else None,
+        "typical_seconds": statistics.median(example.video.duration for example in examples),
+        "longest_seconds": max(example.video.duration for example in dataset.all_examples()),
+        "seconds_per_row": statistics.median(rates) if rates else None,
         **choose_arithmetic(config.model, jax.local_devices()[0]),
     }
     return _Parts(dataset, vocabulary, learner, fingerprints, about)
+
+
+def _vocabulary(data: ConfigDict, train: Sequence[Example], dataset: Dataset) -> Vocabulary:
+    if data.words != ENCODED:
+        return build_vocabulary(data, train, dataset.all_examples())
+    from vmrjax.video.encoder import Encoder
+
+    return sentence_vocabulary(Encoder(data.encoder), (example.sentence for example in dataset.all_examples()))
 
 
 def _claim(folder: Workdir, config: ConfigDict, parts: _Parts, lock: contextlib.ExitStack) -> WarmStart | None:

@@ -16,8 +16,8 @@ from vmrjax.debias.model import Model
 from vmrjax.models.backbone import Cells, Decoded
 from vmrjax.moments.spans import Moment
 from vmrjax.progress import progress_bar
-from vmrjax.training.compilation import Compiled
-from vmrjax.training.memory import memory_errors
+from vmrjax.runtime.compilation import Compiled
+from vmrjax.runtime.memory import memory_errors
 from vmrjax.training.mesh import by_rows, replicate, replicated, shard_rows, shard_videos, share_of
 from vmrjax.training.step import Params
 
@@ -36,7 +36,7 @@ class Scorer:
         count: int,
         deterministic: bool = False,
     ) -> None:
-        self._backbone, self._vocabulary, self._limits, self._mesh = model.backbone, vocabulary, limits, mesh
+        self._backbone, self.vocabulary, self._limits, self._mesh = model.backbone, vocabulary, limits, mesh
         self._batch_size = -(-batch_size // mesh.size) * mesh.size
 
         def encode_videos(params: Params, videos: Arrays) -> Cells:
@@ -96,7 +96,7 @@ class Scorer:
                 pairs, waiting = waiting[:size], waiting[size:]
                 rows, indices = zip(*self._padded(pairs), strict=True)
                 sentences = [examples[index].sentence for index in indices]
-                tokens = self._vocabulary.encode(sentences, self._limits.words, self._limits.characters)
+                tokens = self.vocabulary.encode(sentences, self._limits.words, self._limits.characters)
                 queries = shard_rows((np.array(rows, np.int32), tokens), self._mesh)
                 decoded, output = self._answer(params, earlier, later, *queries)
                 yield list(indices[: len(pairs)]), decoded, output

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from vmrjax.data.batches import Batch
 from vmrjax.debias.method import ESTIMATOR
 from vmrjax.debias.model import Model, Outcome, Params
-from vmrjax.training.compilation import Compiled
+from vmrjax.runtime.compilation import Compiled
 from vmrjax.training.mesh import replicated
 
 Seed = int | np.uint32 | Int[Array, ""]

@@ -9,10 +9,10 @@ import jax
 from jax.sharding import Mesh
 
 from vmrjax.data.batches import Batch
+from vmrjax.runtime.memory import memory_errors
 from vmrjax.stopping import StopRequest
 from vmrjax.training.hosts import highest_of_hosts
 from vmrjax.training.job import Job
-from vmrjax.training.memory import memory_errors
 from vmrjax.training.step import Losses, State, Step
 
 _STEPS_IN_FLIGHT = 2

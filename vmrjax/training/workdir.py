@@ -20,19 +20,20 @@ from vmrjax.data.downloads import VECTOR_SETS
 from vmrjax.data.examples import Example
 from vmrjax.data.features.source import stream_paths
 from vmrjax.data.text_files import read_json
-from vmrjax.data.vocabulary import LEARNED, Vocabulary
+from vmrjax.data.vocabulary import ENCODED, LEARNED, Vocabulary
 from vmrjax.data.vocabulary_file import read_vocabulary, write_vocabulary
 from vmrjax.errors import UserError, check_format, file_errors
 from vmrjax.evaluation.table import Results
 from vmrjax.moments.spans import Moment
 from vmrjax.training.checkpoints import Checkpoints, Saved
 from vmrjax.training.logs import own_paths
+from vmrjax.video.encoder_files import ENCODERS
 
 FORMAT = 1
 _ABOUT = ("format", "versions", "fingerprints", "run")
 _LIBRARIES = ("jax", "flax", "optax", "orbax-checkpoint", "numpy", "tensorflow-datasets", "grain")
 # Where the data lies is no part of a run; what it holds is compared through its fingerprints.
-PLACES = ("data.annotations", "data.features", "data.words", "init_from")
+PLACES = ("data.annotations", "data.features", "data.videos", "data.encoder", "data.words", "init_from")
 # The length is compared in steps. A batch of scoring changes no figure, and may have to shrink to fit another device.
 _FREE = ("train.epochs", "train.steps", "evaluation.batch_size")
 _LOCK = ".lock"
@@ -111,9 +112,10 @@ class Workdir:
         settings = to_stored(config)
         if config.data.features:
             settings["data"]["features"] = ",".join(str(path.resolve()) for path in stream_paths(config.data.features))
-        for section, name in ((settings["data"], "annotations"), (settings["data"], "words"), (settings, "init_from")):
+        in_data = [(settings["data"], name) for name in ("annotations", "videos", "encoder", "words")]
+        for section, name in (*in_data, (settings, "init_from")):
             place = Path(section[name]).expanduser()
-            if section[name] not in ("", LEARNED, *VECTOR_SETS) and place.exists():
+            if section[name] not in ("", LEARNED, *VECTOR_SETS, *ENCODERS) and place.exists():
                 section[name] = str(place.resolve())
         versions = {"vmrjax": __version__, "python": platform.python_version()}
         versions |= {library: importlib.metadata.version(library) for library in _LIBRARIES}
@@ -188,7 +190,10 @@ class Workdir:
 
 def _differs(name: str, old: Any, new: Any) -> bool:
     if name in PLACES:
-        return old != new and (LEARNED in (old, new) or (name == "init_from" and "" in (old, new)))
+        return old != new and (
+            (name == "data.words" and bool({LEARNED, ENCODED} & {old, new}))
+            or (name == "init_from" and "" in (old, new))
+        )
     return old != new and name not in _FREE
 
 

@@ -1,15 +1,15 @@
 """Finds a video's features by its id, and joins several streams of them."""
 
-import collections
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from vmrjax.data.examples import Features
-from vmrjax.data.features.stores import Entry, list_entries
+from vmrjax.data.features.records import Record, check_belongs, read_record
+from vmrjax.data.features.stores import list_entries
 from vmrjax.data.resampling import at_least_single, unit_rows
-from vmrjax.data.video_ids import spellings, without_extension
+from vmrjax.data.video_ids import NameIndex
 from vmrjax.errors import UserError
 
 # Extractors round the end of a video differently.
@@ -28,6 +28,9 @@ class FeatureSource(Protocol):
     def read(self, video: str) -> Features:
         """Finite float16 or float32 rows, or a `UserError`."""
 
+    def record(self, video: str) -> Record | None:
+        """What is known of features that vmrjax extracted."""
+
 
 def stream_paths(features: str) -> list[Path]:
     """Streams are separated by commas, unless the whole is the name of something that exists."""
@@ -43,16 +46,10 @@ def open_features(features: str) -> FeatureSource:
 
 
 class Stream:
-    """Ids are looked up among the entries that are there, so none can name a path of its own."""
-
     def __init__(self, path: Path) -> None:
-        self._exact: dict[str, list[Entry]] = collections.defaultdict(list)
-        self._loose: dict[str, list[Entry]] = collections.defaultdict(list)
         entries = list_entries(path)
+        self._entries = NameIndex((entry.video, entry) for entry in entries).find
         self.paths = list(dict.fromkeys(entry.file for entry in entries))
-        for entry in entries:
-            self._exact[entry.video].append(entry)
-            self._loose[without_extension(entry.video)].append(entry)
 
     def __contains__(self, video: str) -> bool:
         return bool(self._entries(video))
@@ -63,6 +60,8 @@ class Stream:
     def read(self, video: str) -> Features:
         first, *others = self._entries(video)
         features = first.read()
+        if record := self.record(video):
+            check_belongs(record, features, first.place)
         for other in others:
             if not np.array_equal(features, other.read()):
                 raise UserError(
@@ -71,9 +70,8 @@ class Stream:
                 )
         return features
 
-    def _entries(self, video: str) -> list[Entry]:
-        found = (index[name] for name in spellings(video) for index in (self._exact, self._loose) if name in index)
-        return next(found, [])
+    def record(self, video: str) -> Record | None:
+        return read_record(self._entries(video)[0].file)
 
 
 class JoinedStreams:
@@ -97,3 +95,7 @@ class JoinedStreams:
                 f"They may differ by {_TRIMMED_ROWS} at most, so extract them at the same rate."
             )
         return np.concatenate([unit_rows(at_least_single(part[: min(lengths)])) for part in parts], axis=1)
+
+    def record(self, video: str) -> Record | None:
+        """No one encoder made these."""
+        return None

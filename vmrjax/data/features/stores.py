@@ -12,12 +12,13 @@ import numpy as np
 
 from vmrjax.data.examples import Features
 from vmrjax.data.features.arrays import as_features, check_shape, features_key
+from vmrjax.data.features.folders import recorded_files
 from vmrjax.data.pickles import PickledArray, read_pickled_arrays
 from vmrjax.data.torch_files import read_torch_file
 from vmrjax.errors import UserError, file_errors
 
 ADVICE = "Set --config.data.features to a folder of .npy, .npz or .pt files, an HDF5 file, or a pickle of arrays."
-_FOR_ONE_VIDEO = (".npy", ".npz", ".pt", ".pth")
+FOR_ONE_VIDEO = (".npy", ".npz", ".pt", ".pth")
 _FOR_MANY = (".h5", ".hdf5", ".hdf", ".pickle", ".pkl")
 
 
@@ -32,6 +33,10 @@ class Entry(NamedTuple):
             return as_features(np.asarray(self.load()), self.place)
 
 
+def read_one(path: Path) -> Features:
+    return Entry(path.stem, str(path), path, functools.partial(_one, path)).read()
+
+
 def list_entries(path: Path) -> list[Entry]:
     """A folder has a file for each video, or failing that, files of many: DCM ships a pickle for each split."""
     with file_errors(path, "open the features", ADVICE):
@@ -43,7 +48,14 @@ def list_entries(path: Path) -> list[Entry]:
     entries = [
         Entry(file.stem, str(file), file, functools.partial(_one, file))
         for file in files
-        if file.suffix.lower() in _FOR_ONE_VIDEO
+        if file.suffix.lower() in FOR_ONE_VIDEO
+    ]
+    with file_errors(path, "open the features", ADVICE):
+        # `extract` mirrors the subfolders of its videos. Other subfolders are not ours to guess about.
+        deeper = [file for file in recorded_files(path) if file.parent != path]
+    entries += [
+        Entry(file.relative_to(path).with_suffix("").as_posix(), str(file), file, functools.partial(_one, file))
+        for file in deeper
     ]
     entries = entries or [entry for file in files if file.suffix.lower() in _FOR_MANY for entry in _many(file)]
     if not entries:

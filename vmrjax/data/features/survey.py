@@ -3,19 +3,23 @@
 import collections
 import dataclasses
 import hashlib
+import logging
 import statistics
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from vmrjax.data.features.records import Origin, Record
 from vmrjax.data.features.source import FeatureSource
 from vmrjax.data.memo import remembered
 from vmrjax.data.video_ids import without_extension
-from vmrjax.errors import UserError, several
+from vmrjax.errors import UserError, first_few, several
 from vmrjax.progress import track
 
 # A length disagrees with a duration when it is off by more than both of these.
 _SLACK_ROWS, _SLACK_SHARE = 3, 0.1
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +28,9 @@ class FeatureSurvey:
     width: int
     dtype: type[np.floating]
     digest: str
+    # For features that vmrjax extracted: how, and each video's seconds.
+    origin: Origin | None
+    durations: dict[str, float]
 
     def rate(self, durations: Mapping[str, float]) -> float | None:
         """The usual seconds for each row, or None if the rows are no measure of time."""
@@ -48,7 +55,25 @@ def survey(source: FeatureSource, videos: Sequence[str]) -> FeatureSurvey:
     _refuse_shared_features(source, videos)
     found = remembered("features", source.paths, list(videos), lambda: _read_all(source, videos))
     rows = dict(zip(videos, found["rows"].tolist(), strict=True))
-    return FeatureSurvey(rows, len(found["row"]), found["row"].dtype.type, str(found["digest"]))
+    records = {video: record for video in videos if (record := source.record(video))}
+    durations = {video: record.duration for video, record in records.items()}
+    origin = _one_origin(source, records, videos)
+    return FeatureSurvey(rows, len(found["row"]), found["row"].dtype.type, str(found["digest"]), origin, durations)
+
+
+def _one_origin(source: FeatureSource, records: Mapping[str, Record], videos: Sequence[str]) -> Origin | None:
+    if not records:
+        return None
+    first, usual = next((video, record.origin) for video, record in records.items())
+    for video, record in records.items():
+        if record.origin.fingerprint != usual.fingerprint:
+            raise UserError(
+                f"{source.place(video)} was made by {record.origin}, but {source.place(first)} by {usual}. "
+                "Extract all videos with one encoder."
+            )
+    if lacking := [video for video in videos if video not in records]:
+        _log.warning("Only some features record their encoder. These are taken to share it: %s", first_few(lacking))
+    return usual
 
 
 def _read_all(source: FeatureSource, videos: Sequence[str]) -> dict[str, np.ndarray]:

@@ -14,7 +14,7 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 
 from vmrjax.home import home_folder
-from vmrjax.training.memory import check_fits, return_freed_memory
+from vmrjax.runtime.memory import check_fits, return_freed_memory
 
 _CACHE_BYTES = 2**31
 _WORTH_KEEPING_SECONDS = 0.3

@@ -1,0 +1,29 @@
+"""Usage: vmrjax extract --videos=DIR --out=DIR [--rate=1] [--encoder=siglip]
+
+Writes the features of every video in a folder and its subfolders. What is done already is skipped, so repeat the
+command after adding or removing videos. A damaged video is listed, and the others go on.
+"""
+
+from collections.abc import Sequence
+
+from absl import flags
+
+from vmrjax.cli.arguments import ENCODER_HELP, parse
+from vmrjax.errors import several
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string("videos", None, "A folder of videos, or one video.", flag_values=FLAGS)
+flags.DEFINE_string("out", None, "The folder for the features.", flag_values=FLAGS)
+flags.DEFINE_float("rate", 1.0, "Frames for each second of video. Half as many take half as long.", flag_values=FLAGS)
+flags.DEFINE_string("encoder", "siglip", ENCODER_HELP, flag_values=FLAGS)
+
+
+def run(arguments: Sequence[str]) -> None:
+    parse(FLAGS, arguments, __doc__, required=("videos", "out"))
+    import vmrjax
+
+    done = vmrjax.extract(FLAGS.videos, FLAGS.out, encoder=FLAGS.encoder, rate=FLAGS.rate)
+    summary = f"{len(done.written):,} extracted, {len(done.skipped):,} done before, {len(done.failed):,} failed"
+    if done.failed:
+        raise several(list(done.failed.values()), f"{FLAGS.out}: {summary}.", shown=len(done.failed))
+    print(f"{FLAGS.out}: {summary}.")

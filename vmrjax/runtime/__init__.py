@@ -1,0 +1,1 @@
+"""Compiling for a device, and running out of its memory."""

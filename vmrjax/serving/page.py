@@ -1,0 +1,84 @@
+"""The answer as one page that needs no network: a player, timelines, and moments that play when clicked."""
+
+import base64
+import importlib.resources
+import io
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+import numpy as np
+from jaxtyping import Float
+from PIL import Image
+
+from vmrjax.atomic import write_whole
+from vmrjax.errors import UserError
+from vmrjax.moments.clock import clock_time
+from vmrjax.serving.library import EncodedVideo
+from vmrjax.serving.retriever import Match
+from vmrjax.video.frames import pictures_at
+
+_THUMBNAIL = (240, 160)
+_THUMBNAILS_AT = (1 / 6, 1 / 2, 5 / 6)
+_BARS = 1000
+
+_log = logging.getLogger(__name__)
+
+
+def write_page(
+    out: Path, query: str, matches: Sequence[Match], timelines: Mapping[EncodedVideo, Float[np.ndarray, " points"]]
+) -> None:
+    """The videos are linked by relative paths, so the page works for as long as it moves with them."""
+    low, high = min(scores.min() for scores in timelines.values()), max(scores.max() for scores in timelines.values())
+    videos = {
+        video: {
+            "index": index,
+            "name": video.name,
+            "duration": video.duration,
+            "source": _link(video, out),
+            "outline": _outline((scores - low) / (high - low or 1)),
+        }
+        for index, (video, scores) in enumerate(timelines.items())
+    }
+    moments = [match._asdict() | {"video": videos[match.video], "thumbnails": _thumbnails(match)} for match in matches]
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["clock"] = clock_time
+    template = environment.from_string(importlib.resources.files(__package__).joinpath("page.html").read_text("utf-8"))
+    facts: dict[str, Any] = {"query": query, "videos": list(videos.values()), "moments": moments}
+    write_whole(out, template.render(**facts, low=low, high=high).encode(errors="replace"))
+
+
+def _link(video: EncodedVideo, page: Path) -> str:
+    if not video.path or not video.path.exists():
+        _log.warning("The video file of %s is not at hand, so the page cannot play it", video.name)
+        return ""
+    return "./" + quote(os.fsencode(Path(os.path.relpath(video.path, page.absolute().parent)).as_posix()))
+
+
+def _outline(heights: Float[np.ndarray, " points"]) -> str:
+    """An SVG path in a unit square. A bar shows the highest of its scores, so no short moment vanishes."""
+    starts = np.unique(np.arange(_BARS) * len(heights) // _BARS)
+    bars = zip(np.maximum.reduceat(heights, starts), np.append(starts[1:], len(heights)) / len(heights), strict=True)
+    return "M0 1" + "".join(f"V{0.98 - 0.93 * height:.3f}H{right:.5f}" for height, right in bars) + "V1Z"
+
+
+def _thumbnails(match: Match) -> list[str]:
+    if not match.video.path or not match.video.path.exists():
+        return []
+    try:
+        pictures = pictures_at(
+            match.video.path, [match.start + at * (match.end - match.start) for at in _THUMBNAILS_AT]
+        )
+    except UserError as error:
+        _log.warning("No thumbnails: %s", error)
+        return []
+    encoded = []
+    for picture in map(Image.fromarray, pictures):
+        picture.thumbnail(_THUMBNAIL)
+        picture.save(content := io.BytesIO(), "JPEG", quality=80)
+        encoded.append(base64.b64encode(content.getvalue()).decode())
+    return encoded

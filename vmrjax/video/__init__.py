@@ -1,0 +1,1 @@
+"""Video files, and the encoder of their frames and of sentences."""
