@@ -11,6 +11,7 @@ import os
 import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,10 @@ def measure(case: Case, overrides: dict[str, str], scratch: Path) -> Measures:
                 about = worker.call("describe")
                 if name == _EAGER:
                     _check_agreement(case, worker.call("check"), expected, about["precision"])
-                about |= {"compile_seconds": worker.call("warm_up"), "first_peak": worker.call("peak_memory")}
+                about["compile_seconds"] = worker.call("warm_up")
+                # XLA frees a step's scratch memory a moment after it.
+                time.sleep(1)
+                about["first_peak"] = worker.call("peak_memory")
             except WorkerError as error:
                 if name != _COMPILED:
                     raise

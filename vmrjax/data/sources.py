@@ -65,7 +65,8 @@ def read_sources(config: ConfigDict, tests_only: bool = False) -> Sources:
         if not queries[split]:
             raise UserError(
                 f"{file.name}: no query is left for {split}: {provenance[split].skipped:,} have no features in "
-                f"{data.features or data.videos or 'any folder'}, and {dropped:,} have an empty span. Every split needs at least one."
+                f"{data.features or data.videos or 'any folder'}, and {dropped:,} have an empty span. "
+                "Every split needs at least one."
             )
     _warn(queries, surveyed, data.seconds_per_row)
     tests = queries[in_distribution(queries)]

@@ -51,12 +51,14 @@ class _Cloud(NamedTuple):
     """Points, and for each the amount that is taken off its row and column of the distance matrix."""
 
     points: Points
+    # A product that has to transpose an operand takes twice as long on a CPU.
+    transposed: Float[Array, "blocks width rows"]
     norms: PerRow
     shifts: PerRow
 
     def block(self, row: Array, column: Array) -> tuple[Float[Array, "rows rows"], Float[Array, "rows rows"]]:
         """One block of squared distances, and of shifted distances."""
-        products = jnp.matmul(self.points[row], self.points[column].T, precision=_EXACT)
+        products = jnp.matmul(self.points[row], self.transposed[column], precision=_EXACT)
         squared = self.norms[row][:, None] + self.norms[column] - 2 * products
         is_diagonal = (row == column) & jnp.eye(len(squared), dtype=bool)
         squared = jnp.where(is_diagonal, 0, jnp.maximum(squared, 0))
@@ -67,7 +69,7 @@ def _roughly_centred(points: Points, weights: PerRow) -> _Cloud:
     """Double centring ignores any shift. One close to the row means avoids the cancellation in `_forward`."""
     norms = jnp.sum(points**2, axis=-1)
     typical = jnp.sqrt(norms + jnp.sum(weights * norms))
-    return _Cloud(points, norms, typical - jnp.sum(weights * typical) / 2)
+    return _Cloud(points, points.mT, norms, typical - jnp.sum(weights * typical) / 2)
 
 
 def _upper_blocks(blocks: int) -> Int[Array, "pairs 2"]:
@@ -121,23 +123,29 @@ def _backward(saved: tuple[list[_Cloud], PerRow], grad: Float[Array, "3"]) -> tu
     """Centring is a projection, so ∂⟨AA′⟩/∂a = A′/n²; and ∂a_ij/∂x_i = (x_i − x_j)/a_ij."""
     clouds, weights = saved
 
-    def add_block(totals: list[Points], pair: Array) -> tuple[list[Points], None]:
+    product = functools.partial(jnp.matmul, precision=_EXACT)
+
+    # Each total is added to once in a pass. XLA copies one that is added to twice.
+    def add_block(totals: list[tuple[Array, ...]], pair: Array) -> tuple[list[tuple[Array, ...]], None]:
         row, column = pair
         blocks = [cloud.block(row, column) for cloud in clouds]
         pair_weights = _pair_weights(weights, row, column)
-        updated = []
-        for side, (cloud, total) in enumerate(zip(clouds, totals, strict=True)):
+        updated: list[tuple[Array, ...]] = []
+        for side, (cloud, (on_rows, on_columns, sums)) in enumerate(zip(clouds, totals, strict=True)):
             (squared, own), (_, other) = blocks[side], blocks[1 - side]
             pull = pair_weights * (grad[0] * other + 2 * grad[1 + side] * own)
             pull = jnp.where(squared > 0, pull * jax.lax.rsqrt(squared + _EPSILON), 0)
-            rows, columns = cloud.points[row], cloud.points[column]
-            product = functools.partial(jnp.matmul, precision=_EXACT)
-            total = total.at[row].add(pull.sum(axis=1)[:, None] * rows - product(pull, columns))
-            updated.append(total.at[column].add(pull.sum(axis=0)[:, None] * columns - product(pull.T, rows)))
+            on_rows = on_rows.at[row].add(product(pull, cloud.points[column]))
+            on_columns = on_columns.at[column].add(product(cloud.transposed[row], pull))
+            updated.append((on_rows, on_columns, sums.at[pair].add(jnp.stack([pull.sum(axis=1), pull.sum(axis=0)]))))
         return updated, None
 
-    zeros = [jnp.zeros_like(cloud.points) for cloud in clouds]
-    first, second = jax.lax.scan(add_block, zeros, _upper_blocks(len(weights)))[0]
+    zeros = [tuple(map(jnp.zeros_like, (cloud.points, cloud.transposed, weights))) for cloud in clouds]
+    totals = jax.lax.scan(add_block, zeros, _upper_blocks(len(weights)))[0]
+    first, second = (
+        sums[..., None] * cloud.points - on_rows - on_columns.mT
+        for cloud, (on_rows, on_columns, sums) in zip(clouds, totals, strict=True)
+    )
     return (first, second), None
 
 

@@ -82,6 +82,11 @@ class Backbone(nn.Module):
         """If not 0, a step's time follows `limits.rows` up to this many, so it is compiled for a few sizes."""
         return 0
 
+    @property
+    def has_large_arrays(self) -> bool:
+        """Whether each operation keeps all cores busy, so that running several at once would only cost memory."""
+        return False
+
     # On the host, in NumPy.
 
     def check_videos(self, videos: Sequence[Video]) -> None:

@@ -67,6 +67,10 @@ class MapBackbone(Backbone):
     def scores_compare(self) -> bool:
         return True
 
+    @property
+    def has_large_arrays(self) -> bool:
+        return True
+
     def grid(self, clips: int) -> Grid:
         return shared_grid(clips, self.sparse)
 

@@ -21,6 +21,8 @@ _WORTH_KEEPING_SECONDS = 0.3
 _CACHE_FAULT = re.compile(r"Error (reading|writing) persistent compilation cache entry for '(\w+)': (.*)", re.DOTALL)
 # The second takes the same kernels in every process, instead of the ones that happen to be timed fastest.
 _DETERMINISTIC: dict[str, Any] = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
+# By default, XLA runs all that it can at once on a CPU. That helps small operations, and costs large ones memory.
+_FRUGAL: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 _log = logging.getLogger(__name__)
 
@@ -28,9 +30,12 @@ _log = logging.getLogger(__name__)
 class Compiled:
     """Like `jax.jit`. The first argument holds the weights, whose shapes are taken never to change."""
 
-    def __init__(self, function: Callable[..., Any], *, deterministic: bool = False, **options: Any) -> None:
+    def __init__(
+        self, function: Callable[..., Any], *, deterministic: bool = False, frugal: bool = False, **options: Any
+    ) -> None:
         self.jitted, self.seconds = jax.jit(function, **options), 0.0
-        self._options = _DETERMINISTIC if deterministic else None
+        is_frugal = frugal and jax.default_backend() == "cpu"
+        self._options = (_DETERMINISTIC if deterministic else {}) | (_FRUGAL if is_frugal else {})
         self._executables: dict[Any, jax.stages.Compiled] = {}
 
     def __call__(self, *arguments: Any) -> Any:

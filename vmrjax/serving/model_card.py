@@ -39,8 +39,8 @@ def model_card(trained: Trained, metrics: Results, stablehlo_inputs: str | None)
     if stablehlo_inputs:
         parts += [
             "## StableHLO",
-            "`jax.export.deserialize` reads `model.stablehlo`, which holds the weights. Its `call` takes these arrays as "
-            "one dictionary. It returns `spans`, as shares of the video's duration, and `scores`, best first.",
+            "`jax.export.deserialize` reads `model.stablehlo`, which holds the weights. Its `call` takes these arrays "
+            "as one dictionary. It returns `spans`, as shares of the video's duration, and `scores`, best first.",
             _verbatim(stablehlo_inputs),
         ]
     return "\n\n".join(parts) + "\n"

@@ -106,7 +106,7 @@ class Retriever:
         return self._search(library.videos, query, top_k)
 
     def timeline(self, video: EncodedVideo, query: str) -> Float[np.ndarray, " points"]:
-        """Scores at even steps through the video: the similarity, or the best of the model's answers that cover each."""
+        """Scores at even steps through the video: the similarity, or the best of the model's answers there."""
         if self._answerer is None:
             return video.similarity(self._sentence_vector(query, video.origin))
         scores = np.zeros(_TIMELINE_POINTS)

@@ -47,6 +47,7 @@ class Loop:
                 progress_bar(self._schedule.steps, "Training", "steps", initial=self._saved) as bar,
             ):
                 trainer = Trainer(self._job, self._mesh, state, self._saved, batches)
+                del state
                 while trainer.done < self._schedule.steps:
                     self._train_and_save(trainer, bar, profile)
                     profile = False

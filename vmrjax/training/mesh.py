@@ -41,8 +41,10 @@ def replicate(arrays: Any, mesh: Mesh) -> Any:
     """Every host must have the same arrays."""
 
     def place(array: Any) -> jax.Array:
-        is_placed = isinstance(array, jax.Array) and array.sharding == replicated(mesh)
-        return array if is_placed else _place(np.asarray(array), replicated(mesh))
+        if isinstance(array, jax.Array) and (jax.process_count() == 1 or array.sharding == replicated(mesh)):
+            # A detour through NumPy would share the memory, and a step could then not reuse it.
+            return jax.device_put(array, replicated(mesh))
+        return _place(np.asarray(array), replicated(mesh))
 
     return jax.tree.map(place, arrays)
 

@@ -46,9 +46,10 @@ class Scorer:
             cells = jax.tree.map(lambda *both: jnp.concatenate(both), earlier, later)
             return model.run(params, Model.answer, cells, rows, tokens, count)
 
-        self._encode_videos = Compiled(encode_videos, deterministic=deterministic, out_shardings=by_rows(mesh))
+        options = {"deterministic": deterministic, "frugal": model.backbone.has_large_arrays}
+        self._encode_videos = Compiled(encode_videos, **options, out_shardings=by_rows(mesh))
         # Every host gets every answer.
-        self._answer = Compiled(answer, deterministic=deterministic, out_shardings=replicated(mesh))
+        self._answer = Compiled(answer, **options, out_shardings=replicated(mesh))
 
     @property
     def seconds_compiling(self) -> float:

@@ -100,7 +100,8 @@ class Step:
             gradients, losses = jax.tree.map(lambda total: total / turns, totals)
             return _update(optimiser, state, gradients), losses
 
-        compiled = functools.partial(Compiled, deterministic=deterministic, out_shardings=replicated(mesh))
+        options = {"deterministic": deterministic, "frugal": model.backbone.has_large_arrays}
+        compiled = functools.partial(Compiled, **options, out_shardings=replicated(mesh))
         self.whole, self._first = compiled(whole_step, donate_argnums=0), compiled(first_turn)
         self._next, self._finish = compiled(next_turn, donate_argnums=1), compiled(finish, donate_argnums=0)
         # An argument and not a constant, so that runs with other seeds share the compiled code.

@@ -1,6 +1,7 @@
 """From a video file to its rows of features. The next pictures are decoded while these are encoded."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -42,5 +43,4 @@ def _distinct(decoder: Decoder, encoder: "Encoder", rate: float) -> Generator[tu
     """A picture that stays exactly as it is, as a slide does, is encoded once."""
     resized = ((encoder.resized(picture), rows) for picture, rows in sample(decoder, rate))
     for _, run in itertools.groupby(resized, lambda both: both[0].tobytes()):
-        picture, rows = next(run)
-        yield picture, rows + sum(more for _, more in run)
+        yield functools.reduce(lambda first, more: (first[0], first[1] + more[1]), run)
