@@ -32,7 +32,7 @@ class Worker:
             self._line.send((name, arguments))
             result = self._line.recv()
         except (EOFError, OSError):
-            raise WorkerError("its process died, perhaps for lack of memory") from None
+            raise WorkerError("its process died") from None
         if isinstance(result, WorkerError):
             raise result
         return result

@@ -49,3 +49,20 @@ def cli(capsys):
     yield run
     logger = logging.getLogger("vmrjax")
     logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    from videos import write_encoder
+
+    return write_encoder(tmp_path_factory.mktemp("encoder") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def hour(tmp_path_factory):
+    """An hour of video that is yellow for five seconds."""
+    from videos import write_scenes
+
+    others = [("red", 30), ("green", 20), ("blue", 40)]
+    scenes = [*others * 30, ("red", 11), ("yellow", 5), ("green", 74), *others * 9]
+    return write_scenes(tmp_path_factory.mktemp("hour") / "hour.mp4", scenes, rate=1)

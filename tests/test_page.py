@@ -1,0 +1,75 @@
+"""The page of `predict --html`, in headless Chromium."""
+
+import io
+import os
+import shutil
+
+import pytest
+from PIL import Image
+from selenium import webdriver
+from selenium.webdriver.support.ui import WebDriverWait
+from videos import plain, teach_colours, write_scenes, write_video
+
+import vmrjax
+
+pytestmark = pytest.mark.slow
+
+HOSTILE = "</title></script><img src=x onerror=\"document.title='run'\"> {{ 7*7 }} & blue"
+NAME = "<b>it's #1 100%?.webm"
+PLAYER = "document.querySelector('video')"
+
+
+@pytest.fixture
+def browser(tmp_path):
+    driver = shutil.which("chromedriver")
+    if not driver and not os.environ.get("VMRJAX_REQUIRE_REFERENCE"):
+        pytest.skip("needs chromium and chromedriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium") or ""
+    quiet = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+    for flag in ("headless", *quiet.split(), f"user-data-dir={tmp_path / 'profile'}", "window-size=1200,800"):
+        options.add_argument(f"--{flag}")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as started:
+        yield started
+
+
+def until(browser, condition):
+    WebDriverWait(browser, 60, 0.02).until(lambda _: browser.execute_script(f"return {condition}"))
+
+
+def is_blue(element):
+    colour = Image.open(io.BytesIO(element.screenshot_as_png)).convert("RGB").resize((3, 3), 0).getpixel((1, 1))
+    return colour[2] > 150 > max(colour[:2])
+
+
+def test_moments_play_when_clicked_and_text_stays_text(browser, cli, tiny_encoder, tmp_path, monkeypatch):
+    teach_colours(monkeypatch)
+    write_scenes(tmp_path / "videos" / NAME, [("red", 5), ("blue", 2), ("green", 4)], rate=10)
+    late = [(20 + at / 10, plain("blue" if 30 <= at < 50 else "yellow")) for at in range(90)]
+    write_video(tmp_path / "videos" / "late.mp4", late)
+    vmrjax.extract(tmp_path / "videos", tmp_path / "features", encoder=str(tiny_encoder))
+    page = tmp_path / "pages" / "found.html"
+    flags = [f"--video={tmp_path / 'features'}", f"--encoder={tiny_encoder}", f"--query={HOSTILE}", f"--html={page}"]
+    assert cli("predict", *flags).status == 0
+
+    browser.get(page.as_uri())
+    assert browser.title == browser.find_element("tag name", "h1").text == HOSTILE
+    assert {caption.text for caption in browser.find_elements("tag name", "figcaption")} == {NAME, "late.mp4"}
+    until(browser, "document.images.length == 15 && [...document.images].every(image => image.naturalWidth)")
+    for button in browser.find_elements("tag name", "button")[:2]:
+        assert all(map(is_blue, button.find_elements("tag name", "img")))
+        button.click()
+        until(
+            browser,
+            f"{PLAYER}.played.length && {PLAYER}.played.end(0) - {PLAYER}.played.start(0) > 1.9 && {PLAYER}.paused",
+        )
+        assert browser.execute_script(f"return {PLAYER}.ended") is False
+        browser.execute_script(f"{PLAYER}.controls = false; {PLAYER}.currentTime = {PLAYER}.played.start(0) + 1")
+        until(browser, f"!{PLAYER}.seeking")
+        WebDriverWait(browser, 10).until(lambda _: is_blue(browser.find_element("tag name", "video")))
+
+    (tmp_path / "videos").rename(tmp_path / "moved")
+    browser.refresh()
+    until(browser, "!document.querySelector('#trouble').hidden")
