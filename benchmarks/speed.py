@@ -26,6 +26,7 @@ from vmrjax.evaluation.table import align
 CHOSEN = flags.DEFINE_list("cases", list(CASES), "What to time.")
 ROUNDS = flags.DEFINE_integer("rounds", 5, "Timed turns of each contender, after one to warm up.", lower_bound=1)
 COMPILE = flags.DEFINE_bool("compile", True, "Also time torch.compile.")
+PATIENCE = flags.DEFINE_float("patience", 600, "Seconds that torch.compile may take to get ready.")
 BASELINE = flags.DEFINE_bool("baseline", True, "Time PyTorch at all.")
 SETTINGS = flags.DEFINE_multi_string("set", [], "NAME=VALUE, a setting for both sides, such as model.width=64.")
 JSON = flags.DEFINE_string("json", None, "A file for every measurement.")
@@ -58,7 +59,9 @@ def measure(case: Case, overrides: dict[str, str], scratch: Path) -> Measures:
                 about = worker.call("describe")
                 if name == _EAGER:
                     _check_agreement(case, worker.call("check"), expected, about["precision"])
-                about["compile_seconds"] = worker.call("warm_up")
+                about["compile_seconds"] = worker.call(
+                    "warm_up", patience=PATIENCE.value if name == _COMPILED else None
+                )
                 # XLA frees a step's scratch memory a moment after it.
                 time.sleep(1)
                 about["first_peak"] = worker.call("peak_memory")

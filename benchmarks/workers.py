@@ -27,9 +27,12 @@ class Worker:
         self._process.start()
         theirs.close()
 
-    def call(self, name: str, *arguments: Any) -> Any:
+    def call(self, name: str, *arguments: Any, patience: float | None = None) -> Any:
         try:
             self._line.send((name, arguments))
+            if not self._line.poll(patience):
+                self._process.kill()
+                raise WorkerError(f"it was not ready after {patience:g} s")
             result = self._line.recv()
         except (EOFError, OSError):
             raise WorkerError("its process died") from None

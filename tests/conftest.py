@@ -1,3 +1,4 @@
+import importlib.metadata
 import logging
 import os
 import tempfile
@@ -26,6 +27,9 @@ def pytest_configure(config):
     caches = tempfile.TemporaryDirectory()
     config.add_cleanup(caches.cleanup)
     os.environ.update(TFDS_DATA_DIR=f"{caches.name}/tfds", VMRJAX_HOME=f"{caches.name}/home")
+    # Tiny models spend their time compiling, which this cuts to a quarter. XLA aborts on a flag that it lacks.
+    if importlib.metadata.version("jaxlib").startswith("0.10."):
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture

@@ -183,4 +183,4 @@ def test_what_format_1_stored_still_opens_and_gives_its_figures(stored):
 def test_a_run_of_format_1_can_be_made_longer(tmp_path, cli):
     workdir = shutil.copytree(STORED / "run", tmp_path / "run")
     flags = (STORED / "flags.txt").read_text().split()
-    assert "from step 40 to 42" in cli("train", f"--workdir={workdir}", *flags, "--config.train.steps=42").err
+    assert "from step 75 to 77" in cli("train", f"--workdir={workdir}", *flags, "--config.train.steps=77").err

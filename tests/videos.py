@@ -29,6 +29,7 @@ def write_video(path, timed, rate=10, codec=None, sound=0, prepare=lambda stream
             if stream is None:
                 stream = container.add_stream(codec or CODECS[path.suffix], rate)
                 stream.height, stream.width = picture.shape[:2]
+                stream.options = {"qmax": "2"} if path.suffix == ".avi" else {}
                 prepare(stream)
             frame = av.VideoFrame.from_ndarray(picture, "rgb24")
             frame.pts, frame.time_base = round(second * rate), Fraction(1, rate)

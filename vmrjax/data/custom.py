@@ -15,7 +15,7 @@ from vmrjax.errors import UserError, file_errors, first_few
 _SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".json", ".jsonl", ".ndjson")
 # Hidden files, Excel's lock files, notes, and what benchmarks ship beside their annotations.
 _NOT_ANNOTATIONS = re.compile(
-    r"\.|~\$|readme|licen[cs]e|charades_v1_|charades\.json$|feature_shapes\.json$", re.IGNORECASE
+    r"\.|~\$|readme|licen[cs]e|charades_v1_|charades\.json$|feature_shapes\.json$|.*\.vmrjax\.json$", re.IGNORECASE
 )
 
 _log = logging.getLogger(__name__)

@@ -55,7 +55,7 @@ def find_stretches(curves: list[Curve], count: int, settings: Settings = Setting
     """Up to `count` stretches that do not overlap, each with its curve's index. They grow from the highest peaks."""
     heights = [peaks(curve) for curve in curves]
     tops = np.array([height.max() for height in heights])
-    found = []
+    found: list[tuple[int, Stretch]] = []
     while len(found) < count and tops.max() > -np.inf:
         index = int(tops.argmax())
         height = heights[index]

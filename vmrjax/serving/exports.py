@@ -156,7 +156,7 @@ def _read_export(folder: Path) -> Trained:
             if name not in present or _digest(present[name]) != digest:
                 fault = "has changed or is cut short" if name in present else "is missing"
                 raise UserError(f"{folder / name}: the export is damaged: this file {fault}. {_ADVICE}")
-        vocabularies = {
+        vocabularies: dict[str, Any] = {
             field: read_vocabulary(folder / name, config.data, _ADVICE) if name in files else None
             for field, name in _VOCABULARIES.items()
         }

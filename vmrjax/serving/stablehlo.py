@@ -48,11 +48,13 @@ def to_stablehlo(trained: Trained) -> tuple[bytes, str]:
     tokens = vocabulary.encode(["?"], min(_WORDS, vocabulary.max_words), _CHARACTERS)
     sample = video | {name: array[0] for name, array in tokens._asdict().items()}
 
+    params = jax.device_put(trained.params)
+
     def answer(one: Arrays) -> dict[str, Any]:
         batch = jax.tree.map(lambda array: array[None], one | fixed)
         words = Tokens(*(batch.pop(name) for name in Tokens._fields))
-        cells = model.run(trained.params, Model.encode_videos, batch)
-        decoded, _ = model.run(trained.params, Model.answer, cells, np.zeros(1, np.int32), words, _ANSWERS)
+        cells = model.run(params, Model.encode_videos, batch)
+        decoded, _ = model.run(params, Model.answer, cells, np.zeros(1, np.int32), words, _ANSWERS)
         return {"spans": decoded.edges[0] / decoded.clips[0], "scores": decoded.scores[0]}
 
     (batch,) = jax.export.symbolic_shape("batch")

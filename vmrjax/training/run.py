@@ -125,7 +125,12 @@ def _vocabulary(data: ConfigDict, train: Sequence[Example], dataset: Dataset) ->
         return build_vocabulary(data, train, dataset.all_examples())
     from vmrjax.video.encoder import Encoder
 
-    return sentence_vocabulary(Encoder(data.encoder), (example.sentence for example in dataset.all_examples()))
+    encoder = Encoder(data.encoder)
+    if dataset.origin and (origin := Origin(*dataset.origin)).fingerprint != encoder.fingerprint:
+        _log.warning(
+            "The features are by %s, but --config.data.encoder reads the sentences with %s", origin, encoder.name
+        )
+    return sentence_vocabulary(encoder, (example.sentence for example in dataset.all_examples()))
 
 
 def _claim(folder: Workdir, config: ConfigDict, parts: _Parts, lock: contextlib.ExitStack) -> WarmStart | None:

@@ -100,7 +100,7 @@ class Step:
             gradients, losses = jax.tree.map(lambda total: total / turns, totals)
             return _update(optimiser, state, gradients), losses
 
-        options = {"deterministic": deterministic, "frugal": model.backbone.has_large_arrays}
+        options: dict[str, Any] = {"deterministic": deterministic, "frugal": model.backbone.has_large_arrays}
         compiled = functools.partial(Compiled, **options, out_shardings=replicated(mesh))
         self.whole, self._first = compiled(whole_step, donate_argnums=0), compiled(first_turn)
         self._next, self._finish = compiled(next_turn, donate_argnums=1), compiled(finish, donate_argnums=0)

@@ -19,6 +19,9 @@ def write_tree(folder: Path, tree: Tree) -> None:
     """Raises an `OSError` if the disk refuses."""
     try:
         _checkpointer().save(folder.resolve(), tree)
+        # Orbax needs only that this mark is there, and writes this machine's path into it.
+        for mark in folder.glob("commit_success.txt"):
+            mark.write_text("Checkpoint commit was successful\n")
     except ValueError as error:
         # TensorStore reports the system's errors as text.
         known = [code for code in _DISK_FAULTS if os.strerror(code) in str(error)]

@@ -96,6 +96,9 @@ def _checked(path: Path, container: InputContainer) -> Opened:
     if decoder is None:
         raise UserError(f"{path}: PyAV has no decoder for this video's codec. Convert it to H.264.")
     check_size(path, decoder.width, decoder.height)
+    # FFmpeg forgets a size that is over the limit. A broadcast's may just not have come up yet.
+    if not decoder.width and container.format.name.startswith(_WITH_STATED_DURATION):
+        raise UserError(f"{path}: its frames are over the limit of {MOST_PIXELS:,} pixels (8K), or of no known size.")
     check_length(path, opened.likely_seconds - max(opened.origin, 0))
     decoder.options = {"max_pixels": str(MOST_PIXELS)}
     decoder.thread_type = "AUTO"

@@ -24,15 +24,18 @@ _log = logging.getLogger(__name__)
 
 
 class Decoder:
-    def __init__(self, opened: Opened) -> None:
+    def __init__(self, opened: Opened, start: float = 0) -> None:
+        """With `start`, it seeks to about there. In a file without an index, that can be too late, or past the end."""
         self._opened, self._path = opened, opened.path
+        self.has_sought = start > 0 and seek(opened, start)
         self._matrix: np.ndarray | None = None
         # Where the latest picture or sound that has been read ends.
         self.seconds = 0.0
 
     def frames(self) -> Iterator[tuple[float, av.VideoFrame]]:
         """Each with the second at which it appears. At the end, it raises if the file was not whole."""
-        opened, count, lost = self._opened, 0, []
+        opened, count, lasts = self._opened, 0, 0.0
+        lost: list[float] = []
         usual = float(1 / (opened.stream.guessed_rate or 25))
         shown = -usual
         for packet in self._packets():
@@ -46,10 +49,14 @@ class Decoder:
                 check_size(self._path, frame.width, frame.height)
                 ticks, unit = frame.best_effort_timestamp, float(opened.stream.time_base or 0)
                 shown = shown + usual if ticks is None else ticks * unit - opened.origin
-                self._reach(shown + ((frame.duration or 0) * unit or usual))
+                lasts = (frame.duration or 0) * unit or usual
+                self._reach(shown)
                 self._matrix = _display_matrix(frame) if self._matrix is None else self._matrix
                 count += 1
                 yield shown, frame
+        # Where frames are reordered, their durations can be each other's.
+        stated = opened.stated_seconds
+        self._reach(min(shown + lasts, stated) if stated > shown else shown + lasts)
         self._check_whole(count, lost)
 
     def picture(self, frame: av.VideoFrame) -> Picture:
@@ -80,6 +87,8 @@ class Decoder:
 
     def _check_whole(self, count: int, lost: list[float]) -> None:
         stated = self._opened.stated_seconds
+        if not count and self.has_sought:
+            return
         if not count:
             raise UserError(f"{self._path}: no frame can be decoded. The video is damaged, encrypted, or over 8K.")
         # Some formats count their duration from timestamp 0, and others from the first frame.
@@ -117,13 +126,11 @@ def pictures_at(path: Path, seconds: Sequence[float]) -> list[Picture]:
 
 def pictures_between(path: Path, start: float, end: float) -> Iterator[tuple[float, Picture]]:
     """The picture on screen at `start`, and those that follow it before `end`."""
-    # A seek can land late in a file without an index.
     for lead in (0, 30, math.inf):
         with open_video(path) as opened:
-            has_sought = start > lead and seek(opened, start - lead)
-            decoder, shown = Decoder(opened), None
+            decoder, shown = Decoder(opened, start - lead), None
             for second, frame in decoder.frames():
-                if second > start + _TICK and shown is None and has_sought:
+                if second > start + _TICK and shown is None and decoder.has_sought:
                     break
                 if second > start + _TICK and shown is not None:
                     yield shown[0], decoder.picture(shown[1])

@@ -92,7 +92,7 @@ def recorded_files(folder: Path) -> list[Path]:
 
 
 def _records(out: Path, origin: Origin) -> dict[Path, Record]:
-    records = {}
+    records: dict[Path, Record] = {}
     for path in recorded_files(out):
         try:
             record = read_record(path)
