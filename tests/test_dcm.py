@@ -7,6 +7,7 @@ from tiny import TinyModel, example
 
 from vmrjax.debias.model import Model
 from vmrjax.debias.nwgm import logits_by_location, normalised_geometric_mean
+from vmrjax.models.layers import join_heads
 from vmrjax.models.positions import position_code
 
 PAPER = {"model.equations": "paper"}
@@ -66,7 +67,7 @@ def test_the_ablations_of_table_3(switch, value, weights):
     elif switch == "location_weight":
         # The values are not negative, so the ReLU passes both summands.
         own_location = intervened(TinyModel("cmi+dcm")) - intervened(tiny)
-        np.testing.assert_allclose(own_location, encoded(tiny)[0].extras["effects"], atol=1e-6)
+        np.testing.assert_allclose(own_location, join_heads(encoded(tiny)[0].extras["effects"]), atol=1e-6)
 
 
 def test_the_papers_intervention_is_equation_9():
