@@ -4,10 +4,13 @@ import os
 import tempfile
 from pathlib import Path
 
+import jax
 import pytest
 from tiny import Finished, TinyFiles
 
 from vmrjax.cli.main import main
+
+UNOPTIMISED = "JAX_DISABLE_MOST_OPTIMIZATIONS"
 
 
 @pytest.fixture(scope="session")
@@ -27,9 +30,17 @@ def pytest_configure(config):
     caches = tempfile.TemporaryDirectory()
     config.add_cleanup(caches.cleanup)
     os.environ.update(TFDS_DATA_DIR=f"{caches.name}/tfds", VMRJAX_HOME=f"{caches.name}/home")
-    # Tiny models spend their time compiling, which this cuts to a quarter. XLA aborts on a flag that it lacks.
-    if importlib.metadata.version("jaxlib").startswith("0.10."):
-        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false")
+    # Tiny models spend their time compiling, which these cut to a quarter. XLA aborts on a flag that it lacks.
+    if "XLA_FLAGS" not in os.environ and importlib.metadata.version("jaxlib").startswith("0.10."):
+        os.environ.update({"XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false", UNOPTIMISED: "1"})
+
+
+@pytest.fixture(autouse=True)
+def optimisations(request, monkeypatch):
+    if request.node.get_closest_marker("optimised"):
+        monkeypatch.delenv(UNOPTIMISED, raising=False)
+        monkeypatch.delenv("XLA_FLAGS", raising=False)
+    jax.config.update(UNOPTIMISED.lower(), UNOPTIMISED in os.environ)
 
 
 @pytest.fixture

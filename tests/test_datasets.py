@@ -112,6 +112,7 @@ def test_vslnets_conventions(files, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_activitynets_long_moments_are_left_out_of_the_inserted_splits(reference):
     config = vmrjax.load_config("activitynet:predict_all", {"data.annotations": reference / "data" / "activitynet"})
     splits = vmrjax.prepare(config, tests_only=True).splits
@@ -119,6 +120,7 @@ def test_activitynets_long_moments_are_left_out_of_the_inserted_splits(reference
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 @pytest.mark.parametrize(
     ("dataset", "model"), [("activitynet", "tcn+dcm"), ("tacos", "vslnet"), ("tacos", "tan"), ("qvhighlights", "tcn")]
 )
@@ -287,6 +289,7 @@ def test_a_grid_that_is_too_coarse_is_reported(cli, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_custom_finds_short_moments_in_half_hour_videos(cli, tmp_path):
     trained = cli(
         "train", "--config=custom:tcn", f"--workdir={tmp_path / 'run'}", *write_long_videos(tmp_path, 40), "--json"

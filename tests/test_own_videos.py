@@ -11,7 +11,7 @@ from videos import COLOURS, teach_colours, write_encoder, write_scenes
 import vmrjax
 from vmrjax.moments.spans import iou
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.optimised]
 
 
 @pytest.fixture(scope="module")

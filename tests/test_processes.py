@@ -12,7 +12,7 @@ from matplotlib.image import imread
 from processes import run
 from tiny import ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.optimised]
 
 UV = [str(Path(sys.executable).with_name("uv"))]
 
@@ -24,9 +24,7 @@ def test_the_demo_runs_without_a_connection(tmp_path):
         "from vmrjax.cli.main import main\n"
         "main(['demo'])"
     )
-    printed = run(
-        sys.executable, "-c", guarded, cwd=tmp_path, TFDS_DATA_DIR=str(tmp_path / "tfds"), XLA_FLAGS=""
-    ).stdout
+    printed = run(sys.executable, "-c", guarded, cwd=tmp_path, TFDS_DATA_DIR=str(tmp_path / "tfds")).stdout
     results = [
         json.loads((tmp_path / "vmrjax-demo" / model / "metrics.json").read_text()) for model in ("tcn", "tcn+dcm")
     ]
@@ -76,7 +74,6 @@ def test_an_installed_package_runs_outside_the_checkout(reference, tmp_path, sou
         *(f"--config.data.words={data / 'glove' / 'glove.42B.300d.subset.txt'}", "--config.data.missing=skip"),
         *("--config.model.width=16", "--config.train.steps=3"),
         cwd=tmp_path,
-        XLA_FLAGS="",
     ).stdout
     assert re.search(r"^test_iid +210 .* 613  charades_test_iid.json$", printed, re.MULTILINE)
 

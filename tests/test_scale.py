@@ -24,6 +24,7 @@ def test_four_devices_give_one_devices_losses_and_pmap_the_same_update(model):
     )
 
 
+@pytest.mark.optimised
 def test_the_documented_pmap_loop_learns():
     code = code_block("docs/scale.md", "jax.pmap").replace('"toy:tcn+dcm"', '"toy:cmi+dcm"')
     losses = [float(line) for line in run(sys.executable, "-c", code, **FOUR).stdout.split()]

@@ -16,7 +16,7 @@ from vmrjax.moments.spans import iou
 from vmrjax.video.encoder import Encoder
 from vmrjax.video.encoder_files import ENCODERS
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.optimised]
 
 PHOTOGRAPHS = {
     "a cat": skimage.data.chelsea,
