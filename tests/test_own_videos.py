@@ -18,7 +18,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.optimised]
 def labelled(tmp_path_factory):
     root, random, rows = tmp_path_factory.mktemp("labelled"), np.random.default_rng(0), ["video,start,end,sentence"]
     for index in range(30):
-        scenes = list(zip(random.permutation(list(COLOURS)).tolist(), random.integers(4, 9, 4).tolist(), strict=True))
+        colours = random.permutation(list(COLOURS)).tolist()
+        scenes = [(colour, int(random.integers(4, 9 if colour == "yellow" else 15))) for colour in colours]
         write_scenes(root / "videos" / f"day {index % 2}" / f"{index}.mp4", scenes, rate=1)
         ends = np.cumsum([length for _, length in scenes])
         rows += [
@@ -31,7 +32,7 @@ def labelled(tmp_path_factory):
 
 def settings(labelled, encoder, **more):
     places = {"annotations": labelled / "labels.csv", "videos": labelled / "videos", "encoder": encoder}
-    sizes = {"model.width": 32, "train.steps": 150, "train.learning_rate": 5e-3, "train.validations_per_epoch": 1}
+    sizes = {"model.width": 32, "train.steps": 400 if "window_seconds" in more else 150, "train.learning_rate": 5e-3}
     return {f"data.{name}": value for name, value in (places | more).items()} | sizes
 
 
@@ -58,11 +59,11 @@ def test_a_model_learns_from_videos_and_finds_five_seconds_in_an_hour(
 
     shelf = tmp_path / "shelf"
     write_scenes(shelf / "without.mp4", [("red", 8), ("blue", 8), ("green", 8)])
-    write_scenes(shelf / "with.mp4", [("red", 7), ("green", 6), ("yellow", 6), ("blue", 5)])
+    write_scenes(shelf / "with.mp4", [("red", 7), ("green", 11), ("yellow", 6), ("blue", 9)])
     vmrjax.extract(shelf, tmp_path / "library", encoder=str(tiny_encoder))
     best = retriever.search_library(retriever.open_library(tmp_path / "library"), "it is yellow")[0]
     assert best.video.name == "with.mp4"
-    assert iou(best[1:3], (13, 19)) > 0.5
+    assert iou(best[1:3], (18, 24)) > 0.5
 
     vmrjax.extract(shelf, tmp_path / "foreign", encoder=str(write_encoder(tmp_path / "other", seed=1)))
     predict = ["predict", f"--model={exported}", f"--encoder={tiny_encoder}", "--query=it is yellow"]

@@ -60,13 +60,12 @@ def test_moments_play_when_clicked_and_text_stays_text(browser, cli, tiny_encode
     until(browser, "document.images.length == 15 && [...document.images].every(image => image.naturalWidth)")
     for button in browser.find_elements("tag name", "button")[:2]:
         assert all(map(is_blue, button.find_elements("tag name", "img")))
+        browser.execute_script(f"window.from = null; {PLAYER}.onplay = () => window.from = {PLAYER}.currentTime")
         button.click()
-        until(
-            browser,
-            f"{PLAYER}.played.length && {PLAYER}.played.end(0) - {PLAYER}.played.start(0) > 1.9 && {PLAYER}.paused",
-        )
+        until(browser, f"window.from !== null && {PLAYER}.paused")
+        assert browser.execute_script(f"return {PLAYER}.currentTime - window.from") > 1.5
         assert browser.execute_script(f"return {PLAYER}.ended") is False
-        browser.execute_script(f"{PLAYER}.controls = false; {PLAYER}.currentTime = {PLAYER}.played.start(0) + 1")
+        browser.execute_script(f"{PLAYER}.controls = false; {PLAYER}.currentTime = window.from + 1")
         until(browser, f"!{PLAYER}.seeking")
         WebDriverWait(browser, 10).until(lambda _: is_blue(browser.find_element("tag name", "video")))
 

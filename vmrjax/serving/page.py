@@ -1,6 +1,7 @@
 """The answer as one page that needs no network: a player, timelines, and moments that play when clicked."""
 
 import base64
+import contextlib
 import importlib.resources
 import io
 import logging
@@ -20,6 +21,7 @@ from vmrjax.errors import UserError
 from vmrjax.moments.clock import clock_time
 from vmrjax.serving.library import EncodedVideo
 from vmrjax.serving.retriever import Match
+from vmrjax.video.containers import open_video
 from vmrjax.video.frames import pictures_at
 
 _THUMBNAIL = (240, 160)
@@ -40,6 +42,7 @@ def write_page(
             "name": video.name,
             "duration": video.duration,
             "source": _link(video, out),
+            "origin": _first_timestamp(video),
             "outline": _outline((scores - low) / (high - low or 1)),
         }
         for index, (video, scores) in enumerate(timelines.items())
@@ -57,6 +60,13 @@ def _link(video: EncodedVideo, page: Path) -> str:
         _log.warning("The video file of %s is not at hand, so the page cannot play it", video.name)
         return ""
     return "./" + quote(os.fsencode(Path(os.path.relpath(video.path, page.absolute().parent)).as_posix()))
+
+
+def _first_timestamp(video: EncodedVideo) -> float:
+    if video.path:
+        with contextlib.suppress(UserError), open_video(video.path) as opened:
+            return opened.origin
+    return 0
 
 
 def _outline(heights: Float[np.ndarray, " points"]) -> str:
