@@ -48,7 +48,8 @@ def joined(coordinator: str, hosts: int | None, host_index: int | None, peer_tim
             "Outside Slurm and Cloud TPU, pass --coordinator=HOST:PORT --hosts=N --host_index=I on each."
         ) from None
     try:
-        yield
+        with _output_as_messages():
+            yield
     except _SharedError:
         raise
     except Stopped as stop:
@@ -172,6 +173,19 @@ def _check_port_is_free(name: str, port: int) -> None:
         socket.create_server((name, port), family=socket.AF_INET6 if ":" in name else socket.AF_INET).close()
     except OSError as error:
         raise UserError(f"--coordinator: cannot listen on port {port}: {error.strerror}. Choose another.") from None
+
+
+@contextlib.contextmanager
+def _output_as_messages() -> Iterator[None]:
+    """Gloo and NCCL report on standard output, which is for results."""
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(output, 1)
+        os.close(output)
 
 
 def _leave(message: str, status: int) -> NoReturn:
