@@ -10,12 +10,11 @@ from collections.abc import Callable
 import numpy as np
 import torch
 import transformers
-from absl import app, flags
+from absl import app, flags, logging
 
 import vmrjax
 from vmrjax.data.features.records import Origin
 from vmrjax.video.encoder import Encoder
-from vmrjax.video.encoder_files import ENCODERS
 
 MODEL = flags.DEFINE_string("model", None, "Also time this model, which must have been trained on SigLIP's features.")
 ROUNDS = flags.DEFINE_integer("rounds", 5, "Timed turns, after one to warm up.")
@@ -35,7 +34,7 @@ def race(contenders: dict[str, Callable[[int], object]]) -> dict[str, list[float
 
 def time_frames(encoder: Encoder) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = transformers.SiglipModel.from_pretrained(ENCODERS["siglip"].repository).vision_model.eval().to(device)
+    model = transformers.SiglipModel.from_pretrained(encoder.folder).vision_model.eval().to(device)
     count = max(_FRAMES, encoder.batch_size)
     pictures = np.random.default_rng(0).integers(256, size=(count, 224, 224, 3), dtype=np.uint8)
     pixels = torch.tensor(pictures, device=device).permute(0, 3, 1, 2).contiguous() / 127.5 - 1
@@ -74,6 +73,7 @@ def time_queries(encoder: Encoder) -> None:
 
 
 def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
     encoder = Encoder("siglip", may_download=True)
     time_frames(encoder)
     time_queries(encoder)

@@ -10,7 +10,7 @@ import itertools
 from pathlib import Path
 
 import numpy as np
-from absl import app, flags
+from absl import app, flags, logging
 from PIL import Image
 
 from vmrjax.evaluation.table import align
@@ -84,6 +84,7 @@ def overlaps(videos: list[tuple[np.ndarray, tuple[int, int]]], settings: Setting
 
 
 def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
     if not Path(CACHE.value).exists():
         np.savez(CACHE.value, **encode_scenes(Path(PICTURES.value)))
     similarity = np.load(CACHE.value)["similarity"]

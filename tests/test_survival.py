@@ -68,7 +68,7 @@ def test_sigterm_and_ctrl_c_save_the_step_in_hand(unbroken, tmp_path):
 def test_a_disk_that_takes_no_more_leaves_earlier_results_whole(unbroken, tmp_path):
     run(*COMMAND, *unbroken.command(tmp_path, "--config.train.steps=10"))
     kept = contents(tmp_path / "checkpoints")
-    full = after("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))")
+    full = after("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (7500, 7500))")
     message = run(*full, *unbroken.command(tmp_path), status=2).stderr
     assert "cannot save the checkpoint of step 14: File too large" in message
     assert "goes on from step 10, which is whole" in message

@@ -22,7 +22,9 @@ _CACHE_FAULT = re.compile(r"Error (reading|writing) persistent compilation cache
 # The second takes the same kernels in every process, instead of the ones that happen to be timed fastest.
 _DETERMINISTIC: dict[str, Any] = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
 # By default, XLA runs all that it can at once on a CPU. That helps small operations, and costs large ones memory.
-_FRUGAL: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+FRUGAL = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+# Eigen is the quicker at a transformer's products.
+WITH_EIGEN = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 _log = logging.getLogger(__name__)
 
@@ -31,11 +33,16 @@ class Compiled:
     """Like `jax.jit`. The first argument holds the weights, whose shapes are taken never to change."""
 
     def __init__(
-        self, function: Callable[..., Any], *, deterministic: bool = False, frugal: bool = False, **options: Any
+        self,
+        function: Callable[..., Any],
+        *,
+        deterministic: bool = False,
+        on_cpu: dict[str, str] | None = None,
+        **options: Any,
     ) -> None:
         self.jitted, self.seconds = jax.jit(function, **options), 0.0
-        is_frugal = frugal and jax.default_backend() == "cpu"
-        self._options = (_DETERMINISTIC if deterministic else {}) | (_FRUGAL if is_frugal else {})
+        self._options = _DETERMINISTIC if deterministic else {}
+        self._tuning = on_cpu if jax.default_backend() == "cpu" else None
         self._executables: dict[Any, jax.stages.Compiled] = {}
 
     def __call__(self, *arguments: Any) -> Any:
@@ -43,12 +50,19 @@ class Compiled:
         if shapes not in self._executables:
             started = time.perf_counter()
             with _disk_cache():
-                executable = self.jitted.lower(*arguments).compile(self._options)
+                executable = self._compile(self.jitted.lower(*arguments))
             check_fits(executable)
             return_freed_memory()
             self._executables[shapes] = executable
             self.seconds += time.perf_counter() - started
         return self._executables[shapes](*arguments)
+
+    def _compile(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+        if self._tuning:
+            # Another release of XLA may lack the option. Any other fault comes up again below.
+            with contextlib.suppress(jax.errors.JaxRuntimeError):
+                return lowered.compile(self._options | self._tuning)
+        return lowered.compile(self._options)
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from vmrjax.debias.model import Model
 from vmrjax.models.backbone import Cells, Decoded
 from vmrjax.moments.spans import Moment
 from vmrjax.progress import progress_bar
-from vmrjax.runtime.compilation import Compiled
+from vmrjax.runtime.compilation import FRUGAL, Compiled
 from vmrjax.runtime.memory import memory_errors
 from vmrjax.training.mesh import by_rows, replicate, replicated, shard_rows, shard_videos, share_of
 from vmrjax.training.step import Params
@@ -46,7 +46,10 @@ class Scorer:
             cells = jax.tree.map(lambda *both: jnp.concatenate(both), earlier, later)
             return model.run(params, Model.answer, cells, rows, tokens, count)
 
-        options = {"deterministic": deterministic, "frugal": model.backbone.has_large_arrays}
+        options: dict[str, Any] = {
+            "deterministic": deterministic,
+            "on_cpu": FRUGAL if model.backbone.has_large_arrays else None,
+        }
         self._encode_videos = Compiled(encode_videos, **options, out_shardings=by_rows(mesh))
         # Every host gets every answer.
         self._answer = Compiled(answer, **options, out_shardings=replicated(mesh))

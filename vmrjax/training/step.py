@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from vmrjax.data.batches import Batch
 from vmrjax.debias.method import ESTIMATOR
 from vmrjax.debias.model import Model, Outcome, Params
-from vmrjax.runtime.compilation import Compiled
+from vmrjax.runtime.compilation import FRUGAL, Compiled
 from vmrjax.training.mesh import replicated
 
 Seed = int | np.uint32 | Int[Array, ""]
@@ -100,7 +100,10 @@ class Step:
             gradients, losses = jax.tree.map(lambda total: total / turns, totals)
             return _update(optimiser, state, gradients), losses
 
-        options: dict[str, Any] = {"deterministic": deterministic, "frugal": model.backbone.has_large_arrays}
+        options: dict[str, Any] = {
+            "deterministic": deterministic,
+            "on_cpu": FRUGAL if model.backbone.has_large_arrays else None,
+        }
         compiled = functools.partial(Compiled, **options, out_shardings=replicated(mesh))
         self.whole, self._first = compiled(whole_step, donate_argnums=0), compiled(first_turn)
         self._next, self._finish = compiled(next_turn, donate_argnums=1), compiled(finish, donate_argnums=0)

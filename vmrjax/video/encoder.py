@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, UInt8
 from PIL import Image
 from sentencepiece import SentencePieceProcessor
 
-from vmrjax.runtime.compilation import Compiled
+from vmrjax.runtime.compilation import WITH_EIGEN, Compiled
 from vmrjax.video.encoder_files import ENCODERS, PIECES, encoder_folder, short_name
 from vmrjax.video.siglip import Block, Patches, PictureHead, SentenceHead
 from vmrjax.video.siglip_weights import Tower, Tree, Weights
@@ -121,7 +121,7 @@ def _compiled(part: nn.Module) -> Compiled:
         with jax.default_matmul_precision("tensorfloat32"):
             return part.apply({"params": params}, values)
 
-    return Compiled(encoder_part)
+    return Compiled(encoder_part, on_cpu=WITH_EIGEN)
 
 
 def _stage(part: Compiled, params: Tree) -> Stage:
