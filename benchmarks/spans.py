@@ -92,7 +92,8 @@ def main(_: list[str]) -> None:
     tuning = [video for kind in _KINDS for video in make_videos(similarity[:half, :half], kind, _VIDEOS // 2)]
     means = {Settings(*values): overlaps(tuning, Settings(*values), 3).mean() for values in itertools.product(*_TRIED)}
     best = max(means, key=means.__getitem__)
-    print(f"Best on {len(tuning)} tuning videos: {best}, with a mean IoU of {means[best]:.3f}\nIn use: {Settings()}")
+    print(f"Best on {len(tuning)} tuning videos: {best}, with a mean IoU of {means[best]:.4f}")
+    print(f"In use: {Settings()}, with {means[Settings()]:.4f}")
     rows = [["Generated videos of other pictures", "IoU ≥ 0.7", "Mean IoU"]]
     for kind in _KINDS:
         found = overlaps(make_videos(similarity[half:, half:], kind, _VIDEOS), Settings(), 50)
