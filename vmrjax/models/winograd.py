@@ -24,8 +24,6 @@ _POINTS = tuple(map(Fraction, ("0", "1", "-1", "2", "-2", "1/2", "-1/2")))
 _LARGEST_KERNEL = 5
 # The transformed patches of the tiles that are worked on at once.
 _CHUNK_VALUES = 24 * 2**20
-# Up to this many cells, a product with all of them is quicker than gathering each patch's.
-_FEW_CELLS = 256
 _EXACT = jax.lax.Precision.HIGHEST
 
 
@@ -139,7 +137,7 @@ def _mix_tiles(
         return padded.reshape(len(index), chunks, -1).swapaxes(0, 1)
 
     def mix(kernel_grad: Array | None, chunk: tuple[Array, Array]) -> tuple[Array | None, Array]:
-        at_points = _transform_patches(plan, sources, chunk[0])
+        at_points = _transform(plan.inputs, _gather(sources, chunk[0]))
         products = jnp.matmul(at_points, kernels if cells is None else kernels.mT, precision=_EXACT)
         if cells is not None:
             # Transposed before the transform, while it is a quarter of the size.
@@ -164,17 +162,8 @@ def _add(total: Array | None, more: Array) -> Array:
     return more if total is None else total + more
 
 
-def _transform(matrix: Float[np.ndarray | Array, "*results sources"], values: Float[Array, "sources ..."]) -> Array:
+def _transform(matrix: Float[np.ndarray, "*results sources"], values: Float[Array, "sources ..."]) -> Array:
     return jnp.tensordot(jnp.asarray(matrix, values.dtype), values, 1, precision=_EXACT)
-
-
-def _transform_patches(
-    plan: Plan, cells: Float[Array, "cells batch width"], patches: Int[Array, "patch tiles"]
-) -> Float[Array, "points tiles*batch width"]:
-    if len(cells) > _FEW_CELLS:
-        return _transform(plan.inputs, _gather(cells, patches))
-    matrix = _transform(plan.inputs, jax.nn.one_hot(patches, len(cells), dtype=cells.dtype))
-    return _transform(matrix, cells).reshape(len(matrix), -1, cells.shape[-1])
 
 
 def _gather(
