@@ -1,5 +1,6 @@
 """Picks the command, and turns a user's mistake into a message and exit status 2."""
 
+import gc
 import importlib
 import io
 import logging
@@ -29,6 +30,7 @@ _COMMANDS = {
     "fetch": "Download GloVe vectors, a dataset's annotations or an encoder",
 }
 _COMPUTING = ("demo", "train", "evaluate", "extract", "predict")
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -36,6 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         arguments = sys.argv[1:]
         if arguments and arguments[0] in _COMPUTING:
             restart_with_huge_pages()
+            # Importing and tracing make millions of objects that stay, which Python would go through again and again.
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _set_up_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A console that cannot show a user's text must not stop the command.
