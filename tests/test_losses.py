@@ -1,6 +1,5 @@
 import functools
 
-import dcor
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +16,13 @@ def related(rows, strength, width=8, seed=0, dtype=np.float32):
     return first.astype(dtype), (strength * first + np.sqrt(1 - strength**2) * noise).astype(dtype)
 
 
+def expected_correlation(first, second):
+    # Importing it fills a cache on disk, and aborts if pytest's workers all do so at once as they collect.
+    import dcor
+
+    return dcor.distance_correlation(first, second)
+
+
 def estimator(width=8):
     return losses.init_club_estimator(jax.random.key(0), width, width, hidden=32)
 
@@ -27,7 +33,7 @@ def test_distance_correlation_agrees_with_dcor(strength, block_rows):
     first, second = related(300, strength)
     found = losses.distance_correlation(first, np.tanh(second[:, :5]), block_rows=block_rows)
     assert found == pytest.approx(
-        dcor.distance_correlation(first.astype(float), np.tanh(second[:, :5].astype(float))), abs=1e-5
+        expected_correlation(first.astype(float), np.tanh(second[:, :5].astype(float))), abs=1e-5
     )
 
 
@@ -36,7 +42,7 @@ def test_float32_keeps_its_digits_for_independent_rows_far_from_the_origin():
     """A Charades batch's number of rows, where the one-pass formula would cancel."""
     first, second = (side + 30 for side in related(4352, 0, width=64))
     assert losses.distance_correlation(first, second) == pytest.approx(
-        dcor.distance_correlation(first.astype(float), second.astype(float)), rel=3e-6
+        expected_correlation(first.astype(float), second.astype(float)), rel=3e-6
     )
 
 

@@ -1,6 +1,6 @@
 """The training state, the optimiser, and the step that advances them."""
 
-import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -104,7 +104,10 @@ class Step:
             "deterministic": deterministic,
             "on_cpu": FRUGAL if model.backbone.has_large_arrays else None,
         }
-        compiled = functools.partial(Compiled, **options, out_shardings=replicated(mesh))
+
+        def compiled(function: Callable[..., Any], **more: Any) -> Compiled:
+            return Compiled(function, out_shardings=replicated(mesh), **options, **more)
+
         self.whole, self._first = compiled(whole_step, donate_argnums=0), compiled(first_turn)
         self._next, self._finish = compiled(next_turn, donate_argnums=1), compiled(finish, donate_argnums=0)
         # An argument and not a constant, so that runs with other seeds share the compiled code.
