@@ -85,5 +85,5 @@ def _set_up_logging() -> None:
     ours = logging.getLogger("vmrjax")
     ours.handlers, ours.propagate = [_AboveTheBar()], False
     ours.setLevel(logging.INFO)
-    # Orbax and TFDS log their routine through absl.
-    logging.getLogger("absl").setLevel(logging.ERROR)
+    # Orbax and TFDS log their routine through absl, and tracebacks of faults that they then raise.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
