@@ -120,9 +120,14 @@ def test_activitynets_long_moments_are_left_out_of_the_inserted_splits(reference
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 @pytest.mark.parametrize(
-    ("dataset", "model"), [("activitynet", "tcn+dcm"), ("tacos", "vslnet"), ("tacos", "tan"), ("qvhighlights", "tcn")]
+    ("dataset", "model"),
+    [
+        ("activitynet", "tcn+dcm"),
+        ("tacos", "vslnet"),
+        pytest.param("tacos", "tan", marks=pytest.mark.optimised),
+        pytest.param("qvhighlights", "tcn", marks=pytest.mark.optimised),
+    ],
 )
 def test_a_slice_of_the_real_labels_trains(reference, tmp_path, dataset, model):
     for path in (reference / "data" / dataset).glob("*.json*"):

@@ -4,7 +4,7 @@ from tiny import read_lines, small_config
 
 import vmrjax
 
-pytestmark = [pytest.mark.slow, pytest.mark.optimised]
+pytestmark = pytest.mark.slow
 
 MODELS = [backbone + method for backbone in ("tcn", "cmi", "tan") for method in ("", "+dcm", "+dfm")]
 
