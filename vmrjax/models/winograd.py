@@ -9,7 +9,7 @@ import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from vmrjax.models.footprint import Footprint, look_up, square
+from vmrjax.runtime.fusion import unfused
 
 _TILE = 4
 # With infinity these serve kernels of up to 5; more points lose too many digits, so larger kernels are split.
@@ -53,13 +54,23 @@ def toom_cook(
     return np.array(inputs, float), np.array(weights, float), np.array(powers(_TILE), float).T
 
 
+class _Chunk(NamedTuple):
+    """Tiles that are worked on at once. A cell that is absent has the index one past the last."""
+
+    # Neighbouring patches overlap, so each distinct column of given cells is listed once.
+    columns: Int[Any, "*leading side columns"]
+    column_of: Int[Any, "*leading side tiles"]
+    # The wanted cell at each position of a tile.
+    members: Int[Any, "*leading tile tiles"]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
-    """The constants of one layer. A cell that is absent has the index one past the last."""
+    """The constants of one layer. The matrices are those of one dimension."""
 
-    inputs: Float[np.ndarray, "points patch"]
-    weights: Float[np.ndarray, "points taps"]
-    outputs: Float[np.ndarray, "tile points"]
+    inputs: Float[np.ndarray, "side side"]
+    weights: Float[np.ndarray, "side kernel"]
+    outputs: Float[np.ndarray, "4 side"]
     # The given cell that each position of a patch reads, and the wanted cell at each position of a tile.
     patches: Int[np.ndarray, "parts patch tiles"]
     members: Int[np.ndarray, "tile tiles"]
@@ -71,12 +82,34 @@ class Plan:
 def make_plan(footprint: Footprint) -> Plan:
     kernel = footprint.kernel
     part = min(kernel, _LARGEST_KERNEL)
-    inputs, weights, outputs = (np.kron(matrix, matrix) for matrix in toom_cook(part))
     corners, tile_of, position_of = _cover(footprint.wanted)
     offsets = part * square(-(-kernel // part))[:, None, None] + square(_TILE + part - 1)[:, None] + corners
     patches = look_up(footprint.given, offsets - kernel // 2)
     members = look_up(footprint.wanted, square(_TILE)[:, None] + corners)
-    return Plan(inputs, weights, outputs, patches, members, tile_of, position_of)
+    return Plan(*toom_cook(part), patches, members, tile_of, position_of)
+
+
+@functools.cache
+def _in_chunks(plan: Plan, count: int, given: int) -> _Chunk:
+    """Its leading axes are the kernel's parts, and the chunks."""
+    side = len(plan.inputs)
+
+    def split(index: np.ndarray, absent: int) -> list[np.ndarray]:
+        return np.split(np.pad(index, ((0, 0), (0, -index.shape[1] % count)), constant_values=absent), count, axis=1)
+
+    found = [
+        np.unique(chunk.reshape(side, -1), axis=1, return_inverse=True)
+        for patches in plan.patches
+        for chunk in split(patches, given)
+    ]
+    most = max(columns.shape[1] for columns, _ in found)
+    columns = [np.pad(columns, ((0, 0), (0, most - columns.shape[1])), constant_values=given) for columns, _ in found]
+    shape = (len(plan.patches), count, side, -1)
+    return _Chunk(
+        np.reshape(columns, shape),
+        np.reshape([column_of for _, column_of in found], shape).astype(np.int32),
+        np.array([split(plan.members, len(plan.tile_of))] * len(plan.patches)),
+    )
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -110,14 +143,15 @@ def _sweep(
     sources, kernel, cells = jax.lax.optimization_barrier((sources, kernel, cells))
     parts, join_parts = jax.vjp(functools.partial(_split_kernel, mirrored=cells is not None), kernel)
     # Reversing the taps of a part is cheaper in the small matrix than in the kernel.
-    weights = plan.weights if cells is None else plan.weights[:, ::-1]
+    weights = np.kron(plan.weights, plan.weights)[:, :: 1 if cells is None else -1]
+    _, points, count = plan.patches.shape
+    chunks = min(count, max(-(-points * count * sources[0].size // _CHUNK_VALUES), -(-count // _CHUNK_TILES)))
 
-    def add_part(total: Array | None, part: tuple[Array, Array]) -> tuple[Array, Array | None]:
-        taps, patches = part
-        tiles, kernel_grad = _mix_tiles(plan, sources, _transform(weights, taps), patches, cells)
+    def add_part(total: Array | None, part: tuple[Array, _Chunk]) -> tuple[Array, Array | None]:
+        tiles, kernel_grad = _mix_tiles(plan, sources, _transform(weights, part[0]), part[1], cells)
         return _add(total, tiles), None if cells is None else _transform(weights.T, kernel_grad)
 
-    tiles, part_grads = _fold(add_part, (parts, plan.patches))
+    tiles, part_grads = _fold(add_part, (parts, _in_chunks(plan, chunks, len(sources))))
     chunk_of, tile_of = divmod(plan.tile_of, tiles.shape[2])
     wanted = tiles[chunk_of, plan.position_of, tile_of]
     return jax.lax.optimization_barrier((wanted, None if cells is None else join_parts(part_grads)[0]))
@@ -127,34 +161,55 @@ def _mix_tiles(
     plan: Plan,
     sources: Float[Array, "given batch _"],
     kernels: Float[Array, "points inputs outputs"],
-    patches: Int[Array, "patch tiles"],
+    chunks: _Chunk,
     cells: Array | None,
 ) -> tuple[Float[Array, "chunks tile tiles batch _"], Any]:
-    """Works on a few tiles at a time."""
-    points, tiles = patches.shape
-    chunks = min(tiles, max(-(-points * tiles * sources[0].size // _CHUNK_VALUES), -(-tiles // _CHUNK_TILES)))
-
-    def in_chunks(index: Array | np.ndarray, absent: int) -> Int[Array, "chunks positions tiles"]:
-        padded = jnp.pad(index, ((0, 0), (0, -tiles % chunks)), constant_values=absent)
-        return padded.reshape(len(index), chunks, -1).swapaxes(0, 1)
-
-    def mix(kernel_grad: Array | None, chunk: tuple[Array, Array]) -> tuple[Array | None, Array]:
-        at_points = _transform(plan.inputs, _gather(sources, chunk[0]))
+    def mix(kernel_grad: Array | None, chunk: _Chunk) -> tuple[Array | None, Array]:
+        at_points = _transform_patches(plan.inputs, sources, chunk)
         products = jnp.matmul(at_points, kernels if cells is None else kernels.mT, precision=_EXACT)
         if cells is not None:
             # Transposed before the transform, while it is a quarter of the size.
-            others = _transform(plan.outputs.T, _gather(cells, chunk[1]).mT)
+            others = _transform(np.kron(plan.outputs, plan.outputs).T, _gather(cells, chunk.members).mT)
             kernel_grad = _add(kernel_grad, jnp.matmul(others, at_points, precision=_EXACT))
-        return kernel_grad, _transform(plan.outputs, products).reshape(*chunk[1].shape, sources.shape[1], -1)
+        return kernel_grad, _transform_back(plan.outputs, products).reshape(*chunk.members.shape, sources.shape[1], -1)
 
-    kernel_grad, results = _fold(mix, (in_chunks(patches, len(sources)), in_chunks(plan.members, len(plan.tile_of))))
+    kernel_grad, results = _fold(mix, chunks)
     return results, kernel_grad
+
+
+def _transform_patches(
+    matrix: Float[np.ndarray, "side side"], cells: Float[Array, "given batch width"], chunk: _Chunk
+) -> Float[Array, "points tiles*batch width"]:
+    """Bᵀ x B, down the columns and then across them. The patches themselves are never built."""
+    combine = functools.partial(_combine_rows, matrix)
+    columns = unfused(combine, cells, chunk.columns).reshape(len(matrix), -1, *cells.shape[1:])
+    at_points = jax.vmap(combine, (0, None))(columns, chunk.column_of)
+    return at_points.reshape(matrix.size, -1, cells.shape[-1])
+
+
+def _combine_rows(
+    matrix: Float[np.ndarray, "points side"], rows: Float[Array, "rows batch width"], index: Int[Array, "side count"]
+) -> Float[Array, "points*count batch width"]:
+    """`matrix @ rows[index]` in one loop, which skips most of the matrix's zeros. An absent row is zero."""
+    terms = np.argsort(matrix == 0, axis=1, kind="stable")[:, : np.count_nonzero(matrix, axis=1).max()]
+
+    def term(chosen: Int[np.ndarray, " points"]) -> Array:
+        factors = matrix[np.arange(len(matrix)), chosen, None].astype(rows.dtype) * (index[chosen] < len(rows))
+        return factors.reshape(-1, 1, 1) * rows.at[index[chosen].ravel()].get(mode="clip")
+
+    return functools.reduce(jnp.add, map(term, terms.T))
+
+
+def _transform_back(matrix: Float[np.ndarray, "4 side"], products: Float[Array, "points ..."]) -> Float[Array, "4 4 _"]:
+    """Aᵀ m A, one side at a time."""
+    halfway = _transform(matrix, products.reshape(matrix.shape[1], -1)).reshape(*matrix.shape, -1)
+    return jnp.matmul(np.stack([matrix] * _TILE).astype(products.dtype), halfway, precision=_EXACT)
 
 
 def _fold(step: Callable[[Any, Any], tuple[Any, Any]], items: Any) -> tuple[Any, Any]:
     """`lax.scan` over a sum that starts at None. A single item needs neither a loop nor zeros to add to."""
     first = jax.tree.map(lambda array: array[0], items)
-    if len(items[0]) == 1:
+    if len(jax.tree.leaves(items)[0]) == 1:
         total, result = step(None, first)
         return total, jax.tree.map(lambda array: array[None], result)
     return jax.lax.scan(step, jax.tree.map(jnp.zeros_like, jax.eval_shape(step, None, first)[0]), items)
