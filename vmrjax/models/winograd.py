@@ -139,13 +139,19 @@ def _sweep(
     plan: Plan, sources: Float[Array, "given batch _"], kernel: Float[Array, "k k inputs outputs"], cells: Array | None
 ) -> tuple[Float[Array, "wanted batch _"], Any]:
     """The forward pass; or, given that pass's `cells`, the backward one, which returns the kernel's gradient too."""
+    _, points, tiles = plan.patches.shape
+    chunks = min(tiles, max(-(-points * tiles * sources[0].size // _CHUNK_VALUES), -(-tiles // _CHUNK_TILES)))
+    return _sweep_in_chunks(plan, chunks, sources, kernel, cells)
+
+
+# So that layers of one shape are traced once.
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _sweep_in_chunks(plan: Plan, chunks: int, sources: Array, kernel: Array, cells: Array | None) -> tuple[Array, Any]:
     # Without the barriers, XLA works on all layers' kernels at once, and holds them all in their transformed size.
     sources, kernel, cells = jax.lax.optimization_barrier((sources, kernel, cells))
     parts, join_parts = jax.vjp(functools.partial(_split_kernel, mirrored=cells is not None), kernel)
     # Reversing the taps of a part is cheaper in the small matrix than in the kernel.
     weights = np.kron(plan.weights, plan.weights)[:, :: 1 if cells is None else -1]
-    _, points, count = plan.patches.shape
-    chunks = min(count, max(-(-points * count * sources[0].size // _CHUNK_VALUES), -(-count // _CHUNK_TILES)))
 
     def add_part(total: Array | None, part: tuple[Array, _Chunk]) -> tuple[Array, Array | None]:
         tiles, kernel_grad = _mix_tiles(plan, sources, _transform(weights, part[0]), part[1], cells)
@@ -194,8 +200,9 @@ def _combine_rows(
     terms = np.argsort(matrix == 0, axis=1, kind="stable")[:, : np.count_nonzero(matrix, axis=1).max()]
 
     def term(chosen: Int[np.ndarray, " points"]) -> Array:
-        factors = matrix[np.arange(len(matrix)), chosen, None].astype(rows.dtype) * (index[chosen] < len(rows))
-        return factors.reshape(-1, 1, 1) * rows.at[index[chosen].ravel()].get(mode="clip")
+        read = jnp.take(index, chosen, axis=0, mode="clip")
+        factors = matrix[np.arange(len(matrix)), chosen, None].astype(rows.dtype) * (read < len(rows))
+        return factors.reshape(-1, 1, 1) * jnp.take(rows, read.ravel(), axis=0, mode="clip")
 
     return functools.reduce(jnp.add, map(term, terms.T))
 
