@@ -86,7 +86,8 @@ def make_plan(footprint: Footprint) -> Plan:
     offsets = part * square(-(-kernel // part))[:, None, None] + square(_TILE + part - 1)[:, None] + corners
     patches = look_up(footprint.given, offsets - kernel // 2)
     members = look_up(footprint.wanted, square(_TILE)[:, None] + corners)
-    return Plan(*toom_cook(part), patches, members, tile_of, position_of)
+    # JAX remembers how it narrowed a cached array, even after 64-bit types are switched on or off.
+    return Plan(*toom_cook(part), patches, members, tile_of.astype(np.int32), position_of.astype(np.int32))
 
 
 @functools.cache
