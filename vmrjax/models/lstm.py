@@ -54,30 +54,32 @@ def _backward(saved: tuple[Projected, States, States, Array], hidden_grads: Stat
     """Autodiff would add to the kernel's gradient at every step. Here it is one product, after the loop."""
     gates, memories, hiddens, kernel = saved
     write, forget, candidate, read = jnp.split(gates, 4, axis=-1)
-    squashed, before = jnp.tanh(memories), jnp.concatenate([jnp.zeros_like(memories[:1]), memories[:-1]])
+    squashed = jnp.tanh(memories)
     # How each gate's sum moves the memory or, for the last, the output.
-    slopes = jnp.stack(
-        [
-            candidate * write * (1 - write),
-            before * forget * (1 - forget),
-            write * (1 - candidate**2),
-            squashed * read * (1 - read),
-        ],
-        axis=2,
+    slopes = (
+        candidate * write * (1 - write),
+        _a_step_earlier(memories) * forget * (1 - forget),
+        write * (1 - candidate**2),
+        squashed * read * (1 - read),
     )
-    transposed, is_read = kernel.T, (jnp.arange(4) == 3)[:, None]
+    transposed = kernel.T
 
     def retreat(grads: tuple[Array, Array], step: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
-        (memory_grad, later_grad), (hidden_grad, slope, through_read, kept) = grads, step
+        (memory_grad, later_grad), (hidden_grad, through_read, kept, *on_memory, on_output) = grads, step
         hidden_grad += later_grad
         memory_grad += hidden_grad * through_read
-        sum_grad = slope * jnp.where(is_read, hidden_grad[:, None], memory_grad[:, None])
-        sum_grad = sum_grad.reshape(len(slope), -1).astype(kernel.dtype)
+        by_gate = [*(slope * memory_grad for slope in on_memory), on_output * hidden_grad]
+        sum_grad = jnp.concatenate(by_gate, axis=-1).astype(kernel.dtype)
         return (memory_grad * kept, sum_grad @ transposed), sum_grad
 
     zeros = jnp.zeros_like(memories[0]), jnp.zeros_like(hiddens[0])
-    sum_grads = jax.lax.scan(retreat, zeros, (hidden_grads, slopes, read * (1 - squashed**2), forget), reverse=True)[1]
-    return sum_grads, jnp.einsum("sbw,sbg->wg", hiddens[:-1], sum_grads[1:])
+    sum_grads = jax.lax.scan(retreat, zeros, (hidden_grads, read * (1 - squashed**2), forget, *slopes), reverse=True)[1]
+    # Written as autodiff writes the input kernel's gradient, so that the two share one transposed copy.
+    return sum_grads, jnp.tensordot(sum_grads, _a_step_earlier(hiddens), axes=((0, 1), (0, 1))).T
+
+
+def _a_step_earlier(states: States) -> States:
+    return jnp.concatenate([jnp.zeros_like(states[:1]), states[:-1]])
 
 
 _recur.defvjp(_forward, _backward)
