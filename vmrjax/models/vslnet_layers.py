@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 from vmrjax.data.vocabulary import PADDING, UNKNOWN, Tokens
 from vmrjax.models.backbone import Text
 from vmrjax.models.dropout import dropout
+from vmrjax.models.layer_norm import LayerNorm
 from vmrjax.models.layers import join_heads, split_heads
 from vmrjax.models.text import WordVectors
 
@@ -20,7 +21,6 @@ DEPTHWISE_KERNEL = 7
 
 xavier = nn.initializers.xavier_uniform()
 Dense = functools.partial(nn.Dense, kernel_init=xavier)
-LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-6, use_fast_variance=False)
 
 
 def mask_logits(logits: Float[Array, "*shape"], mask: Bool[Array, "*#shape"]) -> Float[Array, "*shape"]:
