@@ -1,18 +1,34 @@
 """The parts that make a step fast, against plain versions of themselves."""
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from tiny import SENTENCES, TinyModel, example
 
 from vmrjax.data import memo
 from vmrjax.data.batches import WHOLE
 from vmrjax.models.dropout import kept_mask
+from vmrjax.models.layer_norm import LayerNorm
 from vmrjax.models.lstm import Lstm
+from vmrjax.models.vslnet_layers import _convolve_depthwise
 from vmrjax.training.job import Job
 from vmrjax.training.mesh import make_mesh, replicate
 from vmrjax.training.step import State, Step, make_optimiser
+
+
+def applying(module):
+    return lambda params, inputs: module.apply({"params": params}, inputs)
+
+
+def assert_same_values_and_gradients(ours, plain, *arguments):
+    found, expected = (
+        jax.jit(jax.value_and_grad(lambda *both, layer=layer: jnp.sin(3 * layer(*both)).sum(), (0, 1)))(*arguments)
+        for layer in (ours, plain)
+    )
+    chex.assert_trees_all_close(found, expected, rtol=1e-4, atol=1e-5)
 
 
 def test_dropout_keeps_its_share_with_no_pattern_in_or_between_masks():
@@ -36,11 +52,27 @@ def test_the_lstms_own_backward_pass_is_autodiffs():
 
     inputs = np.random.default_rng(0).normal(size=(2, 5, 3)).astype(np.float32)
     params = Lstm(4).init(jax.random.key(0), inputs)["params"]
-    found, expected = (
-        jax.jit(jax.value_and_grad(lambda *both, layer=layer: jnp.sin(3 * layer(*both)).sum(), (0, 1)))(params, inputs)
-        for layer in (lambda params, inputs: Lstm(4).apply({"params": params}, inputs), plain)
-    )
-    chex.assert_trees_all_close(found, expected, rtol=1e-4, atol=1e-5)
+    assert_same_values_and_gradients(applying(Lstm(4)), plain, params, inputs)
+
+
+def test_the_layer_norms_own_backward_pass_is_autodiffs():
+    random = np.random.default_rng(0)
+    params = {name: random.normal(size=6).astype(np.float32) for name in ("scale", "bias")}
+    inputs = random.normal(2, [[[0.5]], [[30]]], size=(2, 5, 6)).astype(np.float32)
+    plain = nn.LayerNorm(epsilon=1e-6, use_fast_variance=False)
+    assert_same_values_and_gradients(applying(LayerNorm()), applying(plain), params, inputs)
+    halved = jax.tree.map(jnp.bfloat16, (params, inputs))
+    chex.assert_trees_all_equal_dtypes(applying(LayerNorm())(*halved), applying(plain)(*halved))
+
+
+@pytest.mark.parametrize("length", [1, 5, 12, 16])
+def test_the_depthwise_convolutions_own_backward_pass_is_autodiffs(length):
+    def plain(values, kernel):
+        layout = ("NWC", "WIO", "NWC")
+        return jax.lax.conv_general_dilated(values, kernel, [1], "SAME", None, None, layout, feature_group_count=3)
+
+    values, kernel = (np.random.default_rng(0).normal(0, 0.5, shape) for shape in ((2, length, 3), (7, 1, 3)))
+    assert_same_values_and_gradients(_convolve_depthwise, plain, np.float32(values), np.float32(kernel))
 
 
 def test_accumulating_gives_the_whole_batchs_gradient_where_no_term_is_batch_wide():

@@ -16,10 +16,11 @@ from vmrjax.data.vocabulary import PADDING, Tokens
 from vmrjax.errors import UserError
 from vmrjax.models.backbone import Backbone, Cells, Decoded, Term, Text
 from vmrjax.models.dropout import dropout
+from vmrjax.models.layer_norm import LayerNorm
 from vmrjax.models.layers import at_least_float32
 from vmrjax.models.lstm import Lstm
 from vmrjax.models.positions import position_code
-from vmrjax.models.vslnet_layers import ContextQueryAttention, Dense, Encoder, LayerNorm, TokenEmbedding, mask_logits
+from vmrjax.models.vslnet_layers import ContextQueryAttention, Dense, Encoder, TokenEmbedding, mask_logits
 from vmrjax.moments.grid import shared_grid
 from vmrjax.moments.nms import suppress
 from vmrjax.moments.spans import iou

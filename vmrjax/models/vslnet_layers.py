@@ -1,6 +1,7 @@
 """VSLNet's building blocks: its token embedding, its encoder, and context-query attention."""
 
 import functools
+import math
 
 import flax.linen as nn
 import jax
@@ -18,6 +19,7 @@ from vmrjax.models.text import WordVectors
 CHARACTER_FILTERS = ((1, 10), (2, 20), (3, 30), (4, 40))
 ENCODER_CONVOLUTIONS = 4
 DEPTHWISE_KERNEL = 7
+_STRETCHES = 8
 
 xavier = nn.initializers.xavier_uniform()
 Dense = functools.partial(nn.Dense, kernel_init=xavier)
@@ -76,8 +78,12 @@ def _shifted(values: Float[Array, "batch length width"]) -> list[Float[Array, "b
 def _depthwise_backward(saved: tuple[Array, Array], result_grad: Array) -> tuple[Array, Array]:
     """Autodiff would keep all seven shifted copies, and make seven more on the way back."""
     values, kernel = saved
-    kernel_grad = jnp.stack([(values * shifted).sum(axis=(0, 1)) for shifted in _shifted(result_grad)[::-1]])
-    return _convolve_depthwise(result_grad, kernel[::-1]), kernel_grad[:, None]
+    # Adding stretches of the sequence first spares XLA a copy of each shifted array for the sum.
+    stretches = math.gcd(values.shape[1], _STRETCHES)
+    by_tap = [
+        functools.reduce(jnp.add, jnp.split(values * shifted, stretches, axis=1)) for shifted in _shifted(result_grad)
+    ]
+    return _convolve_depthwise(result_grad, kernel[::-1]), jnp.stack(by_tap[::-1]).sum(axis=(1, 2))[:, None]
 
 
 _convolve_depthwise.defvjp(lambda *both: (_convolve_depthwise(*both), both), _depthwise_backward)
