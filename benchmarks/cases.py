@@ -1,6 +1,7 @@
 """What is timed, and generated data with the sizes of the real benchmarks."""
 
 import dataclasses
+import functools
 import string
 from typing import Any
 
@@ -16,7 +17,7 @@ _DURATIONS = {0: 6, 1: 15, 5: 19, 10: 22, 25: 29, 50: 31, 75: 33, 90: 37, 95: 42
 _WORDS = np.array([5, 16, 20, 18, 14, 12, 9, 6]) / 100
 _WORD_WIDTH = 300
 _VIDEOS = 4000
-_OFFSETS = 200
+_LOOP_ROWS = 323
 _QUERIES_PER_VIDEO = 2.8
 
 
@@ -65,13 +66,16 @@ def generate(case: Case, config: ConfigDict) -> tuple[list[Example], Vocabulary]
     vectors = random.normal(0, 0.4, (len(words), _WORD_WIDTH)).astype(np.float32)
     vocabulary = Vocabulary(config.data.tokenizer, config.data.max_words, tuple(words), vectors, "".join(letters))
     durations = np.interp(random.permutation(np.linspace(0, 100, _VIDEOS)), list(_DURATIONS), list(_DURATIONS.values()))
-    # Videos are slices of one array, so that the data takes next to none of the measured memory.
-    longest = round(durations.max() * case.rows_per_second)
-    footage = random.standard_normal((longest + _OFFSETS, case.feature_width), np.float32)
+    # Videos are cut from one short loop, so that the data takes next to none of the measured memory.
+    footage = random.standard_normal((_LOOP_ROWS, case.feature_width), np.float32)
+
+    def cut(first: int, rows: int) -> np.ndarray:
+        return footage[(first + np.arange(rows)) % _LOOP_ROWS]
+
     examples = []
     for index, duration in enumerate(durations.tolist()):
-        features = footage[index % _OFFSETS :][: round(duration * case.rows_per_second)]
-        video = Video(str(index), duration, len(features), features.copy)
+        rows = round(duration * case.rows_per_second)
+        video = Video(str(index), duration, rows, functools.partial(cut, index, rows))
         for _ in range(random.geometric(1 / _QUERIES_PER_VIDEO)):
             sentence = " ".join(random.choice(words, 3 + random.choice(len(_WORDS), p=_WORDS)))
             start = random.uniform(0, 0.7) * duration
