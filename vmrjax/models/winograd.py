@@ -155,8 +155,8 @@ def _sweep_in_chunks(plan: Plan, chunks: int, sources: Array, kernel: Array, cel
     weights = np.kron(plan.weights, plan.weights)[:, :: 1 if cells is None else -1]
 
     def add_part(total: Array | None, part: tuple[Array, _Chunk]) -> tuple[Array, Array | None]:
-        tiles, kernel_grad = _mix_tiles(plan, sources, _transform(weights, part[0]), part[1], cells)
-        return _add(total, tiles), None if cells is None else _transform(weights.T, kernel_grad)
+        tiles, kernel_grad = _mix_tiles(plan, sources, weights, *part, cells)
+        return _add(total, tiles), kernel_grad
 
     tiles, part_grads = _fold(add_part, (parts, _in_chunks(plan, chunks, len(sources))))
     chunk_of, tile_of = divmod(plan.tile_of, tiles.shape[2])
@@ -167,17 +167,21 @@ def _sweep_in_chunks(plan: Plan, chunks: int, sources: Array, kernel: Array, cel
 def _mix_tiles(
     plan: Plan,
     sources: Float[Array, "given batch _"],
-    kernels: Float[Array, "points inputs outputs"],
+    weights: Float[np.ndarray, "points taps"],
+    kernel: Float[Array, "taps inputs outputs"],
     chunks: _Chunk,
     cells: Array | None,
 ) -> tuple[Float[Array, "chunks tile tiles batch _"], Any]:
+    kernels = _transform(weights, kernel)
+
     def mix(kernel_grad: Array | None, chunk: _Chunk) -> tuple[Array | None, Array]:
         at_points = _transform_patches(plan.inputs, sources, chunk)
         products = jnp.matmul(at_points, kernels if cells is None else kernels.mT, precision=_EXACT)
         if cells is not None:
             # Transposed before the transform, while it is a quarter of the size.
             others = _transform(np.kron(plan.outputs, plan.outputs).T, _gather(cells, chunk.members).mT)
-            kernel_grad = _add(kernel_grad, jnp.matmul(others, at_points, precision=_EXACT))
+            # Back to taps at once: after the loop, XLA would put that off until it held every layer's sum.
+            kernel_grad = _add(kernel_grad, _transform(weights.T, jnp.matmul(others, at_points, precision=_EXACT)))
         return kernel_grad, _transform_back(plan.outputs, products).reshape(*chunk.members.shape, sources.shape[1], -1)
 
     kernel_grad, results = _fold(mix, chunks)
