@@ -12,6 +12,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -90,15 +91,27 @@ def _check_agreement(case: Case, found: np.ndarray, expected: np.ndarray, precis
         raise WorkerError(f"PyTorch finds {found}, and vmrjax {expected}")
 
 
-def rows_of(case: Case, measures: Measures) -> list[list[str]]:
+def best_rate(results: dict[str, Measures]) -> float:
+    """Over all cases, since a busy moment would make the machine look slower than the work that ran on it."""
+    return float(max(measures[_OURS]["rate"] for measures in results.values()))
+
+
+def table_of(results: dict[str, Measures], names: Iterable[str]) -> str:
+    header = ["Work", "", "Seconds", "Range", "vmrjax's lead", "Compile s", "Peak GB", "At start", "GFLOP", "Of rate"]
+    rows = [row for name in names for row in _rows_of(CASES[name], results[name], best_rate(results))]
+    return align([header, *rows], (0, 1))
+
+
+def _rows_of(case: Case, measures: Measures, rate: float) -> list[list[str]]:
     ours, rows = measures[_OURS], []
+    work = f"{case.title}, {ours['queries']} {'query' if ours['queries'] == 1 else 'queries'}"
     for name, found in measures.items():
         seconds = [turn / case.steps for turn in found["seconds"]]
         median, is_comparable = statistics.median(found["seconds"]), found["platform"] == ours["platform"]
         ratio = f"{median / statistics.median(ours['seconds']):.1f}×" if is_comparable else "other device"
         rows.append(
             [
-                f"{case.title}, {ours['queries']} queries" if name == _OURS else "",
+                work if name == _OURS else "",
                 name,
                 f"{statistics.median(seconds):.3g}",
                 f"{min(seconds):.3g} to {max(seconds):.3g}",
@@ -106,7 +119,7 @@ def rows_of(case: Case, measures: Measures) -> list[list[str]]:
                 f"{found['compile_seconds']:.0f}" if name != _EAGER else "",
                 *(f"{found[peak] / 1e9:.2f}" for peak in ("peak", "first_peak")),
                 f"{found['operations'] / case.steps / 1e9:,.0f}",
-                f"{found['operations'] / median / found['rate']:.0%}" if is_comparable else "",
+                f"{found['operations'] / median / rate:.0%}" if is_comparable else "",
             ]
         )
     return rows
@@ -119,8 +132,7 @@ def main(arguments: list[str]) -> None:
     # Both sides get huge pages, and on a GPU JAX must leave room for the others.
     ask_for_huge_pages()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    header = ["Work", "", "Seconds", "Range", "vmrjax's lead", "Compile s", "Peak GB", "At start", "GFLOP", "Of rate"]
-    results, table = {}, []
+    results = {}
     for name in CHOSEN.value:
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["VMRJAX_HOME"] = scratch
@@ -128,14 +140,13 @@ def main(arguments: list[str]) -> None:
                 results[name] = measure(CASES[name], overrides, Path(scratch))
             except WorkerError as error:
                 sys.exit(f"{CASES[name].title}: {error}")
-        table += (rows := rows_of(CASES[name], results[name]))
-        print(align([header, *rows], (0, 1)), file=sys.stderr, flush=True)
+        print(table_of(results, [name]), file=sys.stderr, flush=True)
         if JSON.value:
             Path(JSON.value).write_text(json.dumps(results, indent=2) + "\n")
-    print(align([header, *table], (0, 1)))
+    print(table_of(results, results))
     for found in {found["software"]: found for measures in results.values() for found in measures.values()}.values():
         print(f"{found['software']} on {found['device']}, in {found['precision']}")
-    rate = statistics.median(measures[_OURS]["rate"] for measures in results.values())
+    rate = best_rate(results)
     print(f"{os.cpu_count()} cores. Matrix products reach {rate / 1e9:,.0f} GFLOP/s. {ROUNDS.value} rounds.")
 
 
