@@ -37,7 +37,7 @@ def _forward(values: Values, scale: Vector, bias: Vector) -> tuple[Values, tuple
 
 
 def _backward(saved: tuple[Values, Array, Vector], result_grad: Values) -> tuple[Values, Vector, Vector]:
-    """Autodiff would take four means, and copy the scale to the size of the batch for them."""
+    """For the means in the gradient, autodiff would have XLA copy the scale to the size of the batch."""
     normed, inverse_spread, scale = saved
     along, batch = result_grad * normed, tuple(range(normed.ndim - 1))
 
