@@ -1,7 +1,7 @@
 """How often a run on Charades-CD's real CLIP features rejects Moment of Untruth's queries, which are not there."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -35,12 +35,20 @@ def with_more_sentences(data: Path, sentences: Sequence[str], out: Path) -> Path
 
 def rejection(run: Path, data: Path, present: Sequence[Query], half: str, folder: Path) -> dict[str, float]:
     """Returns the run's figures on the present queries together with the absent ones on the same videos."""
-    durations = {query.video: query.duration for query in present}
-    absent = absent_queries(data, half, set(durations))
-    rows = [{"vid": one.video, "query": one.sentence, "relevant_windows": one.spans} for one in present]
-    rows += [{"vid": row["vid"], "query": row["query"], "relevant_windows": []} for row in absent]
-    labels = folder / HALVES[half]
-    labels.write_text("".join(json.dumps(row | {"duration": durations[row["vid"]]}) + "\n" for row in rows))
-    text = with_more_sentences(data, [row["query"] for row in absent], folder / "text_features.npz")
-    overrides = {"data.dataset": "custom", "data.annotations": labels, "data.text_features": text}
-    return vmrjax.evaluate(run, overrides)["test"]
+    return vmrjax.evaluate(run, labelled(data, {"test": present}, half, folder / HALVES[half]))["test"]
+
+
+def labelled(data: Path, splits: Mapping[str, Sequence[Query]], half: str, labels: Path, every: int = 1) -> dict:
+    """Writes the queries, and every so many of the absent ones on their videos. Returns the settings that read them."""
+    rows = []
+    for split, present in splits.items():
+        durations = {query.video: query.duration for query in present}
+        own = [(one.video, one.sentence, one.spans) for one in present]
+        own += [(row["vid"], row["query"], ()) for row in absent_queries(data, half, set(durations))[::every]]
+        rows += [
+            {"vid": video, "query": sentence, "relevant_windows": spans, "duration": durations[video], "split": split}
+            for video, sentence, spans in own
+        ]
+    labels.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    text = with_more_sentences(data, [row["query"] for row in rows], labels.with_name("text_features.npz"))
+    return {"data.dataset": "custom", "data.annotations": labels, "data.text_features": text}

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from absl import app, flags, logging
 from jaxtyping import Float
-from scipy import optimize, special, stats
+from scipy import optimize, special
 
 import vmrjax
 from benchmarks import msrvtt
@@ -28,14 +28,17 @@ from vmrjax.support.printing import align
 from vmrjax.text.vocabulary import gist_of
 
 _WINDOW_SECONDS = 10
-_RARE_SHARE = 0.15
+_PLACES = 8
 _JOININGS = 5
 _CLIP_LOGIT_SCALE = 100
 VARIANTS = {
     "zero_shot": Decoder(),
     "the likeliest span": Decoder(by_expected_iou=False),
     "no prior on length": Decoder(typical_seconds=0),
-    **{f"no {name}": Decoder(weights=Weights(**{name: 0})) for name in ("oddity", "motion", "lead", "cut", "end")},
+    **{
+        f"no {name}": Decoder(weights=Weights(**{name: 0}))
+        for name in ("scan", "gain", "oddity", "motion", "lead", "cut")
+    },
 }
 
 
@@ -82,7 +85,14 @@ def joined(parts: Sequence[Asked]) -> list[Asked]:
     return found
 
 
-def recall(queries: Sequence[Asked], decoder: Decoder | ZeroShot | None) -> str:
+def even_weights(spans: Float[np.ndarray, "queries 2"], durations: Float[np.ndarray, " queries"]) -> np.ndarray:
+    """Returns weights under which moments lie anywhere alike, from the very start to the very end."""
+    room = np.maximum(durations - (spans[:, 1] - spans[:, 0]), 1e-3)
+    places = np.minimum(_PLACES * spans[:, 0] / room, _PLACES - 1).astype(int)
+    return 1 / np.bincount(places)[places]
+
+
+def recall(queries: Sequence[Asked], weights: np.ndarray | None, decoder: Decoder | ZeroShot | None) -> str:
     hits = []
     for video, vector, truth in queries:
         step = video.duration / len(video.features)
@@ -93,7 +103,7 @@ def recall(queries: Sequence[Asked], decoder: Decoder | ZeroShot | None) -> str:
         else:
             span = step * np.array(next(decoder.spans(video.similarity(vector), video.cues, step)))
         hits.append(iou(span, truth) > 0.5)
-    return f"{100 * np.mean(hits):.1f}"
+    return f"{100 * np.average(hits, weights=weights):.1f}"
 
 
 def presence_line(queries: Sequence[Asked], scale: float, bias: float) -> str:
@@ -132,11 +142,10 @@ def main(_: list[str]) -> None:
     logging.set_verbosity(logging.ERROR)
     data, encoder = Path(flags.FLAGS.data), Encoder("siglip", may_download=True)
     actions, scenes = charades(data), clips(data, encoder)
-    places = np.array([np.array(one.span) / one.video.duration for one in actions]).T
-    rare = np.argsort(stats.gaussian_kde(places)(places))[: round(_RARE_SHARE * len(actions))]
-    sets = {"Charades": actions, "its rarest places": [actions[row] for row in rare], "joined clips": joined(scenes)}
+    even = even_weights(np.array([one.span for one in actions]), np.array([one.video.duration for one in actions]))
+    sets = {"Charades": (actions, None), "its places evened": (actions, even), "joined clips": (joined(scenes), None)}
     decoders = VARIANTS | {"the rule of version 0.1": ZeroShot(rule="thresholds"), "the best 10 s window": None}
-    rows = [[name, *(recall(queries, decoder) for queries in sets.values())] for name, decoder in decoders.items()]
+    rows = [[name, *(recall(*queries, decoder) for queries in sets.values())] for name, decoder in decoders.items()]
     print(align([["R@1 at IoU 0.5", *sets], *rows]))
     print("Presence for SigLIP:", presence_line(scenes, encoder.logit_scale, encoder.logit_bias))
     print("Presence for CLIP:", presence_line(actions, _CLIP_LOGIT_SCALE, 0))

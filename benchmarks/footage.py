@@ -23,6 +23,8 @@ from vmrjax.support.printing import align
 RECALL = "R@1,IoU=0.5"
 SPLITS = ("test_iid", "test_ood")
 _TRAINING_LABELS = 50
+# A user would label far fewer absent queries than present ones.
+_EVERY_ABSENT = 8
 
 
 def runs_of(config: str, overrides: dict, folder: Path, seeds: int) -> list[dict]:
@@ -70,10 +72,16 @@ def sides(data: Path, workdir: Path, seeds: int) -> str:
 
 
 def not_there(data: Path, workdir: Path, seeds: int) -> str:
-    rows = [["Absent queries", "", "n", REJECTED_AT_KEPT, REJECTED, KEPT]]
+    rows = [["Absent queries", "", "n", REJECTED_AT_KEPT, REJECTED, KEPT, RECALL]]
     splits = open_evaluation(workdir / "zero_shot" / "seed-0", {}).dataset.splits
-    present = [example.as_query() for split in SPLITS for example in splits[split].examples]
-    for model in ("zero_shot", "robust"):
+    queries = {name: [example.as_query() for example in split.examples] for name, split in splits.items()}
+    present = [query for split in SPLITS for query in queries[split]]
+    # A run needs a test split. These runs' figures come from `rejection`, as the others' do.
+    taught = {"train": queries["train"], "val": queries["val"], "test": queries["test_iid"]}
+    overrides = absent.labelled(data, taught, "about other things", workdir / "taught.jsonl", _EVERY_ABSENT)
+    overrides |= {"data.features": data / "charades_clip", "data.shared_space": "yes"}
+    runs_of("charades_cd:robust", overrides, workdir / "absent_labels", seeds)
+    for model in ("zero_shot", "robust", "absent_labels"):
         for half in absent.HALVES:
             runs = [absent.rejection(run, data, present, half, workdir) for run in sorted((workdir / model).iterdir())]
             figures = [mean(run[name] for run in runs) for name in rows[0][3:]]

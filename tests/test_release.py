@@ -143,7 +143,7 @@ def test_every_preset_keeps_its_settings_but_for_the_changes_named_here():
     # A stored run keeps the former value of each.
     assert changed == {
         ("dfm", "data.words", "glove.840B", "glove.6B"),
-        ("robust", "train.epochs", 4, 6),
+        ("robust", "train.epochs", 4, 10),
         ("robust", "shift.share", 1.0, 0.5),
         ("robust", "model.layers", 2, 3),
         ("robust", "data.windows_per_query", 6, 3),

@@ -30,6 +30,7 @@ NETWORKS = [
 ]
 SMALL = {
     "model.width": 8,
+    "model.members": 2,
     "model.clips": 8,
     "model.rows": 16,
     "model.text_layers": 1,

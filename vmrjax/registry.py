@@ -114,12 +114,7 @@ def with_former_defaults(settings: Settings, stored: Settings) -> Settings:
 
     The command that started a run thus also resumes it.
     """
-    former = {"data.hold_out": "by_rank", "data.shared_space": "yes"}
-    for part in (
-        *(_find("method", name) for name in settings.model.methods),
-        _find("backbone", settings.model.backbone),
-    ):
-        former |= former_of(part, settings.data.dataset)
+    former = {"data.hold_out": "by_rank", "data.shared_space": "yes"} | _former(settings)
     own, theirs = settings.flat(), stored.flat()
     today = preset(f"{settings.data.dataset}:{settings.model.name}").flat()
     kept = [name for name, then in former.items() if own.get(name) == today[name] and theirs.get(name, then) == then]
@@ -133,7 +128,7 @@ def build_model(settings: Settings, vocabulary: Vocabulary | None = None) -> "Mo
     Without a vocabulary, the model is good for that check, and for frozen word vectors.
     """
     name, part = settings.model.backbone, _find("backbone", settings.model.backbone)
-    flat = former_of(part, settings.data.dataset) | settings.flat()
+    flat = _former(settings) | settings.flat()
     shared = _section(flat, "model") | model_values(settings)
     if issubclass(part, Prior):
         if settings.model.methods:
@@ -175,6 +170,14 @@ def model_values(settings: Settings) -> dict[str, Any]:
     """Returns what fills the fields of the backbone and its methods, by name."""
     others = {"seed": settings.seed, "max_words": settings.data.max_words, "decoding": settings.evaluation.decoding}
     return others | _section(settings.flat(), "model")
+
+
+def _former(settings: Settings) -> dict[str, Any]:
+    backbone, found = _find("backbone", settings.model.backbone), {}
+    names = (*getattr(backbone, "own_methods", ()), *settings.model.methods)
+    for part in (*(_find("method", name) for name in names), backbone):
+        found |= former_of(part, settings.data.dataset)
+    return found
 
 
 def _build(kind: Kind, name: str, flat: Mapping[str, Any], values: Mapping[str, Any]) -> Any:

@@ -35,7 +35,7 @@ def predictors():
         "network": network,
         "prior": FittedPrior(prior, prior.fit(tiny.examples), 5),
         "similarity": similarity,
-        "routed": Routed(network, similarity, lambda sentence: "door" in sentence, chooses_videos=False),
+        "routed": Routed(network, similarity, lambda sentence: "door" in sentence, False, similarity),
         "windowed": windowed,
         "calibrated": Calibrated(windowed, Calibration(1.0, 0.0), False, 30.0),
     }

@@ -4,7 +4,7 @@ import re
 import jax
 import numpy as np
 import pytest
-from tiny import TinyModel, example, read_lines
+from tiny import TinyModel, example, read_lines, small_config
 from videos import COLOURS, teach_colours, write_scenes
 
 import vmrjax
@@ -15,6 +15,7 @@ from vmrjax.data.examples import Example, Video
 from vmrjax.encoders.encoder import Encoder
 from vmrjax.evaluation.presence import best_scores, calibrate, mismatched, presence_metrics
 from vmrjax.features.resampling import even_edges, resample
+from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.methods.negatives import Negatives
 from vmrjax.methods.shift import Shift
 from vmrjax.model import Model
@@ -23,7 +24,9 @@ from vmrjax.moments.grid import Grid
 from vmrjax.moments.spans import Moment, iou
 from vmrjax.moments.stretches import find_stretches
 from vmrjax.registry import build_model
+from vmrjax.storage.warm_start import WarmStart
 from vmrjax.text.vocabulary import WHOLE_SENTENCES, Vocabulary
+from vmrjax.training.step import loss_and_gradients
 
 RECALL = "R@1,IoU=0.5"
 STILL = {"shift.share": 0}
@@ -75,6 +78,64 @@ def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(cues):
     assert output.ranking().max() == pytest.approx(output.logits.max(where=output.mask, initial=-np.inf))
 
 
+def test_each_member_learns_as_if_alone_and_they_answer_with_their_mean():
+    pair, single = (TinyModel("robust", {"model.members": count}) for count in (2, 1))
+    shapes = single.shapes()[1]
+
+    def member(tree, index):
+        return jax.tree.map(lambda array, own: array[index] if array.ndim > own.ndim else array, tree, shapes)
+
+    def trained(tiny):
+        return jax.jit(lambda params: loss_and_gradients(tiny.model, params, tiny.batch, None))
+
+    together, gradients = trained(pair)(pair.params)
+    alone = list(map(trained(single), (member(pair.params, index) for index in range(2))))
+    logits = [outcome.outputs[""].logits for outcome, _ in alone]
+    assert not np.allclose(*logits, atol=0.01)
+    np.testing.assert_allclose(together.outputs[""].logits, np.mean(logits, axis=0), atol=1e-5)
+    for index, (_, own) in enumerate(alone):
+        kernels = (tree["backbone"]["row_projection"]["kernel"] for tree in (member(gradients, index), own))
+        np.testing.assert_allclose(2 * next(kernels), next(kernels), atol=1e-5)
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [(1, 3), (3, 1), (2, 3)])
+def test_init_from_takes_a_run_with_another_number_of_members(theirs, ours, caplog):
+    donor, own = (TinyModel("robust", {"model.members": count}) for count in (theirs, ours))
+    random = np.random.default_rng(0)
+    given, fresh = (jax.tree.map(lambda one: random.normal(size=one.shape), tiny.shapes()[1]) for tiny in (donor, own))
+    saved = SavedModel(RunRecord(Settings.of(donor.config), {}, 5), given, donor.vocabulary)
+    found = WarmStart({}, saved, ours).weights(fresh, own.vocabulary)
+    assert "start afresh" not in caplog.text
+    assert jax.tree.map(np.shape, found) == jax.tree.map(np.shape, fresh)
+    before, after = (tree["backbone"]["fusion"]["kernel"].reshape(-1, 8, 4) for tree in (given, found))
+    np.testing.assert_array_equal(after, before[np.arange(ours) % theirs])
+
+
+@pytest.mark.slow
+def test_absent_labels_about_other_things_teach_it_to_reject_such_sentences(tmp_path):
+    """The encoder gives these sentences higher cosines than present ones, so only the labels can tell."""
+    random, (usual, other) = np.random.default_rng(0), np.eye(2, 32)
+    (tmp_path / "features").mkdir()
+    lines, vectors = {"with": [], "without": []}, {}
+    for index in range(90):
+        split, rows, start = ("train", "val", "test")[index % 3], random.normal(size=(20, 32)), index % 13
+        rows[start : start + 6, 2] += 6
+        np.save(tmp_path / "features" / f"{index}.npy", rows + 3 * usual + 4 * other)
+        for kind, topic, times in (("here", usual, f"{start},{start + 6}"), ("away", other, "absent,")):
+            vectors[f"{kind} {index}"] = topic + random.normal(0, 0.1, 32)
+            for name in lines if kind == "here" or split == "test" else ["with"]:
+                lines[name].append(f"{index},{times},{kind} {index},20,{split}")
+    np.savez(tmp_path / "text.npz", sentences=list(vectors), vectors=list(vectors.values()))
+    found = {}
+    for name, rows in lines.items():
+        (tmp_path / f"{name}.csv").write_text("\n".join(["video,start,end,sentence,duration,split", *rows]))
+        data = {"annotations": f"{name}.csv", "features": "features", "text_features": "text.npz"}
+        overrides = {f"data.{key}": tmp_path / place for key, place in data.items()} | {"data.shared_space": "yes"}
+        found[name] = vmrjax.train(small_config("custom", overrides | {"train.epochs": 40}), tmp_path / name)["test"]
+    assert found["without"]["absent rejected at 95% kept"] < 50 < 90 <= found["with"]["absent rejected at 95% kept"]
+    assert "less likely to be there" in found["with"]["notes"][1]
+
+
 def test_labels_and_reach_follow_the_rows_of_a_long_video():
     tiny = TinyModel("robust", STILL | {"model.max_positions": 8}, [example(span=(3.0, 13.0), rows=20)])
     overlaps = Grid(8).overlaps(20, [(3, 13)])
@@ -91,13 +152,23 @@ def test_shift_moves_a_moment_anywhere_with_its_rows_and_its_label(footage):
     starts = set()
     for seed in range(80):
         draft = Draft(Pool([other]), [own], random := np.random.default_rng(seed))
-        Shift(1.0, footage).draw(draft, random)
+        Shift(1.0, footage, "dataset").draw(draft, random)
         rows, ((start, end),) = draft.videos[0].read()[:, 0], draft.queries[0].spans
         assert rows[int(start) : int(end)].tolist() == [1, 2, 3]
         assert (len(rows), (rows >= 100).sum()) == (10, footage * abs(start - 1))
         starts.add(start)
     assert starts == set(range(8))
     assert own.video.read()[:, 0].tolist() == list(range(10))
+
+
+def test_shift_fills_the_gap_from_the_batch_so_that_no_further_video_is_read():
+    first, second, third = (of_rows(np.full((10, 1), at), span=(1, 4), name=str(at)) for at in range(3))
+    seen = set()
+    for seed in range(20):
+        draft = Draft(Pool([first, second, third]), [first, second], random := np.random.default_rng(seed))
+        Shift().draw(draft, random)
+        seen |= set(draft.videos[0].read()[:, 0])
+    assert seen == {0, 1}
 
 
 @pytest.mark.parametrize("name", ["tcn", "cmi", "tan", "vslnet", "blind_tan", "tcn+dcm", "robust"])

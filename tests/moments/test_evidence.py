@@ -50,12 +50,16 @@ def test_a_soft_action_inside_one_shot_is_found_whatever_the_encoders_scale(rate
     assert np.mean(hits) > 0.7
 
 
-def test_with_nothing_to_find_the_ends_and_the_middle_are_answered_alike():
-    random, covered = np.random.default_rng(0), np.zeros(30)
+def test_with_nothing_to_find_the_ends_are_neither_sought_nor_shunned():
+    """Even has two senses: all starts alike, which covers the ends least, and all rows covered alike."""
+    random, covered, fair = np.random.default_rng(0), np.zeros(30), np.zeros(30)
     for _ in range(500):
-        covered[slice(*next(spans_in(one_shot(random, 30), random.normal(size=WIDTH))))] += 1
-    fifths = covered.reshape(5, -1).mean(axis=1)
-    assert np.abs(fifths / fifths.mean() - 1).max() < 0.25
+        first, stop = next(spans_in(one_shot(random, 30), random.normal(size=WIDTH)))
+        covered[first:stop] += 1
+        starts = 31 - (stop - first)
+        fair += np.convolve(np.ones(starts) / starts, np.ones(stop - first))
+    for end in (slice(6), slice(-6, None)):
+        assert fair[end].mean() < covered[end].mean() < covered.mean()
 
 
 @pytest.mark.parametrize("rows", [1, 2, 7, 90])

@@ -11,6 +11,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -27,7 +28,7 @@ from vmrjax.features.arrays import Features
 from vmrjax.features.survey import FeatureSurvey
 from vmrjax.support.errors import UserError, damage_errors
 
-_KEPT_BYTES = 2**27
+_KEPT_BYTES, _LATEST_VIDEOS = 2**27, 64
 # Preparing swaps standard output and a part of TFDS for a while, which threads would not put back in order.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -116,30 +117,33 @@ def _quiet_tfds() -> Iterator[None]:
 
 
 class _Stored:
-    """Reads features. A small dataset is cached, since decoding takes longer than a model's step."""
+    """Reads features. A small dataset is cached, and of a large one the videos of the latest batch or two."""
 
     def __init__(self, builder: MomentBuilder, survey: FeatureSurvey | None) -> None:
-        self._folder = builder.data_dir
+        self._folder, feature = builder.data_dir, builder.info.features["features"]
         with _reading(self._folder):
             # The records as bytes. Unlike TFDS's wrapper, this can be sent to a worker.
             self._records = builder.as_data_source(VIDEOS).data_source
-        self._width, self._dtype = (
-            builder.info.features["features"].shape[1],
-            builder.info.features["features"].np_dtype,
-        )
-        size = sum(survey.rows.values()) * self._width * np.dtype(self._dtype).itemsize if survey else 0
-        self._kept: dict[int, Features] | None = {} if size <= _KEPT_BYTES else None
+        self._width, self._dtype = feature.shape[1], feature.np_dtype
+        sizes = np.array(list(survey.rows.values()) if survey else [0]) * self._width * np.dtype(self._dtype).itemsize
+        self._room = None if sizes.sum() <= _KEPT_BYTES else min(_LATEST_VIDEOS, int(_KEPT_BYTES // sizes.max()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_cached"}
 
     def read(self, index: int) -> Features:
-        if self._kept and index in self._kept:
-            return self._kept[index]
+        return self._cached(index)
+
+    @functools.cached_property
+    def _cached(self) -> Callable[[int], Features]:
+        return functools.lru_cache(self._room)(self._decode)
+
+    def _decode(self, index: int) -> Features:
         with _reading(self._folder):
             # TFDS's own decoding would take as long again, on fields that are not needed.
-            (raw,) = (
-                tf_example_pb2.Example.FromString(self._records[index]).features.feature["features"].bytes_list.value
-            )
-            features = np.frombuffer(raw, self._dtype).reshape(-1, self._width)
-        return features if self._kept is None else self._kept.setdefault(index, features)
+            fields = tf_example_pb2.Example.FromString(self._records[index]).features.feature
+            (raw,) = fields["features"].bytes_list.value
+            return np.frombuffer(raw, self._dtype).reshape(-1, self._width)
 
 
 def _read(builder: MomentBuilder, split: str, features: Callable[[int], Features]) -> tuple[Example, ...]:

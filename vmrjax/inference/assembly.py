@@ -141,8 +141,12 @@ def with_validation(run: RunRecord, fitted: Predictor, similarity: Similarity | 
     def is_like_the_labels(sentence: str) -> bool:
         return not fallback.centre or likeness(similarity, sentence, fallback.centre) >= fallback.least_likeness
 
-    untrained = calibrated(similarity, fallback.presence)
-    return Routed(calibrated(fitted, run.presence), untrained, is_like_the_labels, not fallback.chooses_videos)
+    line = fallback.presence
+    untrained, for_the_unlike = (
+        calibrated(similarity, line and (line[0], line[1] + more)) for more in (0, fallback.unlike_log_odds)
+    )
+    trained = calibrated(fitted, run.presence)
+    return Routed(trained, untrained, is_like_the_labels, not fallback.chooses_videos, for_the_unlike)
 
 
 def likeness(similarity: Similarity, sentence: str, centre: Sequence[float]) -> float:

@@ -24,6 +24,8 @@ class Fallback(NamedTuple):
     chooses_videos: bool = True
     # What validation found, in sentences.
     notes: Sequence[str] = ()
+    # What being unlike the labels adds to a sentence's log odds of presence. Only absent labels can tell.
+    unlike_log_odds: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)

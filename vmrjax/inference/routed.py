@@ -21,6 +21,8 @@ class Routed(Predictor):
     is_like_the_labels: Callable[[str], bool]
     # Whether it chooses the videos of a library too. If not, it places the moments in those that `untrained` chose.
     chooses_videos: bool
+    # It answers the other sentences: `untrained`, with its presence for such sentences.
+    for_the_unlike: Predictor
 
     def predict(self, examples: Sequence[Example], description: str = "Scoring") -> Answers:
         return self._each(examples, lambda who, rows: who.predict([examples[row] for row in rows], description))
@@ -55,10 +57,11 @@ class Routed(Predictor):
         return self._answerer(example.sentence).score_map(example)
 
     def _answerer(self, sentence: str) -> Predictor:
-        return self.trained if self.is_like_the_labels(sentence) else self.untrained
+        return self.trained if self.is_like_the_labels(sentence) else self.for_the_unlike
 
     def _ranker(self, videos: Sequence[EncodedVideo], sentence: str) -> Predictor:
-        return self._answerer(sentence) if len(videos) == 1 or self.chooses_videos else self.untrained
+        answerer = self._answerer(sentence)
+        return self.untrained if answerer is self.trained and len(videos) > 1 and not self.chooses_videos else answerer
 
     def _each(self, examples: Sequence[Example], ask: Callable[[Predictor, list[int]], Sequence[Any]]) -> list[Any]:
         """Asks each predictor about its own rows of the examples, and returns the results in the examples' order."""

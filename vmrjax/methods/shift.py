@@ -2,10 +2,11 @@
 
 import collections
 import math
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
+from vmrjax.config.parts import EVERY_DATASET, Presets
 from vmrjax.config.ranges import Proportion
 from vmrjax.data.batches import Arrays, Draft
 from vmrjax.data.examples import Example, Video
@@ -26,7 +27,10 @@ class Shift(Method):
     share: Proportion = 1.0
     # How often the gap is filled from another video instead.
     footage: Proportion = 1.0
+    # Where that video is drawn. Another row of a shuffled batch is a uniform draw too, and has been read already.
+    donors: Literal["batch", "dataset"] = "batch"
 
+    former: ClassVar[Presets] = {EVERY_DATASET: {"shift.donors": "dataset"}}
     draws_stored_rows: ClassVar[bool] = True
 
     @property
@@ -42,7 +46,7 @@ class Shift(Method):
                 continue
             step = video.duration / (video.rows or _ROWS_WITHOUT_FEATURES)
             by = _draw_rows([draft.queries[row] for row in rows_of[index]], step, random)
-            donor = pick(draft.pool.examples, random).video
+            donor = pick(draft.anchors if self.donors == "batch" else draft.pool.examples, random).video
             uses_donor = random.random() < self.footage and donor.name != video.name
             draft.videos[index] = moved = _slid(video, by, donor if uses_donor else None, random.random())
             for row in rows_of[index]:

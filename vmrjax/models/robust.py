@@ -17,47 +17,44 @@ from vmrjax.data.batches import Arrays, PadShapes
 from vmrjax.data.examples import Example, Video
 from vmrjax.features.resampling import even_edges
 from vmrjax.kernels.precision import at_least_float32
+from vmrjax.kernels.softplus import softplus
 from vmrjax.models.shared.backbone import Backbone, Cells, Decoded, Term, Text
 from vmrjax.models.shared.dropout import dropout
-from vmrjax.models.shared.layers import Dense, normalise
+from vmrjax.models.shared.layers import Dense, join_heads, normalise, split_heads
 from vmrjax.models.shared.text import WordVectors
-from vmrjax.moments.evidence import Cues, Decoder, Weights, cues_of, end_logits, length_prior, likeness_of, row_evidence
+from vmrjax.models.shared.untrained import CLEAR, PerRow, PerSpan, by_evidence, by_thresholds, span_totals
+from vmrjax.moments.evidence import Cues, Weights, cues_of, likeness_of, row_evidence
 from vmrjax.moments.grid import shared_grid
 from vmrjax.moments.nms import NO_ANSWER, nms
 from vmrjax.moments.spans import iou
-from vmrjax.moments.stretches import Thresholds
 from vmrjax.text.vocabulary import PADDING, Tokens
-
-PerRow = Float[Array, "queries rows"]
-# Indexed by a span's first and last row.
-PerSpan = Float[Array, "queries rows rows"]
 
 # The label is IoU, scaled from the first to the second.
 _IOU_LOW, _IOU_HIGH = 0.3, 0.9
 _WORD_DROPOUT = 0.1
 # Lengths from a third of a second to ten minutes, in log seconds.
 _LENGTHS = np.arange(-1, 7, 0.5)
-# A SigLIP cosine of about 0.1 is a match, and 0.05 more or less is a clear difference.
-_MATCH, _CLEAR = 0.1, 0.05
-_ZERO_SHOT_GAIN = 8.0
 # Scaled by this, the trust in the encoder can be undone in a hundred steps, if it misreads the sentences.
 _TRUST_GAIN = 30
 # Scaled by this, the few weights for lengths keep up with the rest under Adam.
 _LENGTH_GAIN, _QUERY_LENGTH_GAIN = 5, 0.3
-_MOST_UNTRAINED = 8.0
-# Its labels are sharper than those of the papers' models, which `expected_iou.SHARPNESS` is for.
-_SHARPNESS = 1.5
 _LOGIT_OFFSET = 2
+# At this gain, the evidence of a soft action spans the range of tanh.
+_HINT_GAIN = 2
 _MASKED_LOGIT = -1e9
 
 
 class SpanScores(NamedTuple):
-    logits: PerSpan
+    by_member: Float[Array, "queries members rows rows"]
     mask: Bool[Array, "queries rows rows"]
     # Each row's own logit of lying in the moment.
-    inside: PerRow
+    inside: Float[Array, "queries members rows"]
     # What the search without training adds to each span. It ranks the answers, and takes no part in training.
     untrained: PerSpan | None = None
+
+    @property
+    def logits(self) -> PerSpan:
+        return self.by_member.mean(axis=-3)
 
     def ranking(self) -> PerSpan:
         """Returns the logits to answer by. The highest is the network's own, so that videos still compare."""
@@ -75,6 +72,8 @@ class Robust(Backbone):
     """
 
     width: Count = 64
+    # This many networks train side by side, each on its own loss, and answer with the mean of their logits.
+    members: Count = 3
     max_positions: Count = 48
     layers: Count = 2
     dropout: BelowOne = 0.5
@@ -97,7 +96,7 @@ class Robust(Backbone):
     own_methods: ClassVar[tuple[str, ...]] = ("negatives", "shift")
     presets: ClassVar[Presets] = {
         EVERY_DATASET: {
-            "train.epochs": 6,
+            "train.epochs": 10,
             "train.batch_size": 32,
             "train.learning_rate": 3e-3,
             "train.schedule": "linear",
@@ -105,7 +104,6 @@ class Robust(Backbone):
             "train.calibrate": True,
             "train.fall_back": True,
             "evaluation.decoding": "expected_iou",
-            "shift.share": 0.5,
         },
         "custom": {
             "data.words": "auto",
@@ -113,12 +111,14 @@ class Robust(Backbone):
             "data.windows_per_query": 3,
             "model.layers": 3,
             "model.row_weight": 3.0,
+            "shift.share": 0.5,
         },
         "qvhighlights": {"model.max_positions": 75},
         "tacos": {"data.window_seconds": None},
     }
     former: ClassVar[Presets] = {
         EVERY_DATASET: {
+            "model.members": 1,
             "model.cues": False,
             "model.zero_shot_weight": 0.0,
             "model.label_power": 1.0,
@@ -134,10 +134,19 @@ class Robust(Backbone):
 
     def setup(self) -> None:
         self.words = WordVectors(self.learned_rows)
-        self.word_projection = Dense(2 * self.width)
-        self.query_projection = Dense(self.width)
-        self.row_projection = Dense(self.width)
-        self.scene_projection = Dense(self.width)
+        self.word_projection = self._for_each(Dense, in_axes=None)(2 * self.width)
+        self.query_projection = self._for_each(Dense)(self.width)
+        self.row_projection = self._for_each(Dense)(self.width)
+        self.scene_projection = self._for_each(Dense)(self.width)
+
+    @nn.nowrap
+    def _for_each(self, layer: Any, in_axes: int | None = 0) -> Any:
+        """Gives each member its own weights of a layer, whose inputs and outputs lead with an axis of members."""
+        return layer if self.members == 1 else nn.vmap(layer, {"params": 0}, {"params": True}, in_axes, 0, self.members)
+
+    @nn.nowrap
+    def _copies(self, values: Float[Array, "*shape"]) -> Float[Array, "members *shape"]:
+        return jnp.broadcast_to(values, (self.members, *values.shape))
 
     @property
     def scores_compare(self) -> bool:
@@ -152,9 +161,11 @@ class Robust(Backbone):
             best = max(best, iou(np.stack(np.meshgrid(firsts, stops), axis=-1), np.array([start, end])).max())
         return float(best)
 
+    @nn.nowrap
     def row_edges(self, video: Video) -> Float[np.ndarray, " edges"]:
         return even_edges(video.rows, self.max_positions)
 
+    @nn.nowrap
     def describe_video(self, video: Video, limits: PadShapes) -> Arrays:
         step = np.float32(video.duration / min(video.rows, self.max_positions))
         return {"mask": np.arange(self.padded_rows(video, limits)) < video.rows, "row_seconds": step}
@@ -182,21 +193,24 @@ class Robust(Backbone):
         variance = jnp.sum(weights * (rows - mean) ** 2, axis=1, keepdims=True).mean(axis=2, keepdims=True)
         changes = (rows - mean) * jax.lax.rsqrt(variance + 1e-12)
         scene = mean * rows.shape[-1] ** 0.5
-        changes, scene = (dropout(self, part.astype(videos["rows"].dtype), self.dropout) for part in (changes, scene))
-        extras = {"scene": self.scene_projection(scene), "row_seconds": jnp.asarray(videos["row_seconds"])}
+        changes, scene = (
+            dropout(self, self._copies(part.astype(videos["rows"].dtype)), self.dropout) for part in (changes, scene)
+        )
+        extras = {"scene": _joined(self.scene_projection(scene)), "row_seconds": jnp.asarray(videos["row_seconds"])}
         if self.shared_space:
             extras["rows"] = rows
         if self.cues:
             extras |= cues_of(normalise(rows), mask)._asdict()
-        return Cells(self.row_projection(changes), mask, shared_grid(mask.shape[1]), extras)
+        return Cells(_joined(self.row_projection(changes)), mask, shared_grid(mask.shape[1]), extras)
 
     def embed_words(self, tokens: Tokens) -> Text:
         return Text(self.words(tokens), jnp.asarray(tokens.ids) != PADDING)
 
     def encode_queries(self, words: Text) -> Text:
         """Encodes a query as a bag of words, and appends the encoder's vector for the whole sentence if it has one."""
-        hidden = nn.relu(self.word_projection(dropout(self, words.values, _WORD_DROPOUT))) * words.mask[..., None]
-        query = self.query_projection(hidden.max(axis=1, keepdims=True))
+        hidden = nn.relu(self.word_projection(dropout(self, words.values, _WORD_DROPOUT)))
+        hidden = hidden.reshape(self.members, *hidden.shape[-3:])
+        query = _joined(self.query_projection((hidden * words.mask[..., None]).max(axis=2, keepdims=True)))
         values = jnp.concatenate([query, words.values[:, :1]], axis=-1) if self.shared_space else query
         return Text(values, words.mask[:, :1])
 
@@ -206,11 +220,12 @@ class Robust(Backbone):
         index = np.arange(mask.shape[1])
         is_span = mask[:, None] & (index >= index[:, None])
         lengths = np.maximum(index - index[:, None] + 1, 1)
-        query, sentence = jnp.split(queries.values, [self.width], axis=-1)
-        query = nn.LayerNorm(name="query_norm")(query)
-        fused = cells.values * query
-        logits = self._by_length(cells.extras["row_seconds"], query[:, 0], lengths) - _LOGIT_OFFSET
-        head, hints, untrained = Dense, [], None
+        query, sentence = jnp.split(queries.values, [self.members * self.width], axis=-1)
+        query = self._for_each(nn.LayerNorm)(name="query_norm")(_apart(query, self.members))
+        fused = _apart(cells.values, self.members) * query
+        logits = self._by_length(cells.extras["row_seconds"], query[:, :, 0], lengths) - _LOGIT_OFFSET
+        head = dense = self._for_each(Dense)
+        hints, untrained = [], None
         shares_space = self.shared_space and sentence.shape[-1] == cells.extras["rows"].shape[-1]
         if self.cues:
             cues = Cues(*(at_least_float32(cells.extras[name]) for name in Cues._fields))
@@ -220,80 +235,79 @@ class Robust(Backbone):
             cosines = jnp.sum(cells.extras["rows"] * normalise(at_least_float32(sentence)), axis=-1)
         if shares_space and self.cues:
             likeness = likeness_of(cosines, cues, mask, Weights())
-            evidence = row_evidence(likeness, mask, Weights())
-            hints += [likeness.curve, jnp.tanh(evidence)]
-            untrained = self.zero_shot_weight * _untrained(evidence, cues, cells.extras["row_seconds"], is_span)
+            hints += [likeness.curve, jnp.tanh(_HINT_GAIN * row_evidence(likeness, mask, Weights()))]
+            untrained = self.zero_shot_weight * by_evidence(likeness, cues, cells.extras["row_seconds"], is_span)
             logits += self._by_best_cosine(cosines, mask)
         elif shares_space:
-            by_rule, inputs = _by_thresholds(cosines, mask, is_span)
-            fused = jnp.concatenate([fused, inputs.astype(fused.dtype)], axis=-1)
+            by_rule, inputs = by_thresholds(cosines, mask, is_span)
+            fused = jnp.concatenate([fused, self._copies(inputs.astype(fused.dtype))], axis=-1)
             logits += by_rule * (1 + _TRUST_GAIN * self.param("trust", nn.initializers.zeros, ()))
             # Training starts from just that rule's answer.
-            head = functools.partial(nn.Dense, kernel_init=nn.initializers.zeros)  # type: ignore[assignment]
+            head = functools.partial(self._for_each(nn.Dense), kernel_init=nn.initializers.zeros)
         half = self.width // 2 or 1
-        hidden = Dense(half, name="fusion")(fused)
+        hidden = dense(half, name="fusion")(fused)
         if hints:
-            hidden += Dense(half, name="cues")(jnp.stack(hints, axis=-1).astype(fused.dtype))
+            hidden += dense(half, name="cues")(self._copies(jnp.stack(hints, axis=-1).astype(fused.dtype)))
         hidden = self._in_context(nn.relu(hidden), mask)
         opens, closes, summed, averaged = jnp.moveaxis(head(4, name="evidence")(at_least_float32(hidden)), -1, 0)
-        logits += opens[:, :, None] + closes[:, None] + _totals(summed) / 4 + _totals(averaged) / lengths
-        scene = nn.relu(Dense(half, name="scene_fusion")(cells.extras["scene"] * query))
+        logits += opens[..., None] + closes[..., None, :] + span_totals(summed) / 4 + span_totals(averaged) / lengths
+        scene = nn.relu(dense(half, name="scene_fusion")(_apart(cells.extras["scene"], self.members) * query))
         whether = head(1, name="scene_evidence")(at_least_float32(scene))
-        inside = summed + averaged + whether[:, 0]
-        return SpanScores(logits + whether, is_span, inside, untrained)
+        inside = summed + averaged + whether[..., 0]
+        return SpanScores((logits + whether).swapaxes(0, 1), is_span, inside.swapaxes(0, 1), untrained)
 
     def _by_best_cosine(self, cosines: PerRow, mask: Bool[Array, "queries rows"]) -> Float[Array, "queries 1 1"]:
         """Returns a logit for all spans alike. Encoders' cosines differ in level, so the first sets the zero."""
         best = jnp.max(cosines, axis=1, where=mask, initial=-1)
         level = self.param("cosine_level", lambda _: best.mean().astype(jnp.float32))
         gain = 1 + _TRUST_GAIN * self.param("cosine_trust", nn.initializers.zeros, ())
-        return (gain * (best - jax.lax.stop_gradient(level)) / _CLEAR)[:, None, None]
+        return (gain * (best - jax.lax.stop_gradient(level)) / CLEAR)[:, None, None]
 
     def _in_context(
-        self, hidden: Float[Array, "queries rows width"], mask: Bool[Array, "queries rows"]
-    ) -> Float[Array, "queries rows width"]:
+        self, hidden: Float[Array, "members queries rows width"], mask: Bool[Array, "queries rows"]
+    ) -> Float[Array, "members queries rows width"]:
         """Applies dilated convolutions, padded with the end rows, since zeros would tell a row where it lies."""
         is_last = jnp.arange(mask.shape[1]) == mask.sum(axis=1, keepdims=True) - 1
-        last = jnp.sum(hidden * is_last[..., None], axis=1, keepdims=True)
+        last = jnp.sum(hidden * is_last[..., None], axis=2, keepdims=True)
         reach = 2**self.layers - 1
         hidden = jnp.concatenate(
-            [*[hidden[:, :1]] * reach, jnp.where(mask[..., None], hidden, last), *[last] * reach], 1
+            [*[hidden[:, :, :1]] * reach, jnp.where(mask[..., None], hidden, last), *[last] * reach], 2
         )
         for layer in range(self.layers):
             step = 2**layer
-            taps = jnp.concatenate([hidden[:, : -2 * step], hidden[:, step:-step], hidden[:, 2 * step :]], axis=-1)
-            hidden = hidden[:, step:-step] + nn.relu(Dense(hidden.shape[-1], name=f"context_{layer}")(taps))
+            before, own, after = hidden[:, :, : -2 * step], hidden[:, :, step:-step], hidden[:, :, 2 * step :]
+            convolution = self._for_each(Dense)(hidden.shape[-1], name=f"context_{layer}")
+            hidden = own + nn.relu(convolution(jnp.concatenate([before, own, after], axis=-1)))
         return hidden
 
     def _by_length(
-        self, row_seconds: Float[Array, " queries"], query: Float[Array, "queries width"], lengths: np.ndarray
-    ) -> PerSpan:
+        self, row_seconds: Float[Array, " queries"], query: Float[Array, "members queries width"], lengths: np.ndarray
+    ) -> Float[Array, "#members queries rows rows"]:
         """Returns a learned logit for each span's length in seconds, which does not depend on what lies around it."""
         counts = np.arange(1, len(lengths) + 1, dtype=np.float32)
         nearness = jnp.exp(-2 * (jnp.log(at_least_float32(row_seconds)[:, None] * counts)[..., None] - _LENGTHS) ** 2)
-        by_count = nearness @ (_LENGTH_GAIN * self.param("by_length", nn.initializers.zeros, _LENGTHS.shape))
+        by_count = nearness[None] @ (_LENGTH_GAIN * self.param("by_length", nn.initializers.zeros, _LENGTHS.shape))
         if self.length_by_query:
-            own = nn.Dense(len(_LENGTHS), kernel_init=nn.initializers.zeros, name="length")(query)
-            by_count += _QUERY_LENGTH_GAIN * jnp.einsum("qck,qk->qc", nearness, at_least_float32(own))
-        return by_count[:, lengths - 1]
+            own = self._for_each(nn.Dense)(len(_LENGTHS), kernel_init=nn.initializers.zeros, name="length")(query)
+            by_count += _QUERY_LENGTH_GAIN * jnp.einsum("qck,mqk->mqc", nearness, at_least_float32(own))
+        return by_count[..., lengths - 1]
 
     def loss(self, output: SpanScores, targets: Arrays, weights: Float[Array, " queries"]) -> dict[str, Term]:
         """Returns the cross-entropy among a video's spans, and each span's own, which lets videos be compared."""
-        logits, mask, inside, _ = output
-        chex.assert_equal_shape([logits, targets["labels"], mask])
-        spans = (1, 2)
-        labels = targets["labels"] * mask
+        chex.assert_equal_shape([targets["labels"], output.mask])
+        logits, mask, spans = output.by_member, output.mask[:, None], (2, 3)
+        labels, weights = targets["labels"][:, None] * mask, weights[:, None]
         total, labelled = labels.sum(spans), jnp.sum(labels * logits, spans)
         # The binary cross-entropy, as softplus(x) − xy.
-        each = (jnp.sum(nn.softplus(logits) * mask, spans) - labelled) / mask.sum(spans)
+        each = (jnp.sum(softplus(logits) * mask, spans) - labelled) / mask.sum(spans)
         among = nn.logsumexp(jnp.where(mask, logits, _MASKED_LOGIT), spans) - labelled / (total + 1e-9)
         terms = {
             "bce": Term(jnp.mean(weights * each), self.bce_weight),
             "ranking": Term(jnp.mean(weights * (total > 0) * among)),
         }
         if self.row_weight:
-            by_row = optax.sigmoid_binary_cross_entropy(inside, targets["inside"]).mean(axis=1, where=mask[:, 0])
-            terms["rows"] = Term(jnp.mean(weights * by_row), self.row_weight)
+            by_row = optax.sigmoid_binary_cross_entropy(output.inside, targets["inside"][:, None])
+            terms["rows"] = Term(jnp.mean(weights * by_row.mean(axis=2, where=mask[:, :, 0])), self.row_weight)
         return terms
 
     def decode(self, output: SpanScores, cells: Cells, count: int) -> Decoded:
@@ -301,38 +315,14 @@ class Robust(Backbone):
         return Decoded(edges, jnp.where(kept == -jnp.inf, NO_ANSWER, nn.sigmoid(kept)), cells.mask.sum(axis=1))
 
     def span_logits(self, output: SpanScores, cells: Cells) -> Float[Array, "queries cells"]:
-        return _SHARPNESS * output.ranking()[:, *cells.grid.cells.T]
+        """Its loss makes them a belief as they are, so they need no `expected_iou.SHARPNESS`."""
+        return output.ranking()[:, *cells.grid.cells.T]
 
 
-def _totals(evidence: PerRow) -> PerSpan:
-    through = jnp.cumsum(evidence, axis=1)
-    return through[:, None] - (through - evidence)[:, :, None]
+def _joined(values: Float[Array, "members batch rows width"]) -> Float[Array, "batch rows members*width"]:
+    """Puts the members side by side, since the batch must lead in what a backbone's steps hand on."""
+    return join_heads(values.swapaxes(0, 1))
 
 
-def _untrained(
-    evidence: PerRow, cues: Cues, row_seconds: Float[Array, " queries"], is_span: Bool[Array, "queries rows rows"]
-) -> PerSpan:
-    """Returns the logits of `evidence.Decoder`, below the best one, and bounded so that labels can overrule them."""
-    decoder, index = Decoder(), np.arange(evidence.shape[1])
-    row_seconds = at_least_float32(row_seconds)[:, None]
-    prior = length_prior(row_seconds * (index + 1), decoder.typical_seconds, decoder.spread)
-    logits = _totals(evidence * jnp.minimum(row_seconds, 1)) + prior[:, np.maximum(index - index[:, None], 0)]
-    opens, closes = end_logits(cues, is_span[:, 0], decoder.weights)
-    logits += opens[:, :, None] + closes[:, None]
-    logits -= jnp.max(logits, axis=(1, 2), where=is_span, initial=-jnp.inf, keepdims=True)
-    return _MOST_UNTRAINED * jnp.tanh(logits / _MOST_UNTRAINED)
-
-
-def _by_thresholds(
-    cosines: PerRow, mask: Bool[Array, "queries rows"], is_span: Bool[Array, "queries rows rows"]
-) -> tuple[PerSpan, Float[Array, "queries rows 2"]]:
-    """Returns logits by the rule of `stretches.grow`, and the cosines as inputs, as version 0.1 used them."""
-    rule = Thresholds()
-    top = jnp.max(cosines, axis=1, where=mask, initial=-1, keepdims=True)
-    drop = jnp.clip(
-        rule.share * (top - cosines.mean(axis=1, where=mask, keepdims=True)), rule.least_drop, rule.most_drop
-    )
-    totals = _totals(cosines - (top - drop))
-    best = jnp.max(totals, axis=(1, 2), where=is_span, initial=0, keepdims=True)
-    logits = _ZERO_SHOT_GAIN * jnp.maximum(totals / best - 1, -2) + (top[..., None] - _MATCH) / _CLEAR
-    return logits, jnp.stack([cosines - _MATCH, cosines - top], axis=-1) / _CLEAR
+def _apart(values: Float[Array, "batch rows members*width"], members: int) -> Float[Array, "members batch rows width"]:
+    return split_heads(values, members).swapaxes(0, 1)

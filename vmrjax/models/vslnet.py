@@ -110,9 +110,11 @@ class VslNet(Backbone):
                 f"{self.max_positions}, since words and clips share VSLNet's table of positions."
             )
 
+    @nn.nowrap
     def describe_video(self, video: Video, limits: PadShapes) -> Arrays:
         return {"mask": np.arange(self.padded_rows(video, limits)) < video.rows}
 
+    @nn.nowrap
     def row_edges(self, video: Video) -> Int[np.ndarray, " edges"]:
         is_long = video.rows > self.max_positions
         return distinct_edges(video.rows, self.max_positions) if is_long else np.arange(video.rows + 1)

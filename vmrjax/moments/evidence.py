@@ -1,8 +1,8 @@
 """Finds moments in a video's frame-text similarity, in units of the video's own spread. It needs no training.
 
-Each row gives evidence for or against lying in the moment. A span's logit is the sum over its rows, plus a term for
-each end that falls on a cut, plus a prior on its length. Nothing depends on where it lies. `docs/video.md` gives the
-reasons, and `benchmarks/decoder.py` shows what each part adds.
+Each row gives evidence for or against lying in the moment. A span's logit is the sum over its rows, plus its scan
+statistic, a term for each end that falls on a cut, and a prior on its length. Nothing depends on where it lies.
+`docs/video.md` gives the reasons, and `benchmarks/decoder.py` shows what each part adds.
 
 The functions on batches take NumPy or JAX arrays, since `robust` starts from the same logits.
 """
@@ -29,6 +29,8 @@ _LEAST_DISTANCE = 0.01
 _CUT_PACE, _CUT_SLOPE = 0.7, 5
 # In standard deviations of the video's similarity.
 _USUAL_CONTRAST, _LEAST_CONTRAST, _LEAST_NOISE = 2.0, 0.5, 0.05
+# Keeps the scan statistic of the whole video finite.
+_LEAST_OUTSIDE = 0.01
 # The prior is Student's t in log seconds, so that strong evidence can overrule it.
 _DEGREES_OF_FREEDOM = 3
 
@@ -42,7 +44,7 @@ class Weights(NamedTuple):
     # A row's evidence turns from against to for around this share of the way from the video's mean to its peak.
     midpoint: float = 0.6
     steepness: float = 3.0
-    threshold: float = 0.33
+    threshold: float = 0.28
     # That way counts as this power of the peak's height, since in a long video other scenes rise high by chance.
     reach: float = 0.65
     # It is at most this many times the noise, so that a scene that is clearly lower is not taken in.
@@ -52,12 +54,12 @@ class Weights(NamedTuple):
     gap_noises: float = 10.0
     gap: float = 0.3
     # The weight of a second's evidence, which grows with this power of the peak's height over the noise.
-    gain: float = 0.28
+    gain: float = 0.14
     clarity: float = 1.3
-    # The logit for each end of a span that lies on a cut. At the video's own ends, it is this much instead: with
-    # none, the middle of a video would be answered more often than its ends, since more spans cover it.
+    # The weight of the scan statistic, which decides where no scene stands out clearly.
+    scan: float = 0.35
+    # The logit for each end of a span that lies on a cut. The video's own ends get none, or position would count.
     cut: float = 1.3
-    end: float = 0.6
 
 
 class Cues(NamedTuple):
@@ -134,9 +136,19 @@ def end_logits(
     xp = cues.opens.__array_namespace__()
     rows = xp.arange(mask.shape[1])
     is_last = rows == xp.sum(mask, axis=1, keepdims=True) - 1
-    return xp.where(rows == 0, weights.end, weights.cut * cues.opens), xp.where(
-        is_last, weights.end, weights.cut * cues.closes
-    )
+    return xp.where(rows == 0, 0, weights.cut * cues.opens), xp.where(is_last, 0, weights.cut * cues.closes)
+
+
+def scan_curve(likeness: Likeness, mask: Bool[Any, "batch rows"], weights: Weights) -> Float[Any, "batch rows"]:
+    """Returns the values whose sum over a span `scan_statistic` takes."""
+    return weights.scan * _standardised(likeness.curve, mask, _LEAST_SPREAD)
+
+
+def scan_statistic(totals: Float[Any, "*spans"], lengths: Any, rows: Any, row_seconds: Any) -> Float[Any, "*spans"]:
+    """Returns how far the sum over so many of a video's `rows` exceeds chance. A second counts as one row at most."""
+    xp = totals.__array_namespace__()
+    variance = lengths * (xp.maximum(1 - lengths / rows, 0) + _LEAST_OUTSIDE)
+    return totals * (xp.minimum(row_seconds, 1) / variance) ** 0.5
 
 
 def length_prior(seconds: Float[Any, "*shape"], typical: float, spread: float) -> Float[Any, "*shape"]:
@@ -149,7 +161,7 @@ def length_prior(seconds: Float[Any, "*shape"], typical: float, spread: float) -
 
 class Decoder(NamedTuple):
     typical_seconds: float = 8.0
-    spread: float = 0.35
+    spread: float = 0.28
     by_expected_iou: bool = True
     weights: Weights = Weights()
 
@@ -161,15 +173,22 @@ class Decoder(NamedTuple):
             return
         likeness = likeness_of(cosines[None].astype(np.float64), cues, free[None], self.weights)
         opens, closes = (logits[0] for logits in end_logits(cues, free[None], self.weights))
+        scanned = np.concatenate([[0], np.cumsum(scan_curve(likeness, free[None], self.weights))])
         while free.any():
             evidence = row_evidence(likeness, free[None], self.weights)[0] * min(row_seconds, 1)
-            first, stop = self._best(evidence, opens, closes, free, row_seconds)
+            first, stop = self._best(evidence, scanned, (opens, closes), free, row_seconds)
             yield first, stop
             free[first:stop] = False
 
     def _best(
-        self, evidence: PerRow, opens: PerRow, closes: PerRow, free: Bool[np.ndarray, " rows"], row_seconds: float
+        self,
+        evidence: PerRow,
+        scanned: Float[np.ndarray, " rows+1"],
+        ends: tuple[PerRow, PerRow],
+        free: Bool[np.ndarray, " rows"],
+        row_seconds: float,
     ) -> tuple[int, int]:
+        opens, closes = ends
         # A row that is taken outweighs all others, so no span across it can be the best for its end.
         through = np.cumsum(np.where(free, evidence, -np.abs(evidence).sum() - opens.max() - closes.max() - 1))
         opening = opens - np.concatenate([[0], through[:-1]])
@@ -178,6 +197,7 @@ class Decoder(NamedTuple):
         taken = np.concatenate([[0], np.cumsum(~free)])
         prior = length_prior(np.arange(1, len(free) + 1) * row_seconds, self.typical_seconds, self.spread)
         logits = opening[firsts] + closing[lasts] + prior[lasts - firsts]
+        logits += scan_statistic(scanned[lasts + 1] - scanned[firsts], lasts + 1 - firsts, len(free), row_seconds)
         logits[taken[firsts] != taken[lasts + 1]] = -np.inf
         count = min(VOTERS if self.by_expected_iou else 1, len(logits))
         voters = np.argpartition(-logits, count - 1)[:count]

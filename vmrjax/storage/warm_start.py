@@ -27,6 +27,8 @@ _log = logging.getLogger(__name__)
 class WarmStart:
     fingerprints: dict[str, str]
     donor: SavedModel | None = None
+    # How many networks this run trains side by side.
+    members: int = 1
 
     @classmethod
     def of(cls, settings: Settings, own: Workdir) -> "WarmStart":
@@ -50,7 +52,7 @@ class WarmStart:
         digest = hashlib.sha256()
         for array in jax.tree.leaves(donor.params):
             digest.update(array.tobytes())
-        return cls({_SETTING: digest.hexdigest()}, donor)
+        return cls({_SETTING: digest.hexdigest()}, donor, _members(settings))
 
     def check(self, vocabulary: Vocabulary | None) -> None:
         if not (self.donor and self.donor.vocabulary and vocabulary):
@@ -78,7 +80,7 @@ class WarmStart:
             return fresh
         theirs = flatten_dict(self.donor.params)
         weights = flatten_dict(jax.device_get(fresh))
-        left = []
+        left, members = [], (_members(self.donor.run.settings), self.members)
         before = self.donor.vocabulary
         tables = {"table": (vocabulary.words, before.words), "characters": (vocabulary.alphabet, before.alphabet)}
         for path, array in weights.items():
@@ -87,6 +89,9 @@ class WarmStart:
                 weights[path] = _with_rows_of(array, other, *tables[path[-1]])
             elif other is not None and other.shape == array.shape:
                 weights[path] = other
+            elif other is not None and _is_of_members(other, array, members):
+                # The donor's members serve in turn.
+                weights[path] = np.resize(other, array.shape)
             else:
                 left.append(".".join(path))
         _log.info("Starting from %d of another run's weights", len(weights) - len(left))
@@ -95,6 +100,18 @@ class WarmStart:
                 "That run lacks these, or has them in another shape, so they start afresh: %s", first_few(left)
             )
         return unflatten_dict(weights)
+
+
+def _members(settings: Settings) -> int:
+    return settings.of_parts.get("model.members", 1)
+
+
+def _is_of_members(theirs: np.ndarray, ours: np.ndarray, members: tuple[int, int]) -> bool:
+    """Says whether two arrays differ in nothing but their axes of members. A single network has no such axis."""
+    return (
+        theirs.shape[members[0] > 1 :] == ours.shape[members[1] > 1 :]
+        and theirs.size * members[1] == ours.size * members[0]
+    )
 
 
 def _with_rows_of(table: np.ndarray, other: np.ndarray, names: Sequence[str], other_names: Sequence[str]) -> np.ndarray:

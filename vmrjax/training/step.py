@@ -27,6 +27,8 @@ Losses = dict[str, Float[Array, ""]]
 # On a CPU, Philox is six times as fast as JAX's default generator. JAX 0.10 runs it on one device only.
 _FOR_WEIGHTS = "philox4x32"
 _FOR_DROPOUT = "threefry2x32"
+# In an ensemble these have an axis of members, so their shape does not tell them.
+_UNDECAYED = (DictKey("bias"), DictKey("scale"))
 
 
 class State(NamedTuple):
@@ -40,7 +42,7 @@ def make_optimiser(train: TrainSettings, steps: int) -> optax.GradientTransforma
 
     def decays(params: Params) -> Params:
         # Biases and the scales of norms do not decay.
-        return jax.tree.map(lambda array: array.ndim > 1, params)
+        return jax.tree.map_with_path(lambda path, array: array.ndim > 1 and path[-1] not in _UNDECAYED, params)
 
     def owners(params: Params) -> Params:
         return jax.tree.map_with_path(lambda path, _: ESTIMATOR if DictKey(ESTIMATOR) in path else "model", params)

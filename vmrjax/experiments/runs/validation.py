@@ -23,6 +23,8 @@ from vmrjax.models.zero_shot import ZeroShot
 _LIBRARY_VIDEOS, _LIBRARY_QUERIES = 50, 100
 # This share of the labels' own sentences may count as unlike them.
 _OUTLIERS = 0.01
+# A smaller ratio of odds between a few queries may be chance.
+_CLEAR_RATIO = 2
 # The centre is stored to four decimals, and an encoder rounds differently on another machine.
 _DECIMALS, _ROUNDING = 4, 1e-3
 
@@ -63,6 +65,8 @@ def validated(saved: SavedModel, dataset: Dataset, fitted: Predictor) -> RunReco
         return run
     if train.fall_back:
         fallback = _with_unlike_sentences(fallback, similarity, dataset.splits["train"].examples, examples, gains)
+        if absent and wrong:
+            fallback = _with_odds_of_the_unlike(fallback, similarity, examples, wrong)
     # Only `extract` makes libraries, and its features have an origin.
     if dataset.origin:
         searching = for_libraries(run, fitted, similarity, Encoders(run.settings.data.encoder))
@@ -94,6 +98,22 @@ def _with_unlike_sentences(
         least = np.median(alike)
         note += " So is the less typical half of those like them, on which training did worse."
     return fallback._replace(centre=centre, least_likeness=float(least) - _ROUNDING, notes=[note])
+
+
+def _with_odds_of_the_unlike(
+    fallback: Fallback, similarity: Similarity, present: Sequence[Example], absent: Sequence[Example]
+) -> Fallback:
+    """Weighs, by Bayes' rule, how much more often an absent query is unlike the labels than a present one is."""
+    unlike = [
+        sum(likeness(similarity, one.sentence, fallback.centre) < fallback.least_likeness for one in queries)
+        for queries in (present, absent)
+    ]
+    # Each kind gets one more such query for each as many as there are present ones, so that none means no change.
+    ratio = (unlike[0] + 1) / (unlike[1] * len(present) / len(absent) + 1)
+    if ratio >= 1 / _CLEAR_RATIO:
+        return fallback
+    note = f"The absent labels make such a sentence {1 / ratio:.0f} times less likely to be there, in odds."
+    return fallback._replace(unlike_log_odds=math.log(ratio), notes=[*fallback.notes, note])
 
 
 def _with_library(

@@ -145,6 +145,7 @@ class Backbone(Part, nn.Module):
         """Returns places among the video's rows, at least a row apart. Its array `rows` is the means between them."""
         raise NotImplementedError
 
+    @nn.nowrap
     def padded_rows(self, video: Video, limits: PadShapes) -> int:
         """Returns the length of that array, which zeros fill. At 0 there is none, and no features are read."""
         return min(limits.rows, self.input_rows or limits.rows)
