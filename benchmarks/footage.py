@@ -79,7 +79,7 @@ def not_there(data: Path, workdir: Path, seeds: int) -> str:
     # A run needs a test split. These runs' figures come from `rejection`, as the others' do.
     taught = {"train": queries["train"], "val": queries["val"], "test": queries["test_iid"]}
     overrides = absent.labelled(data, taught, "about other things", workdir / "taught.jsonl", _EVERY_ABSENT)
-    overrides |= {"data.features": data / "charades_clip", "data.shared_space": "yes"}
+    overrides |= {"data.features": data / "charades_clip", "data.shared_space": "yes", "data.words": ""}
     runs_of("charades_cd:robust", overrides, workdir / "absent_labels", seeds)
     for model in ("zero_shot", "robust", "absent_labels"):
         for half in absent.HALVES:

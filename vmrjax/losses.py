@@ -4,7 +4,7 @@ Each takes rows with any leading axes and an optional mask over them. Masking a 
 """
 
 from vmrjax.kernels.distance_correlation import distance_correlation
-from vmrjax.methods.shared.club import club_bound, club_estimator_loss, init_club_estimator
+from vmrjax.methods.shared.club import club_bound, club_estimator_loss, init_club_estimator, standardised
 from vmrjax.methods.shared.losses import decoder_loss, reconstruction_loss
 
 __all__ = [
@@ -14,4 +14,5 @@ __all__ = [
     "distance_correlation",
     "init_club_estimator",
     "reconstruction_loss",
+    "standardised",
 ]

@@ -1,4 +1,4 @@
-"""Files as labelling tools and other code bases write them: each is read rightly or refused, and never misread."""
+"""Files as labelling tools and other code bases write them: each is read rightly, and no flag gets it misread."""
 
 import json
 
@@ -9,10 +9,8 @@ CASES = ROOT / "tests" / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text(encoding="utf-8"))
 LABELS = [name for name, case in EXPECTED.items() if isinstance(case, dict) and "rows" in case]
 PREDICTIONS = [name for name, case in EXPECTED.items() if isinstance(case, dict) and "figures" in case]
-READ_AS_THEY_ARE = {
-    *("boris.tsv", "charades_rf.json", "cyrillic.csv", "elan_export.txt"),
-    *("timechat_labels.json", "uca.txt", "untruth.jsonl"),
-}
+# Its times run on through videos whose lengths it does not give.
+AMBIGUOUS = "boris_joined.tsv"
 
 
 def naming(**columns):
@@ -33,23 +31,49 @@ def assert_right(finished, name):
 
 
 @pytest.mark.parametrize("name", LABELS)
-def test_labels_without_flags(cli, name):
-    finished = inspect(cli, name)
-    if name in READ_AS_THEY_ARE or finished.status == 0:
-        assert_right(finished, name)
-    else:
-        assert finished.refused(name)
+def test_labels(cli, name):
+    flags = EXPECTED[name].get("flags", [])
+    if flags or name == AMBIGUOUS:
+        assert inspect(cli, name).refused(name, *(flag.partition("=")[0] for flag in flags))
+    if name != AMBIGUOUS:
+        assert_right(inspect(cli, name, *flags), name)
+
+
+@pytest.mark.parametrize(
+    ("name", "layout", "left_out"),
+    [
+        ("tvr.jsonl", "TVR", {}),
+        ("youcook2.json", "YouCook2", {}),
+        ("ego4d_nlq.json", "Ego4D-NLQ", {"records without a sentence": 1}),
+        ("mad.json", "MAD", {}),
+        ("tvgbench.json", "TVGBench", {}),
+        ("timechat_labels.json", "TimeChat", {}),
+        ("uca.txt", "UCA", {}),
+        ("charades_rf.json", "Charades-RF", {}),
+        ("untruth.jsonl", "Moment of Untruth", {}),
+        ("label_studio.json", "Label Studio", {}),
+        ("elan.eaf", "ELAN", {}),
+        ("elan_export.txt", "ELAN export, text separated by tabs", {}),
+        ("via_project.json", "VIA project", {}),
+        ("via.csv", "VIA table", {}),
+        ("project.boris", "BORIS project", {"point events": 1}),
+        ("boris.tsv", "BORIS export, text separated by tabs", {"point events": 1}),
+        ("shed_01.srt", "SubRip", {}),
+    ],
+)
+def test_the_layout_and_all_that_is_left_out_are_named(cli, name, layout, left_out):
+    found = json.loads(inspect(cli, name, *EXPECTED[name].get("flags", [])).out)
+    assert (found["files"][0]["format"], found["files"][0]["left_out"]) == (layout, left_out)
+    if name == "youcook2.json":
+        assert found["splits"] == {"train": 2, "val": 3}
 
 
 @pytest.mark.parametrize("name", PREDICTIONS)
-@pytest.mark.parametrize("missing", ["error", "miss"])
-def test_predictions(cli, name, missing):
+def test_predictions(cli, name):
     files = [f"--annotations={CASES / 'plain_labels.csv'}", f"--predictions={CASES / name}"]
-    finished, figures = cli("score", *files, f"--missing={missing}", "--json"), EXPECTED[name]["figures"]
-    if finished.status == 0:
-        assert {figure: json.loads(finished.out)[figure] for figure in figures} == pytest.approx(figures)
-    else:
-        assert finished.refused(name)
+    found, figures = json.loads(cli("score", *files, "--json").out), EXPECTED[name]["figures"]
+    assert {figure: found[figure] for figure in figures} == pytest.approx(figures)
+    assert (found["missing"], found["unanswered"]) == (0, name != "results_by_video.json")
 
 
 ELAN = naming(start="Begin Time - ss.msec", end="End Time - ss.msec")
@@ -81,14 +105,11 @@ def test_advice_that_leads_to_the_rows(cli, name, flags):
         ("frames.csv", [], "--config.data.label_frame_rate="),
         ("frames.csv", naming(start="start_frame", end="end_frame"), "--config.data.label_frame_rate="),
         ("timecode.csv", [], "--config.data.label_frame_rate="),
-        ("via.csv", [], "'file_list', 'temporal_segment_start'"),
         ("boris_joined.tsv", naming(video="Media file", sentence="Behavior"), "its times run on"),
-        ("tvgbench.json", naming(sentence="question"), "the start is empty"),
+        ("tvgbench.json", naming(start="start", end="end"), "the start is empty"),
         ("tvgbench.json", naming(sentence="question", start="answer", end="duration"), "'2.4-9.4' is not a number"),
         ("tvr.jsonl", naming(length="duration"), "[2.4, 9.4] is not a number"),
-        ("ego4d_nlq.json", naming(sentence="clips", start="clips", end="clips"), "is not text"),
-        ("label_studio.json", naming(sentence="annotations", start="data", end="data"), "is not text"),
-        ("shed_01.srt", naming(video=1, start=1, end=3, sentence=2), "line"),
+        ("ego4d_nlq.json", naming(sentence="clips", start="clips", end="clips"), "no column for"),
     ],
 )
 def test_advice_that_leads_to_no_wrong_rows(cli, name, flags, cause):

@@ -259,7 +259,7 @@ def test_an_accent_far_down_a_file(read, encoding):
 
 def test_predictions_as_other_programs_write_them(tmp_path):
     (tmp_path / "p").write_text('```json\n [{"qid": 7.0, "moments": [["1.5", 2, "0.5"]]}]\n```\n')
-    assert read_predictions(tmp_path / "p") == [(None, None, "7", [[1.5, 2, 0.5]], None)]
+    assert read_predictions(tmp_path / "p") == [(None, None, "7", [[1.5, 2, 0.5]], None, None)]
 
 
 @pytest.mark.parametrize(("text", "cause"), [('[{"a": 1},\n]', "no comma may follow"), ("// x\n{}", "no comments")])

@@ -50,7 +50,8 @@ def test_qvhighlights_in_any_order(reference, tmp_path):
     found = vmrjax.score(
         reference / "data/qvhighlights/highlight_val_release.jsonl", write_lines(tmp_path / "p", records)
     )
-    wanted = {name: value for name, value in expected["brief"].items() if name.startswith("MR-")}
+    wanted = dict(expected["brief"])
+    assert sum(name.startswith("HL-min-") for name in wanted) == 6
     for bucket in ("full", "short", "middle", "long"):
         for kind in ("R1", "mAP"):
             figures = expected[bucket][f"MR-{kind}"]

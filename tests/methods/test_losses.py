@@ -67,6 +67,9 @@ MASKED = {
     "reconstruction": losses.reconstruction_loss,
     "decoder": losses.decoder_loss,
     "club": lambda *arguments: losses.club_bound(estimator(), *arguments),
+    "standardised": lambda first, second, mask=None: (
+        jnp.sum(losses.standardised(first, mask) * losses.standardised(second, mask)) / 100
+    ),
     "club_estimator": lambda *arguments: losses.club_estimator_loss(estimator(), *arguments),
 }
 
@@ -108,20 +111,37 @@ def test_linear_time_club_is_the_pairwise_formula():
     assert pairwise_club(estimator(), content, location) == pytest.approx(pairwise, abs=1e-5)
 
 
-@pytest.mark.parametrize("strength", [0, 0.3, 0.6])
-def test_club_approaches_its_limit_on_gaussians(strength):
-    """For k channels the limit is kρ²/(1 − ρ²). The bound is measured on rows that the estimator never saw."""
-    width, steps = 4, 800
-    optimiser = optax.adam(optax.cosine_decay_schedule(1e-2, steps))
+@functools.partial(jax.jit, static_argnums=2)
+def fitted_club(training, unseen, prepare):
+    """The bound on rows that the estimator never saw."""
+    optimiser = optax.adam(optax.cosine_decay_schedule(1e-2, len(training[0])))
 
     def step(state, rows):
-        updates, moments = optimiser.update(jax.grad(losses.club_estimator_loss)(state[0], *rows), state[1])
+        gradients = jax.grad(losses.club_estimator_loss)(state[0], *map(prepare, rows))
+        updates, moments = optimiser.update(gradients, state[1])
         return (optax.apply_updates(state[0], updates), moments), None
 
-    batches = [side.reshape(steps, 512, width) for side in related(steps * 512, strength, width)]
-    (fitted, _), _ = jax.lax.scan(step, (estimator(width), optimiser.init(estimator(width))), batches)
-    bound = losses.club_bound(fitted, *related(100_000, strength, width, seed=1))
-    assert bound == pytest.approx(width * strength**2 / (1 - strength**2), rel=0.05, abs=0.005)
+    (fitted, _), _ = jax.lax.scan(step, (estimator(4), optimiser.init(estimator(4))), training)
+    return losses.club_bound(fitted, *map(prepare, unseen))
+
+
+def club_of_gaussians(strength, scale=1.0, prepare=jnp.asarray):
+    training = [scale * side.reshape(800, 512, 4) for side in related(800 * 512, strength, 4)]
+    return fitted_club(training, [scale * side for side in related(100_000, strength, 4, seed=1)], prepare)
+
+
+@pytest.mark.parametrize("strength", [0, 0.3, 0.6])
+def test_club_approaches_its_limit_on_gaussians(strength):
+    """For k channels the limit is kρ²/(1 − ρ²)."""
+    assert club_of_gaussians(strength) == pytest.approx(4 * strength**2 / (1 - strength**2), rel=0.05, abs=0.005)
+
+
+@pytest.mark.parametrize("strength", [0.3, 0.9, 0.99])
+def test_club_bounds_the_mutual_information_at_any_scale_only_on_standardised_rows(strength):
+    information = -2 * np.log(1 - strength**2)
+    found = [club_of_gaussians(strength, scale, losses.standardised) for scale in (0.1, 1, 10)]
+    assert found == pytest.approx([found[1]] * 3, rel=1e-2)
+    assert club_of_gaussians(strength, 0.1) < information / 10 < information < found[1]
 
 
 def test_the_bound_trains_only_the_model_and_the_fit_only_the_estimator():

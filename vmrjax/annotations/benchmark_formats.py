@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from vmrjax.annotations import values
-from vmrjax.annotations.queries import ABSENT, AnnotationFile, Query
+from vmrjax.annotations.queries import ABSENT, AnnotationFile, Highlights, Query
 from vmrjax.annotations.sheets import SEPARATORS, split_text
 from vmrjax.annotations.times import Times
 from vmrjax.config.settings import ReadOptions
+from vmrjax.support import limits
 from vmrjax.support.errors import UserError
 from vmrjax.support.text_files import filled_lines, parse_rows, read_json, read_text
 
@@ -67,7 +68,8 @@ def read_by_video(videos: dict[str, Any], path: Path, options: ReadOptions) -> A
         return queries
 
     parsed = parse_rows(path, ((f"video {ascii(entry[0])[1:-1]:.80}", entry) for entry in videos.items()), parse)
-    return AnnotationFile(path.name, "JSON by video", [query for queries in parsed for query in queries])
+    format = "Charades-RF" if any("sts" in fields for fields in videos.values()) else "JSON by video"
+    return AnnotationFile(path.name, format, [query for queries in parsed for query in queries])
 
 
 def _with_relevance(records: Any) -> tuple[list[Any], list[Any]]:
@@ -79,6 +81,19 @@ def _with_relevance(records: Any) -> tuple[list[Any], list[Any]]:
         for record in records
     ]
     return spans, [record.get("sentence") for record in records]
+
+
+def highlights_of(record: dict[str, Any]) -> Highlights | None:
+    """Reads the grades of a QVHighlights query's clips, if it has any."""
+    clips, grades = record.get("relevant_clip_ids"), record.get("saliency_scores")
+    if not clips or grades is None:
+        return None
+    if not (isinstance(clips, list) and isinstance(grades, list) and len(clips) == len(grades)):
+        raise ValueError("'relevant_clip_ids' and 'saliency_scores' must be lists of one length")
+    for clip, own in zip(clips, grades, strict=True):
+        if not (isinstance(own, list) and all(type(number) in (int, float) and number >= 0 for number in (clip, *own))):
+            raise ValueError(f"expected a clip's index and a list of its grades, found {clip!r:.20} and {own!r:.40}")
+    return {int(min(clip, limits.SECONDS)): tuple(own) for clip, own in zip(clips, grades, strict=True)}
 
 
 def is_didemo(record: Any) -> bool:
@@ -120,7 +135,9 @@ def read_charades_text(text: str, path: Path, options: ReadOptions) -> Annotatio
         video, *span = head.split()
         return Query(values.identifier(video), values.sentence(sentence), (times.span(span),), durations.get(video))
 
-    return AnnotationFile(path.name, "Charades-STA", parse_rows(path, filled_lines(text), parse))
+    # UCA has the same lines, with minutes and seconds.
+    format = "UCA" if ":" in text.lstrip().partition("##")[0] else "Charades-STA"
+    return AnnotationFile(path.name, format, parse_rows(path, filled_lines(text), parse))
 
 
 def _charades_durations(folder: Path) -> dict[str, float]:

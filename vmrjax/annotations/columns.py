@@ -22,6 +22,7 @@ _NAMES = {
         "video videoid vid vidid videoname videofile videofilename videopath youtubeid",
         "file filename filepath path clip clipid clipname movie film recording media",
         "vidname videouid imageid mediafile",
+        "objectkey",
         "id name",
     ),
     "sentence": (
@@ -119,7 +120,8 @@ def find_columns(header: Sequence[Any], options: ReadOptions) -> Columns:
 
     for role in _NAMES:
         # A column of lengths that was asked for comes before a column of ends that is guessed.
-        if role != "end" or "length" not in found:
+        is_replaced = role == "end" and "length" in found
+        if not is_replaced and not (role in ("start", "end") and flags["spans"] not in ("", _NONE)):
             guess(role, among_spares=False)
     if "spans" not in found:
         guess("start", among_spares=True)
@@ -163,6 +165,8 @@ def required_columns(header: Sequence[Any], options: ReadOptions, place: str) ->
         f"{place}: no column for the {' or the '.join(roles)} among {_listed(header) or 'none'}. "
         f"Name it with {flags}; in a table without a header, NAME is the column's number."
     )
+    if "start" in roles:
+        message += " One column with both times is named by --config.data.spans_column=NAME."
     if roles == ["end"]:
         message += " A column of the moments' lengths can stand in for their ends: --config.data.length_column=NAME."
     raise UserError(message)
@@ -289,8 +293,8 @@ def _against_times(name: str, queries: list[Query], others: dict[str, list[Any]]
 
 
 def _is_bare(name: str) -> bool:
-    """Returns whether the name is just `id` or `name`, and so does not say of what."""
-    return _words_of(name) in (["id"], ["name"])
+    """Returns whether the name is just `id`, `name` or an object's key, and so does not say of what."""
+    return _words_of(name) in (["id"], ["name"], ["object", "key"])
 
 
 def _is_one_a_row(videos: list[str]) -> bool:

@@ -15,6 +15,7 @@ from vmrjax.support.errors import UserError, file_errors, first_few
 from vmrjax.video.ids import bare_id
 
 _SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".json", ".jsonl", ".ndjson")
+_OF_TOOLS = (".eaf", ".boris", ".srt", ".vtt")
 _MAIN_TESTS = {"test", "test_iid"}
 # Hidden files, Excel's lock files, notes, and what benchmarks ship beside their annotations.
 _NOT_ANNOTATIONS = re.compile(
@@ -32,10 +33,16 @@ def read_tables(place: str, options: ReadOptions) -> list[AnnotationFile]:
     if not root.is_dir():
         return [read_annotations(root, options)]
     with file_errors(root, "open the annotation folder"):
-        paths = sorted(path for path in root.iterdir() if path.suffix.lower() in _SUFFIXES and path.is_file())
-    paths = [path for path in paths if not _NOT_ANNOTATIONS.match(path.name)]
-    if not paths:
-        raise UserError(f"{root}: no tables there. They end in .csv, .tsv, .txt, .xlsx, .json or .jsonl.")
+        named = sorted(path for path in root.iterdir() if path.is_file() and not _NOT_ANNOTATIONS.match(path.name))
+    paths, others = ([path for path in named if path.suffix.lower() in kind] for kind in (_SUFFIXES, _OF_TOOLS))
+    # Subtitles often lie beside a table without being labels, and so does the project that a table was exported from.
+    if paths and others:
+        shown = first_few([path.name for path in others], 3)
+        _log.warning("%s: the tables are read, and not %s. Such files need a folder of their own", root, shown)
+    if not (paths := paths or others):
+        raise UserError(
+            f"{root}: no tables there. They end in .csv, .tsv, .txt, .xlsx, .json, .jsonl, {', '.join(_OF_TOOLS)}."
+        )
     files: list[AnnotationFile] = []
     for path in paths:
         file = read_annotations(path, options).with_default_split(split_in_name(path.stem))

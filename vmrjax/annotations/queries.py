@@ -7,6 +7,7 @@ from vmrjax.moments.spans import Span, clip_span
 
 # The spans of a sentence that is about nothing in the video. Datasets write them so, and fingerprints hash them.
 ABSENT = ((0.0, 0.0),)
+Highlights = Mapping[int, tuple[int, ...]]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -19,6 +20,8 @@ class Query:
     duration: float | None = None
     split: str | None = None
     qid: str | None = None
+    # QVHighlights' grades: each annotator's, from 0 to 4, by the index of the clip. Fingerprints leave them out.
+    highlights: Highlights | None = dataclasses.field(default=None, repr=False, compare=False)
 
     @property
     def is_absent(self) -> bool:
@@ -36,6 +39,11 @@ class AnnotationFile:
     # The benchmark's own way of scoring.
     protocol: str = "standard"
     digest: str = ""
+    # What the file holds that is no query, by kind.
+    left_out: Mapping[str, int] = dataclasses.field(default_factory=dict)
+
+    def without(self, left_out: Mapping[str, int]) -> "AnnotationFile":
+        return dataclasses.replace(self, left_out={kind: count for kind, count in left_out.items() if count})
 
     def with_default_split(self, split: str | None) -> "AnnotationFile":
         """Returns the file with this split given to every query that has none."""

@@ -23,6 +23,11 @@ TIME_ROLES = ("start", "end", "length", "spans", "duration")
 _MOST_BRACKETS = 200
 # Zeros in any notation, and lists of nothing else.
 _NO_TIME = re.compile(r"[\[\]0:.,\s]+")
+_SPAN_AS_TEXT = re.compile(
+    r"\(?(?:from )?(?P<start>\d[\d:.,]{0,20}? ?[a-z]{0,12}?)(?: ?(?:-->|[-–—~;]) ?| to |, )"
+    r"(?P<end>\d[\d:.,]{0,20} ?[a-z]{0,12})\)?",
+    re.IGNORECASE,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -106,12 +111,14 @@ def _is_marked_absent(cells: list[Any], columns: Columns) -> bool:
 
 
 def _spans(value: Any, reader: Times) -> tuple[Span, ...]:
-    """Reads `[start, end]` or a list of those, which a cell may hold as text."""
+    """Reads `[start, end]` or a list of those, which a cell may hold as text, or one span such as `2.4-9.4`."""
     if isinstance(value, str) and value.strip().startswith("[") and value.count("[") < _MOST_BRACKETS:
         try:
             value = json.loads(value)
         except ValueError:
             raise ValueError(f"expected [start, end], found {value!r:.40}") from None
+    elif isinstance(value, str) and (found := _SPAN_AS_TEXT.fullmatch(value.strip())):
+        value = [found["start"], found["end"]]
     is_nested = isinstance(value, list) and value and isinstance(value[0], list)
     return tuple(map(reader.span, value if is_nested else [value]))
 

@@ -71,13 +71,32 @@ def read_excel(content: bytes, path: Path, options: ReadOptions) -> AnnotationFi
     return dataclasses.replace(files[0], queries=[query for file in files for query in file.queries])
 
 
-def read_records(records: Sequence[tuple[str, Any]], path: Path, options: ReadOptions, format: str) -> AnnotationFile:
+def are_queries(records: Sequence[tuple[str, Any]], options: ReadOptions) -> bool:
+    """Says whether the records' own keys give every column, with no object in the place of a value."""
+    objects = [record for _, record in records if isinstance(record, dict)]
+    keys = list(dict.fromkeys(key for record in objects for key in record))
+    try:
+        columns = find_columns(keys, options)
+    except ValueError:
+        return True
+    if missing_roles(columns, options):
+        return False
+    cells = [record.get(keys[column.position]) for column in columns.values() for record in objects[:_ROWS_COMPARED]]
+    return not any(isinstance(cell[0] if isinstance(cell, list) and cell else cell, dict) for cell in cells)
+
+
+def read_records(
+    records: Sequence[tuple[str, Any]], path: Path, options: ReadOptions, format: str, keys: list[str] | None = None
+) -> AnnotationFile:
     def as_object(record: Any) -> dict[str, Any]:
         if not isinstance(record, dict):
             raise ValueError(f"expected an object with a video, a sentence and times, found {record!r:.40}")
         return record
 
-    keys = list(dict.fromkeys(key for record in parse_rows(path, records, as_object) for key in record))
+    if not records:
+        return AnnotationFile(path.name, format, [])
+    if keys is None:
+        keys = list(dict.fromkeys(key for record in parse_rows(path, records, as_object) for key in record))
     columns = required_columns(keys, options, f"{path}, {records[0][0]}")
     # Only the keys that are used, since every record may bring others of its own.
     used = [keys[column.position] for column in columns.values()]
@@ -142,9 +161,13 @@ def _read_table(rows: Rows, path: Path, options: ReadOptions, format: str) -> An
         body = body[1:]
     if not is_text:
         body = _calculated(body, columns, path)
+    events = len(body)
     if is_boris:
-        body = _boris_state_events(body, by_name, path)
+        body, format = _boris_state_events(body, by_name, path), f"BORIS export, {format}"
+    elif any(name.startswith("begin time - ") for name in by_name):
+        format = f"ELAN export, {format}"
     file = read_rows(body, columns, len(header) if is_text else None, path, options, format)
+    file = file.without({"point events": events - len(body)})
     if body:
         sample = [cells for _, cells in body[:_ROWS_COMPARED]]
         check_guesses(header, sample, columns, file.queries[:_ROWS_COMPARED], path)
@@ -198,9 +221,6 @@ def _boris_state_events(rows: Rows, columns: Columns, path: Path) -> Rows:
             raise UserError(
                 f"{path}, {place}: the observation {observation!r} plays {files[observation]} and {file} in turn, so "
                 "its times run on from one into the next. Give each video an observation of its own, with times from "
-                "its own start."
+                "its own start, or give the project's .boris file instead."
             )
-    states = [row for row in rows if cell_of(row[1], columns, "behavior type") != "POINT"]
-    if points := len(rows) - len(states):
-        _log.warning("%s: %s point event(s) have no length, and are left out", path, f"{points:,}")
-    return states
+    return [row for row in rows if cell_of(row[1], columns, "behavior type") != "POINT"]

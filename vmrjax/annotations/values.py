@@ -89,6 +89,10 @@ def sentence(value: Any) -> str:
     return text
 
 
+def is_split(value: Any) -> bool:
+    return str(value).lower() in _SPLITS
+
+
 def split_name(value: Any) -> str:
     name = re.sub(r"[ -]", "_", unicodedata.normalize("NFKC", str(value)).strip().lower().removesuffix("."))
     if name not in _SPLITS:

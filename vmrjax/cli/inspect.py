@@ -5,6 +5,8 @@ To say that a moment is not in a video, write `absent` as its start.
 
 Where a file is ambiguous, the message names one of these. `train` and `score` take them too.
   --config.data.video_column=NAME       also sentence_, start_, end_, length_, duration_ and split_column
+  --config.data.spans_column=NAME       one column with both times: [2.4, 9.4] or 2.4-9.4
+  --config.data.records=PATH            where nested JSON has its queries, as in 'database.*.annotations.*'
   --config.data.time_unit=seconds|milliseconds|minutes|hours|frames
   --config.data.label_frame_rate=RATE   for frames, and for timecodes such as 00:01:23:10
   --config.data.clock=m:s|h:m           what a time with one colon means

@@ -2,7 +2,8 @@
 
 Metrics for any system's predictions. They are JSON Lines, in any order, of
   {"video": ID, "sentence": TEXT, "moments": [[START, END, SCORE], ...]}
-with the best moment first, or in Moment-DETR's layout. A table's columns are named as for `vmrjax inspect`.
+with the best moment first, or in the layout of Moment-DETR, TimeChat, ActivityNet's challenge or lmms-eval's log.
+A table's columns are named as for `vmrjax inspect`.
 
 Where the labels say that a moment is absent, the right answer is a rejection: "moments": [], or a "presence" under 0.5.
 """

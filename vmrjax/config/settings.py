@@ -67,6 +67,10 @@ class ReadOptions:
     decimal: Literal["", "point", "comma"] = ""
     encoding: str = ""
     sheet: str = ""
+    spans_column: str = ""
+    qid_column: str = ""
+    # In nested JSON, the path to the queries, such as `database.*.annotations.*`.
+    records: str = ""
 
 
 @dataclasses.dataclass(frozen=True)

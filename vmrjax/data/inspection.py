@@ -44,7 +44,16 @@ def inspect(data: DataSettings) -> dict[str, Any]:
         if query.split:
             by_split[query.split].add(query.video)
     return {
-        "files": [{"name": f.name, "format": f.format, "columns": f.columns, "queries": len(f.queries)} for f in files],
+        "files": [
+            {
+                "name": f.name,
+                "format": f.format,
+                "columns": f.columns,
+                "queries": len(f.queries),
+                "left_out": f.left_out,
+            }
+            for f in files
+        ],
         "queries": len(queries),
         "videos": len(videos),
         "splits": collections.Counter(query.split for query in queries if query.split),
@@ -80,6 +89,7 @@ def describe(found: dict[str, Any]) -> str:
     for file in found["files"]:
         lines.append(f"{file['name']}: {file['format']}, {file['queries']:,} queries")
         lines += [f"  {role:<9} from {name!r}" for role, name in file["columns"].items()]
+        lines += [f"  left out: {count:,} {printable(kind)}" for kind, count in file["left_out"].items()]
     splits = ", ".join(f"{split} {count:,}" for split, count in found["splits"].items())
     lines += ["", f"{found['queries']:,} queries on {found['videos']:,} videos", f"Splits: {splits or 'none given'}"]
     lines += [f"Warning: {sentence}" for sentence in found["shared_videos"]]

@@ -3,14 +3,16 @@
 import collections
 import contextlib
 import logging
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vmrjax.annotations import values
+from vmrjax.annotations.nested import KEY, flatten
 from vmrjax.annotations.queries import Query
 from vmrjax.annotations.reader import records_in
 from vmrjax.annotations.times import Times
+from vmrjax.evaluation.answers_in_text import spans_in
 from vmrjax.support import limits
 from vmrjax.support.errors import UserError, first_few
 from vmrjax.support.text_files import parse_json_or_lines, parse_rows, read_text, without_code_fences
@@ -18,6 +20,7 @@ from vmrjax.text.vocabulary import gist_of
 from vmrjax.video.ids import first_spellings, match_videos
 
 _SECONDS = Times()
+_MOMENTS = ("moments", "pred_relevant_windows", "timestamp", "answer")
 
 _log = logging.getLogger(__name__)
 
@@ -30,13 +33,15 @@ class Prediction(NamedTuple):
     moments: list[list[float]]
     # The probability that the moment is in the video at all.
     presence: float | None = None
+    # For QVHighlights, how much of a highlight each clip is.
+    saliency: Sequence[float] | None = None
 
 
 def read_predictions(path: Path) -> list[Prediction]:
-    """Reads our layout (`video`, `sentence`, `moments`) or Moment-DETR's (`qid`, `vid`, `pred_relevant_windows`)."""
+    """Reads a list of records, or records by query id, by video under `results`, or in lmms-eval's log."""
     text = without_code_fences(read_text(path))
     document, lines = parse_json_or_lines(text, path) if text and not text.isspace() else (None, None)
-    predictions = parse_rows(path, lines or records_in(document), _parse)
+    predictions = parse_rows(path, lines or _records(document), _parse)
     if not predictions:
         raise UserError(f"{path}: the file holds no predictions.")
     if backwards := sum(moment[0] > moment[1] for prediction in predictions for moment in prediction.moments):
@@ -89,13 +94,52 @@ def pair(
     return paired
 
 
+def _records(document: Any) -> list[tuple[str, Any]]:
+    """Returns each record with its place, and with the video or the id that it lies under."""
+    if isinstance(document, dict):
+        # ActivityNet's challenge has the first, and TimeChat the second.
+        for path, key in (("results.*.*", "video"), ("*", "qid")):
+            flat = flatten(document, path)
+            if KEY in flat.names and set(flat.names) & set(_MOMENTS):
+                return [(place, {key: row[KEY], **row}) for place, row in flat.rows]
+        if isinstance(document.get("logs"), list):
+            return records_in(document["logs"])
+    return records_in(document)
+
+
+def _first_of(record: Mapping[str, Any], names: Sequence[str]) -> Any:
+    return next((record[name] for name in names if record.get(name) is not None), None)
+
+
+def _logged(record: Mapping[str, Any]) -> Prediction | None:
+    """Reads a line of lmms-eval's log, in which each metric holds `{"VIDEO>>>SENTENCE>>>TRUTH": "ANSWER"}`."""
+    for key, text in (pair for value in record.values() if isinstance(value, dict) for pair in value.items()):
+        if key.count(">>>") >= 2 and isinstance(text, str):
+            video, _, sentence = key.rpartition(">>>")[0].partition(">>>")
+            return Prediction(values.identifier(video), values.sentence(sentence), None, spans_in(text))
+    return None
+
+
 def _parse(record: Any) -> Prediction:
     if not isinstance(record, dict):
         raise ValueError(f"expected an object with a video, a sentence and moments, found {record!r:.40}")
-    video, sentence = record.get("video", record.get("vid")), record.get("sentence", record.get("query"))
-    moments, qid = record.get("moments", record.get("pred_relevant_windows")), record.get("qid")
+    video, sentence = _first_of(record, ("video", "vid")), _first_of(record, ("sentence", "query"))
+    moments, qid, saliency = _first_of(record, _MOMENTS), record.get("qid"), record.get("pred_saliency_scores")
+    if moments is None and (logged := _logged(record)):
+        return logged
+    if moments is None and "timestamp" in record:
+        moments = []
+    elif isinstance(moments, str) and (moments is record.get("timestamp") or moments is record.get("answer")):
+        moments = spans_in(moments)
     if not isinstance(moments, list):
-        raise ValueError("expected a list under 'moments' or 'pred_relevant_windows'")
+        raise ValueError(
+            "expected a list under 'moments', 'pred_relevant_windows' or 'timestamp', or a text as 'answer'"
+        )
+    if moments and moments is record.get("timestamp") and not isinstance(moments[0], list):
+        moments = [moments]
+    is_numbers = isinstance(saliency, list) and all(type(one) in (int, float) and one == one for one in saliency)
+    if saliency is not None and not is_numbers:
+        raise ValueError("'pred_saliency_scores' must be a list of numbers, one for each clip")
     if qid is None or (video is not None and sentence is not None):
         video, sentence = values.identifier(video), values.sentence(sentence)
     else:
@@ -103,7 +147,7 @@ def _parse(record: Any) -> Prediction:
     presence = record.get("presence")
     if presence is not None and not (isinstance(presence, int | float) and 0 <= presence <= 1):
         raise ValueError(f"the presence {presence!r:.40} is not a probability from 0 to 1")
-    return Prediction(video, sentence, values.query_id(qid), list(map(_moment, moments)), presence)
+    return Prediction(video, sentence, values.query_id(qid), list(map(_moment, moments)), presence, saliency)
 
 
 def _moment(moment: Any) -> list[float]:

@@ -13,6 +13,7 @@ from vmrjax.annotations.queries import Query, clip_queries, clipped_spans
 from vmrjax.annotations.reader import read_annotations
 from vmrjax.config.settings import Settings, conventions_for
 from vmrjax.data.splitting import with_one_id_a_video
+from vmrjax.evaluation.highlights import highlight_metrics
 from vmrjax.evaluation.metrics import compute_metrics, drops
 from vmrjax.evaluation.predictions import Prediction, pair, read_predictions
 from vmrjax.evaluation.rejection import Replies, rejection_metrics
@@ -75,7 +76,9 @@ def score(
         metrics = compute_metrics(moments, truths, None if lacking else durations, conventions)
     if absent.answers:
         _warn_of_odd_rejections(predictions, [found for _, found in scored if found and found.moments])
+    metrics |= _highlights(predictions, [(query, found) for query, found in scored if not query.is_absent])
     counts = {"annotations": file.name, "clipped": clipped, "dropped": dropped, "missing": len(missing)}
+    counts["unanswered"] = sum(moments == [] for moments in present.answers)
     return metrics | rejection_metrics(present, truths, absent, conventions) | counts | conventions.named()
 
 
@@ -97,6 +100,19 @@ def _in_split(queries: list[Query], split: str | None, place: object) -> list[Qu
         raise UserError(f"{place}: no split '{split}'. It has no split column.")
     check_known(split, known, f"{place}: no split '{split}'")
     return [query for query in queries if query.split == split]
+
+
+def _highlights(place: object, scored: Sequence[tuple[Query, Prediction | None]]) -> dict[str, float]:
+    """Returns the figures of highlight detection, if the predictions have saliency and the labels grades."""
+    saliency = [found.saliency if found else () for _, found in scored]
+    if not any(saliency):
+        return {}
+    if not all(query.highlights and query.duration for query, _ in scored):
+        _log.warning("%s: the saliency is not scored, since not every label has grades and a duration", place)
+        return {}
+    if lacking := saliency.count(None):
+        _log.warning("%s: %s prediction(s) have no 'pred_saliency_scores', and count as zeros", place, f"{lacking:,}")
+    return highlight_metrics([query for query, _ in scored], [own or () for own in saliency])
 
 
 def _replies(predictions: Sequence[Prediction | None]) -> Replies:

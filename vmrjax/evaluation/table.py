@@ -129,6 +129,7 @@ def score_table(found: Mapping[str, Any]) -> str:
     brief = ("MR-full-R1@0.5", "MR-full-R1@0.7", "MR-full-mAP@0.5", "MR-full-mAP@0.75")
     rest = [name for name in figures if ",IoU=" not in name and (name in brief or not ("MR-" in name and "@" in name))]
     counts = "{clipped:,} clipped, {dropped:,} dropped as empty, {missing:,} without a prediction".format_map(found)
+    counts += f", {found['unanswered']:,} answered with no times" if found.get("unanswered") else ""
     queries, notes = f"{found['n']:,}", [conventions_text(found)]
     if rejection.COUNT in found:
         queries += f" present and {found[rejection.COUNT]:,} absent"

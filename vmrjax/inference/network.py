@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 
 from vmrjax.data.batches import Arrays, PadShapes, stack
 from vmrjax.data.examples import Example, Video
-from vmrjax.inference.predictor import Answers, Predictor, ScoreMap
+from vmrjax.inference.predictor import Answers, Content, Predictor, ScoreMap
 from vmrjax.kernels.compilation import Compiled
 from vmrjax.kernels.memory import memory_errors
 from vmrjax.kernels.sharding import by_rows, replicate, replicated, shard_of, shard_rows, shard_videos
@@ -80,6 +80,18 @@ class Network(Predictor):
         _, _, output = next(self._batches([example]))
         own = jax.tree.map(lambda array: np.asarray(array)[0], output)
         return self.compiled.backbone.score_map(own, example.video)
+
+    def content(self, example: Example) -> tuple[Example, Content] | None:
+        backbone, mesh = self.compiled.backbone, self.compiled.mesh
+        if not backbone.watches:
+            return None
+        shapes = self.shapes.with_room_for([example], self.vocabulary_for([example.sentence]))
+        videos = shard_videos(
+            stack(shard_of(mesh).of([backbone.prepare_video(example.video, shapes)] * mesh.size)), mesh
+        )
+        cells = jax.device_get(self.compiled.encode_videos(replicate(self.params, mesh), videos))
+        vectors, places = np.asarray(cells.values[0], np.float32), np.asarray(backbone.places(cells))[0]
+        return example, Content(vectors[cells.mask[0]], places[cells.mask[0]])
 
     def _batches(self, examples: Sequence[Example]) -> Iterator[_Answered]:
         vocabulary = self.vocabulary_for([example.sentence for example in examples])

@@ -30,6 +30,13 @@ class Match(NamedTuple):
     score: float
 
 
+class Content(NamedTuple):
+    """The vectors of one video's cells as they meet the query, and where each cell lies, as shares of the video."""
+
+    vectors: Float[np.ndarray, "cells width"]
+    places: Float[np.ndarray, "cells 2"]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Predictor:
     """Answers queries. It never changes, so threads can share it. A kind of predictor need only supply `predict`."""
@@ -59,6 +66,10 @@ class Predictor:
 
     def score_map(self, example: Example) -> ScoreMap | None:
         """Returns every candidate's score for a picture, or None if the answer is not read from one map."""
+        return None
+
+    def content(self, example: Example) -> tuple[Example, Content] | None:
+        """Returns the example as a network sees it, and its cells. Other predictors have none."""
         return None
 
     def with_params(self, params: Any) -> Self:

@@ -13,9 +13,9 @@ from vmrjax.data.encoded import EncodedVideo
 from vmrjax.data.examples import Example, Video
 from vmrjax.data.windows import Windows, seen_in
 from vmrjax.features.records import Origin
-from vmrjax.inference.predictor import Answers, Match, Predictor, Timeline, best_matches, timeline_of
+from vmrjax.inference.predictor import Answers, Content, Match, Predictor, Timeline, best_matches, timeline_of
 from vmrjax.moments.nms import nms
-from vmrjax.moments.spans import Moment
+from vmrjax.moments.spans import Moment, iou
 
 # Answers are merged in whole milliseconds, since NMS takes integers.
 _TICKS_PER_SECOND = 1000
@@ -51,6 +51,10 @@ class Windowed(Predictor):
 
     def timeline(self, video: EncodedVideo, sentence: str) -> Timeline:
         return timeline_of(self._candidates([video], sentence, 1)[video], video.duration)
+
+    def content(self, example: Example) -> tuple[Example, Content] | None:
+        views = [seen_in(example, view) for view in self._views(example.video)]
+        return self.inner.content(max(views, key=lambda seen: iou((0, seen.video.duration), seen.spans[0])))
 
     def with_params(self, params: Any) -> Self:
         return dataclasses.replace(self, inner=self.inner.with_params(params))

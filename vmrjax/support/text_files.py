@@ -1,4 +1,4 @@
-"""Reads text and JSON files however they were saved, with errors that name the line."""
+"""Reads text, JSON and XML files however they were saved, with errors that name the line."""
 
 import itertools
 import json
@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
+from xml.etree import ElementTree
 
 import chardet
 import numpy as np
@@ -111,6 +112,37 @@ def parse_json_or_lines(text: str, path: Path) -> tuple[Any, list[tuple[str, Any
         return _parse_json(text, path), None
     values = parse_rows(path, filled_lines(text), _parse_json_line)
     return None, list(zip((place for place, _ in filled_lines(text)), values, strict=True))
+
+
+def parse_xml(text: str, path: Path) -> ElementTree.Element:
+    """Returns the root. A document type is refused, since only there can an entity be declared."""
+    if text.count("<") > limits.TABLE_CELLS:
+        raise UserError(f"{path}: the file is over the limit of {limits.TABLE_CELLS:,} tags. Split it.")
+    try:
+        return ElementTree.fromstring(text.lstrip(), ElementTree.XMLParser(target=_PlainTree(path)))
+    except ElementTree.ParseError as error:
+        raise UserError(f"{path}: not valid XML ({error}). If the file was cut short, copy it again.") from None
+
+
+class _PlainTree(ElementTree.TreeBuilder):
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path, self._depth = path, 0
+
+    def doctype(self, *_: str | None) -> None:
+        raise UserError(f"{self._path}: XML with a <!DOCTYPE> is not read. If this is ELAN's, delete that part.")
+
+    def start(self, tag: Any, attributes: Any, /) -> ElementTree.Element:
+        self._depth += 1
+        if self._depth > limits.JSON_NESTING:
+            raise UserError(
+                f"{self._path}: tags are nested beyond the limit of {limits.JSON_NESTING}, or are left open."
+            )
+        return super().start(tag, attributes)
+
+    def end(self, tag: Any, /) -> ElementTree.Element:
+        self._depth -= 1
+        return super().end(tag)
 
 
 def parse_rows(path: Path, rows: Iterable[tuple[str, Row]], parse: Callable[[Row], Parsed]) -> list[Parsed]:

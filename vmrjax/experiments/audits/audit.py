@@ -17,6 +17,7 @@ from vmrjax.evaluation.predictions import read_predictions
 from vmrjax.experiments import seen_videos
 from vmrjax.experiments.audits import findings, label_bias
 from vmrjax.experiments.audits.baselines import BlindBaselines, fit_priors
+from vmrjax.experiments.audits.content import ContentProbe, probe_content
 from vmrjax.experiments.audits.watching import analyse_answers, probe
 from vmrjax.experiments.documents.page import Document, as_json_values, output_folder
 from vmrjax.experiments.documents.tables import counts_note
@@ -48,6 +49,7 @@ class _Subject:
     # A model also has a predictor, and the data that it can be asked about.
     predictor: Predictor | None = None
     dataset: Dataset | None = None
+    content: ContentProbe | None = None
 
 
 def audit(
@@ -136,7 +138,8 @@ def _open_model(model: Path, place: Path | None, overrides: Mapping[str, Any]) -
         train = None
     tests = [name for name in scored if name.startswith("test")]
     answers: dict[str, Spans] = {name: predictor.predict(own[name].examples) for name in tests}
-    return _Subject(labels, place, train, scored, settings.model.name, answers, predictor, dataset)
+    content = probe_content(evaluation.fitted, [example for name in scored for example in own[name].examples])
+    return _Subject(labels, place, train, scored, settings.model.name, answers, predictor, dataset, content)
 
 
 def _baselines_by_split(subject: _Subject) -> dict[str, BlindBaselines]:
@@ -210,8 +213,11 @@ def _document(
         if subject.predictor and subject.dataset:
             probes = probe(subject.predictor, subject.dataset, by_split[split], answers[split], analyses[split])
             sections.append(findings.probes_section(probes, split))
+        if subject.content:
+            sections.append(findings.content_section(subject.content))
         scores["audited system"] = metrics = {name: by_split[name].metrics(found) for name, found in answers.items()}
         facts["system"] = {"split": split, "metrics": metrics, "answers": analyses, "probes": probes}
+        facts["system"]["content"] = subject.content
         verdict = (probes or analyses[split]).verdict
         verdicts.insert(0, findings.system_verdict(subject.name, split, analyses[split], probes))
     sections += [

@@ -8,6 +8,7 @@ from vmrjax.evaluation.metrics import Spans
 from vmrjax.evaluation.table import conventions_text, short_name
 from vmrjax.evaluation.uncertainty import Difference
 from vmrjax.experiments.audits.baselines import IOU, BlindBaselines
+from vmrjax.experiments.audits.content import ContentProbe
 from vmrjax.experiments.audits.label_bias import Bias, SplitFacts, TellingWord, worst_spans
 from vmrjax.experiments.audits.watching import BEHIND, AnswerAnalysis, ProbeResults
 from vmrjax.experiments.documents.page import Section, Verdict
@@ -124,6 +125,23 @@ def probes_section(probed: ProbeResults, split: str) -> Section:
     axes = ("seconds inserted (ρ)", "% found")
     picture = Picture.of("shifts", caption, draw_sides, probed.seconds, curves, colours_for(list(curves)), *axes)
     return Section(title, [Table(title, header, rows, notes=notes), picture])
+
+
+def content_section(probed: ContentProbe) -> Section:
+    told = {
+        "where its middle lies": (probed.middle, "0"),
+        "how long it is": (probed.length, "0"),
+        "which sentence it goes with": (probed.action, "50"),
+    }
+    rows = [[name, figure(value), chance] for name, (value, chance) in told.items() if value is not None]
+    title = "What a cell's content tells"
+    notes = [
+        "A probe reads the vector that meets the query, for each candidate moment or clip of videos that the probe was "
+        "not fitted on. Places are in percent of their variance, and sentences in percent of pairs matched rightly.",
+        "DCM and DFM aim to hide the place and keep the action. A model can also learn position later, from the edges "
+        "of its map, so this takes no part in the verdict.",
+    ]
+    return Section(title, [Table(title, ["of a cell", "told", "chance"], rows, notes=notes)])
 
 
 def scores_section(scores: Scores, conventions: Conventions, is_cross_fitted: bool, notes: Sequence[str]) -> Section:

@@ -12,6 +12,8 @@ from vmrjax.models.shared.layers import torch_uniform
 
 Estimator = Mapping[str, Mapping[str, Array]]
 
+_LEAST_VARIANCE = 1e-8
+
 
 def init_club_estimator(key: Array, content_width: int, location_width: int, hidden: int = 256) -> Estimator:
     """Returns the parameters of two separate two-layer networks, for the mean and for the log-variance."""
@@ -37,6 +39,20 @@ def predict_location(
         return hidden @ network["output_kernel"] + network["output_bias"]
 
     return apply(estimator["mean"]), jnp.tanh(apply(estimator["log_variance"]))
+
+
+def standardised(
+    values: Float[Array, "*rows width"], mask: Bool[Array, "*rows"] | None = None
+) -> Float[Array, "*rows width"]:
+    """Gives each channel a mean of 0 and a variance of 1 over the rows, which changes no mutual information.
+
+    The estimator's variance has a floor, so CLUB is a bound only for rows of about this scale: smaller ones would
+    seem independent. At this scale it is one for Gaussians with a correlation of up to 0.997.
+    """
+    over_rows = jax.vmap(masked_mean, in_axes=(-1, None))
+    values = zero_masked(values, mask)
+    centred = zero_masked(values - over_rows(values, mask), mask)
+    return centred * jax.lax.rsqrt(over_rows(centred**2, mask) + _LEAST_VARIANCE)
 
 
 def pairwise_club(

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from vmrjax.config.parts import FROM_THE_RUN
 from vmrjax.config.ranges import Count, NotNegative
 from vmrjax.kernels.distance_correlation import best_block_rows, distance_correlation
-from vmrjax.methods.shared.club import Estimator, club_bound, club_estimator_loss, init_club_estimator
+from vmrjax.methods.shared.club import Estimator, club_bound, club_estimator_loss, init_club_estimator, standardised
 from vmrjax.methods.shared.losses import reconstruction_loss
 from vmrjax.methods.shared.method import ESTIMATOR, Method
 from vmrjax.models.shared.backbone import Backbone, Cells, Term
@@ -38,6 +38,8 @@ class Disentangling(Method):
     # The papers' λ₂.
     dependence_weight: NotNegative = 1e-3
     estimator_width: Count = 256
+    # Whether CLUB reads standardised rows. If not, a model can lower it by shrinking them, and hide nothing.
+    standardise: bool = True
 
     def setup(self) -> None:
         self.content = Dense(self.width)
@@ -70,6 +72,8 @@ class Disentangling(Method):
             terms["dcor"] = Term(dependence, self.dependence_weight)
         elif self.dependence == "club":
             estimator = self.club()
+            if self.standardise:
+                content, location = standardised(content, mask), standardised(location, mask)
             terms["club"] = Term(club_bound(estimator, content, location, mask), self.dependence_weight)
             terms["club_estimator"] = Term(club_estimator_loss(estimator, content, location, mask), fits_estimator=True)
         return terms

@@ -195,6 +195,11 @@ class Backbone(Part, nn.Module):
         """Returns a fixed code for where each cell lies, which is DCM's p."""
         raise NotImplementedError
 
+    def places(self, cells: Cells) -> Float[Array, "#videos cells 2"]:
+        """Returns where each cell starts and ends, as shares of its video, for the audit's probe."""
+        clips = np.arange(cells.mask.shape[1])[:, None] + np.arange(2)
+        return clips / cells.mask.sum(axis=1)[:, None, None]
+
     def embed_words(self, tokens: Tokens) -> Text:
         raise NotImplementedError
 

@@ -153,6 +153,9 @@ class MapBackbone(Backbone):
     def positions(self, cells: Cells) -> Float[Array, "1 cells width"]:
         return position_code(cells.grid.cells, cells.grid.clips, self.width)[None]
 
+    def places(self, cells: Cells) -> Float[Array, "1 cells 2"]:
+        return jnp.asarray(cells.grid.edges)[None] / cells.grid.clips
+
     def embed_words(self, tokens: Tokens) -> Text:
         return Text(self.words(tokens), jnp.asarray(tokens.ids) != PADDING)
 

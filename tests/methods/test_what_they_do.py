@@ -1,0 +1,97 @@
+"""DCM and DFM where the truth is known: what mixup does to the labels, and what disentangling hides."""
+
+import functools
+
+import jax
+import numpy as np
+import optax
+import pytest
+from tiny import TinyModel, example
+
+from vmrjax import losses
+from vmrjax.data.batches import Pool
+from vmrjax.data.examples import Example, Video
+from vmrjax.experiments.audits.content import probe_content
+from vmrjax.inference.network import CompiledNetwork, Network
+from vmrjax.kernels.sharding import make_mesh
+from vmrjax.methods.dfm import mixed_labels
+from vmrjax.model import Model
+from vmrjax.training.step import State, make_optimiser, train_step
+
+ACTIONS = ("opens", "closes", "door", "window")
+STEPS, BATCH = 600, 16
+
+
+def test_mixup_spreads_each_querys_label_and_leaves_the_datasets_places_as_they_were():
+    """Every query is a partner as often as an anchor, so only what a word says of the place is flattened."""
+    early, late = ("opens", (0.0, 3.0)), ("closes", (9.0, 12.0))
+    examples = [example(*query, name=f"video{index}") for index in range(8) for query in (early, late, early)]
+    tiny = TinyModel("cmi+dfm", {"dfm.rounds": 50}, examples)
+    labels, drawn = tiny.batch.targets["labels"], tiny.batch.drawn["dfm"]
+    mixed = mixed_labels(labels[drawn["anchors"]], labels[drawn["partners"]], drawn["shares"])
+    at_start, at_end = labels[0].argmax(), labels[1].argmax()
+    np.testing.assert_allclose(mixed[:, at_start] + mixed[:, at_end], 1, atol=1e-6)
+    np.testing.assert_allclose(mixed.mean(axis=0), labels[: len(examples)].mean(axis=0), atol=0.02)
+    closes = drawn["anchors"] % 3 == 1
+    assert mixed[closes, at_end].mean() == pytest.approx(0.5, abs=0.02)
+
+
+def videos_with_a_clock(count, seed):
+    """Two channels of each row tell the time, and the others show the action while it lasts."""
+    random, found = np.random.default_rng(seed), []
+    for index in range(count):
+        rows, action, start = random.normal(0, 0.1, (16, 6)), random.integers(4), 2 * random.integers(7)
+        rows[:, 4:] += np.c_[np.cos(np.arange(16) / 10), np.sin(np.arange(16) / 10)]
+        rows[start : start + 4, action] += 1
+        video = Video(f"{seed}-{index}", 16.0, 16, functools.partial(rows.astype, np.float32))
+        found.append(Example(video, ACTIONS[action], ((float(start), start + 4.0),)))
+    return found
+
+
+def trained(name, overrides):
+    examples, random = videos_with_a_clock(400, 0), np.random.default_rng(0)
+    tiny = TinyModel(name, {"model.width": 16, "train.learning_rate": 5e-3} | overrides, examples[:BATCH])
+    anchors = ([examples[row] for row in random.integers(len(examples), size=BATCH)] for _ in range(STEPS))
+    batches = [tiny.model.make_batch(own, random, Pool(examples), tiny.vocabulary, tiny.limits) for own in anchors]
+    optimiser = make_optimiser(tiny.config.train, STEPS)
+    step = functools.partial(train_step, tiny.model, optimiser, seed=0)
+    start = State(np.int32(0), tiny.params, optimiser.init(tiny.params))
+    tiny.params = jax.lax.scan(step, start, jax.tree.map(lambda *each: np.stack(each), *batches))[0].params
+    return tiny
+
+
+def probed(tiny):
+    compiled = CompiledNetwork(tiny.model, make_mesh(), 1)
+    return probe_content(
+        Network(compiled, tiny.params, lambda _: tiny.vocabulary, tiny.limits, 4), videos_with_a_clock(200, 1)
+    )
+
+
+@pytest.mark.slow
+def test_the_probe_finds_the_place_in_a_backbone_and_less_of_it_under_dcm_at_a_large_weight():
+    """At the paper's weight of 0.001 it finds as much as without DCM."""
+    plain, with_dcm = probed(trained("cmi", {})), probed(trained("cmi+dcm", {"dcm.dependence_weight": 1}))
+    assert plain.middle > 90 > with_dcm.middle + 5
+    assert min(plain.action, with_dcm.action) > 95
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("standardise", [True, False])
+def test_clubs_estimator_keeps_up_in_training_and_only_on_standardised_rows_sees_what_the_probe_sees(standardise):
+    weights = {"dfm.dependence_weight": 1, "dfm.reconstruction_weight": 30, "dfm.estimator_width": 32}
+    tiny = trained("cmi+dfm", weights | {"dfm.mixup": "none", "dfm.standardise": standardise})
+    found, reported = probed(tiny), tiny.outcome().terms["club"]
+    assert min(found.middle, found.action) > 90
+    if not standardise:
+        assert reported < 0.1
+        return
+    cells = tiny.call(Model.encode_videos, tiny.batch.videos)
+    rows, optimiser = list(map(losses.standardised, (cells.values, cells.extras["location"]))), optax.adam(3e-3)
+
+    def step(_, state):
+        updates, moments = optimiser.update(jax.grad(losses.club_estimator_loss)(state[0], *rows), state[1])
+        return optax.apply_updates(state[0], updates), moments
+
+    fresh = losses.init_club_estimator(jax.random.key(1), 16, 16, 32)
+    fitted, _ = jax.lax.fori_loop(0, 500, step, (fresh, optimiser.init(fresh)))
+    assert reported > losses.club_bound(fitted, *rows) / 2 > 1
