@@ -173,7 +173,8 @@ def model_values(settings: Settings) -> dict[str, Any]:
 
 
 def _former(settings: Settings) -> dict[str, Any]:
-    backbone, found = _find("backbone", settings.model.backbone), {}
+    backbone = _find("backbone", settings.model.backbone)
+    found: dict[str, Any] = {}
     names = (*getattr(backbone, "own_methods", ()), *settings.model.methods)
     for part in (*(_find("method", name) for name in names), backbone):
         found |= former_of(part, settings.data.dataset)

@@ -1,5 +1,7 @@
 """Labelling tools' files and subtitles, with what the plain cases lack."""
 
+import csv
+import io
 import json
 
 import pytest
@@ -77,6 +79,14 @@ def test_vias_export_of_all_metadata(read):
     assert read("a.csv", "\n".join(lines)) == ([("x.mp4", 1.5, 4, "eats")], {})
     with pytest.raises(UserError, match="line 5: 2 cells"):
         read("a.csv", "\n".join([*lines, "1,2"]))
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("separator", ",;\t")
+def test_vias_table_after_a_spreadsheet_has_saved_it(read, separator, quoting):
+    text, saved = (CASES / "via.csv").read_text(), io.StringIO()
+    csv.writer(saved, delimiter=separator, quoting=quoting).writerows(csv.reader(text.splitlines()))
+    assert read("a.csv", saved.getvalue()) == read("b.csv", text)
 
 
 def test_boris_with_joined_videos_an_offset_and_two_subjects(read):

@@ -139,7 +139,7 @@ def test_club_approaches_its_limit_on_gaussians(strength):
 @pytest.mark.parametrize("strength", [0.3, 0.9, 0.99])
 def test_club_bounds_the_mutual_information_at_any_scale_only_on_standardised_rows(strength):
     information = -2 * np.log(1 - strength**2)
-    found = [club_of_gaussians(strength, scale, losses.standardised) for scale in (0.1, 1, 10)]
+    found = [float(club_of_gaussians(strength, scale, losses.standardised)) for scale in (0.1, 1, 10)]
     assert found == pytest.approx([found[1]] * 3, rel=1e-2)
     assert club_of_gaussians(strength, 0.1) < information / 10 < information < found[1]
 

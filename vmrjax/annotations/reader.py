@@ -98,7 +98,7 @@ def _read_flat(records: list[tuple[str, Any]], path: Path, options: ReadOptions,
     file = tables.read_records(records, path, options, format)
     pairs = [(record, query) for (_, record), query in zip(records, file.queries, strict=True)]
     # Lighthouse writes every dataset in QVHighlights' layout, but only QVHighlights' present queries have these.
-    first = next((record for record, query in pairs if not query.is_absent), {})
+    first: dict[str, Any] = next((record for record, query in pairs if not query.is_absent), {})
     if "relevant_windows" in first and ("saliency_scores" in first or "relevant_clip_ids" in first):
         graded = parse_rows(path, records, benchmark_formats.highlights_of)
         queries = [dataclasses.replace(query, highlights=own) for query, own in zip(file.queries, graded, strict=True)]

@@ -16,6 +16,7 @@ from xml.etree import ElementTree
 
 from vmrjax.annotations.nested import KEY, Document, Row, first_names, flatten, paths_in
 from vmrjax.annotations.queries import AnnotationFile
+from vmrjax.annotations.sheets import SEPARATORS
 from vmrjax.annotations.tables import read_records
 from vmrjax.annotations.times import ASK_FOR_RATE, Times
 from vmrjax.config.settings import ReadOptions
@@ -28,7 +29,8 @@ Record = dict[str, Any]
 _SECONDS = Times()
 # What Label Studio puts before the name of a file that was uploaded, or that it serves from a folder.
 _SERVED = re.compile(r"^/?(data/)?upload/\d+/([0-9a-f]{8}-)?|^/data/local-files/\?d=")
-_VIA_HEADER = re.compile(r"^# CSV_HEADER = (.*\bfile_list\b.*)$", re.MULTILINE)
+_VIA_HEADER = re.compile(r'^"?# CSV_HEADER = (.*\bfile_list\b.*)$', re.MULTILINE | re.IGNORECASE)
+_VIA_COMMENT = ("#", '"#')
 _VIA_ATTRIBUTES = re.compile(r"^# ATTRIBUTE = (.*)$", re.MULTILINE)
 
 
@@ -126,22 +128,24 @@ def read_via_project(document: Document, path: Path, options: ReadOptions) -> An
 
 
 def is_via_table(text: str) -> bool:
-    return text.lstrip().startswith("#") and _VIA_HEADER.search(text) is not None
+    return text.lstrip().startswith(_VIA_COMMENT) and _VIA_HEADER.search(text) is not None
 
 
 def read_via_table(text: str, path: Path, options: ReadOptions) -> AnnotationFile:
     """Reads both exports: of temporal segments alone, and of all metadata."""
-    header = [name.strip() for name in _VIA_HEADER.findall(text)[0].split(",")]
+    # A spreadsheet that saves the file again may change its separator.
+    named = _VIA_HEADER.findall(text)[0].lower()
+    separator, header = max(SEPARATORS, key=named.count), re.findall(r"\w+", named)
 
     def parse(line: str) -> tuple[Any, Any, Any]:
-        if len(cells := next(csv.reader([line]))) != len(header):
+        if len(cells := next(csv.reader([line], delimiter=separator))) != len(header):
             raise ValueError(f"{len(cells)} cells where the header has {len(header)}")
         row = dict(zip(header, cells, strict=True))
         times = [row.get(f"temporal_segment_{end}") for end in ("start", "end")]
         times = _json_in(row["temporal_coordinates"]) if "temporal_coordinates" in row else times
         return _json_in(row["file_list"]), times, _json_in(row.get("metadata", ""))
 
-    lines = [(place, line) for place, line in filled_lines(text) if not line.lstrip().startswith("#")]
+    lines = [(place, line) for place, line in filled_lines(text) if not line.lstrip().startswith(_VIA_COMMENT)]
     entries = zip((place for place, _ in lines), parse_rows(path, lines, parse), strict=True)
     (attributes,) = parse_rows(path, [("the line ATTRIBUTE", [*_VIA_ATTRIBUTES.findall(text), "{}"][0])], _json_in)
     return _read_via(entries, attributes, path, options, "VIA table")

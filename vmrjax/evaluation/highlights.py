@@ -21,7 +21,8 @@ def highlight_metrics(queries: Sequence[Query], saliency: Sequence[Sequence[floa
             is_highlight = table >= least
             fitted = np.pad(np.array(scores, float), (0, len(table)))[: len(table)]
             precisions += [average_precision(own, fitted) for own in is_highlight.T]
-            hits.append(len(scores) > 0 and (best := np.argmax(scores)) < len(table) and is_highlight[best].any())
+            best = int(np.argmax(scores)) if len(scores) else len(table)
+            hits.append(bool(is_highlight[best : best + 1].any()))
         found[f"HL-min-{level}-mAP"] = 100 * float(np.mean(precisions))
         found[f"HL-min-{level}-Hit1"] = 100 * float(np.mean(hits))
     return found

@@ -124,18 +124,19 @@ def _parse(record: Any) -> Prediction:
     if not isinstance(record, dict):
         raise ValueError(f"expected an object with a video, a sentence and moments, found {record!r:.40}")
     video, sentence = _first_of(record, ("video", "vid")), _first_of(record, ("sentence", "query"))
-    moments, qid, saliency = _first_of(record, _MOMENTS), record.get("qid"), record.get("pred_saliency_scores")
+    moments: Any = _first_of(record, _MOMENTS)
+    qid, saliency = record.get("qid"), record.get("pred_saliency_scores")
     if moments is None and (logged := _logged(record)):
         return logged
     if moments is None and "timestamp" in record:
         moments = []
-    elif isinstance(moments, str) and (moments is record.get("timestamp") or moments is record.get("answer")):
+    elif isinstance(moments, str) and moments in (record.get("timestamp"), record.get("answer")):
         moments = spans_in(moments)
     if not isinstance(moments, list):
         raise ValueError(
             "expected a list under 'moments', 'pred_relevant_windows' or 'timestamp', or a text as 'answer'"
         )
-    if moments and moments is record.get("timestamp") and not isinstance(moments[0], list):
+    if moments and not isinstance(moments[0], list) and moments == record.get("timestamp"):
         moments = [moments]
     is_numbers = isinstance(saliency, list) and all(type(one) in (int, float) and one == one for one in saliency)
     if saliency is not None and not is_numbers:

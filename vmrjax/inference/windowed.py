@@ -54,7 +54,10 @@ class Windowed(Predictor):
 
     def content(self, example: Example) -> tuple[Example, Content] | None:
         views = [seen_in(example, view) for view in self._views(example.video)]
-        return self.inner.content(max(views, key=lambda seen: iou((0, seen.video.duration), seen.spans[0])))
+        shared = iou(
+            np.array([(0, seen.video.duration) for seen in views]), np.array([seen.spans[0] for seen in views])
+        )
+        return self.inner.content(views[shared.argmax()])
 
     def with_params(self, params: Any) -> Self:
         return dataclasses.replace(self, inner=self.inner.with_params(params))

@@ -47,7 +47,7 @@ def probe_content(predictor: Predictor, examples: Sequence[Example]) -> ContentP
         are_clips &= bool(np.ptp(np.diff(places)) < 1e-6)
         rows = random.integers(len(vectors), size=_CELLS_EACH)
         sampled.append(Content(vectors[rows], places[rows]))
-        true.append(vectors[iou(places * seen.video.duration, seen.spans[0]).argmax()])
+        true.append(vectors[iou(places * seen.video.duration, np.array(seen.spans[0])).argmax()])
     vectors, places = map(np.concatenate, zip(*sampled, strict=True))
     folds = videos % _FOLDS
     middle, length = variance_explained(vectors, np.c_[places.mean(axis=1), np.diff(places)], folds.repeat(_CELLS_EACH))
