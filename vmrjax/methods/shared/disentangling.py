@@ -39,7 +39,7 @@ class Disentangling(Method):
     dependence_weight: NotNegative = 1e-3
     estimator_width: Count = 256
     # Whether CLUB reads standardised rows. If not, a model can lower it by shrinking them, and hide nothing.
-    standardise: bool = True
+    standardise: bool = False
 
     def setup(self) -> None:
         self.content = Dense(self.width)
