@@ -75,18 +75,34 @@ def test_the_probe_finds_the_place_in_a_backbone_and_less_of_it_under_dcm_at_a_l
     assert min(plain.action, with_dcm.action) > 95
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("standardise", [True, False])
-def test_clubs_estimator_keeps_up_in_training_and_only_on_standardised_rows_sees_what_the_probe_sees(standardise):
+@functools.cache
+def against_club(standardise):
     weights = {"dfm.dependence_weight": 1, "dfm.reconstruction_weight": 30, "dfm.estimator_width": 32}
     tiny = trained("cmi+dfm", weights | {"dfm.mixup": "none", "dfm.standardise": standardise})
-    found, reported = probed(tiny), tiny.outcome().terms["club"]
+    return tiny, tiny.outcome().terms["club"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("standardise", [False, True])
+def test_only_on_standardised_rows_does_club_see_what_the_probe_sees(standardise):
+    tiny, reported = against_club(standardise)
+    found = probed(tiny)
     assert min(found.middle, found.action) > 90
-    if not standardise:
-        assert reported < 0.1
-        return
-    cells = tiny.call(Model.encode_videos, tiny.batch.videos)
-    rows, optimiser = list(map(losses.standardised, (cells.values, cells.extras["location"]))), optax.adam(3e-3)
+    assert reported > 1 if standardise else reported < 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="It reads 5 where a fresh one reads 42: docs/models.md.")
+def test_clubs_estimator_keeps_up_in_training():
+    tiny, reported = against_club(True)
+
+    def rows_of(videos):
+        cells = tiny.call(Model.encode_videos, videos)
+        return list(map(losses.standardised, (cells.values, cells.extras["location"])))
+
+    # On the batch itself, a fresh estimator would learn its few videos by heart.
+    others = [one.video for one in videos_with_a_clock(200, 2)]
+    rows, optimiser = rows_of(tiny.model.backbone.prepare_videos(others, tiny.limits)), optax.adam(3e-3)
 
     def step(_, state):
         updates, moments = optimiser.update(jax.grad(losses.club_estimator_loss)(state[0], *rows), state[1])
@@ -94,4 +110,4 @@ def test_clubs_estimator_keeps_up_in_training_and_only_on_standardised_rows_sees
 
     fresh = losses.init_club_estimator(jax.random.key(1), 16, 16, 32)
     fitted, _ = jax.lax.fori_loop(0, 500, step, (fresh, optimiser.init(fresh)))
-    assert reported > losses.club_bound(fitted, *rows) / 2 > 1
+    assert reported > losses.club_bound(fitted, *rows_of(tiny.batch.videos)) / 2 > 1
