@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from vmrjax.config.parts import ACTIVITYNET, IN_THE_MODEL, Presets
+from vmrjax.config.parts import ACTIVITYNET, EVERY_DATASET, IN_THE_MODEL, Presets
 from vmrjax.config.ranges import BelowOne, Count, NotNegative
 from vmrjax.data.batches import Arrays, Batch, Draft
 from vmrjax.data.windows import pick
@@ -94,6 +94,7 @@ class Dcm(Disentangling):
 
     draws_stored_rows: ClassVar[bool] = True
     presets: ClassVar[Presets] = {ACTIVITYNET: {"train.epochs": 20}, "didemo": {"dcm.reconstruction_weight": 0.5}}
+    former: ClassVar[Presets] = {EVERY_DATASET: {"dcm.standardise": False}}
 
     def setup(self) -> None:
         super().setup()

@@ -69,7 +69,7 @@ class Dfm(Disentangling):
     size: Annotated[int, NOT_NEGATIVE] = 0
 
     draws_stored_rows: ClassVar[bool] = True
-    former: ClassVar[Presets] = {EVERY_DATASET: {"data.words": "glove.840B"}}
+    former: ClassVar[Presets] = {EVERY_DATASET: {"data.words": "glove.840B", "dfm.standardise": False}}
     without_projection: ClassVar[str] = " For DFM's mixup alone, pass --config.dfm.disentangle=false."
 
     def setup(self) -> None:
