@@ -46,6 +46,10 @@ def main(name, with_pmap):
         tiny.limits,
     )
     first = jax.device_get(job.initial_state())
+    if with_pmap:
+        # In float32, Adam turns the rounding of a gradient that should be zero into a step of full size.
+        jax.config.update("jax_enable_x64", True)
+        first = jax.tree.map(lambda array: array.astype(np.float64) if array.dtype.kind == "f" else array, first)
     (alone, _), (together, state) = on_mesh(streamed, first, 1), on_mesh(streamed if name == "cmi" else job, first, 4)
     chex.assert_trees_all_close(together, alone, rtol=1e-3, atol=1e-6)
     if with_pmap:
@@ -54,7 +58,7 @@ def main(name, with_pmap):
         # Adam's moments are the gradients, whose scale its update would hide.
         for tree in ("params", "optimiser"):
             start, expected, found = (ravel(getattr(one, tree)) for one in (first, state, mapped_state))
-            assert np.linalg.norm(found - expected) < 0.02 * np.linalg.norm(expected - start)
+            assert np.linalg.norm(found - expected) < 1e-4 * np.linalg.norm(expected - start)
     print(len(alone), jax.device_count())
 
 

@@ -203,7 +203,7 @@ def _led_by(best: Int[Array, "queries 2"], decoded: Decoded, threshold: float) -
 
 
 def _on_this_device(axis: str | None) -> contextlib.AbstractContextManager[None]:
-    return as_shard(jax.lax.axis_index(axis)) if axis else contextlib.nullcontext()
+    return as_shard(jax.lax.axis_index(axis), jax.lax.axis_size(axis)) if axis else contextlib.nullcontext()
 
 
 def _from_all_devices(arrays: Any, axis: str | None) -> Any:

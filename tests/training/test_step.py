@@ -9,7 +9,7 @@ import pytest
 from tiny import SENTENCES, TinyModel, example
 
 from vmrjax.kernels.sharding import make_mesh, replicate
-from vmrjax.models.shared.dropout import kept_mask
+from vmrjax.models.shared.dropout import as_shard, kept_mask
 from vmrjax.models.shared.layers import LayerNorm, Lstm
 from vmrjax.models.vslnet import _convolve_depthwise
 from vmrjax.support import memo
@@ -35,6 +35,16 @@ def test_dropout_keeps_its_share_with_no_pattern_in_or_between_masks():
     assert abs(first.mean() - 0.8) < 0.4 * five_sigma
     for other in (second, np.roll(first, 1, 0), np.roll(first, 1, 1), np.roll(first, 256)):
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < five_sigma
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_shards_masks_make_up_the_whole_batchs(axis):
+    def shard(index):
+        with as_shard(index, 3):
+            return kept_mask(jax.random.key(0), (2, 2, 50), 0.5, axis)
+
+    found = np.concatenate([shard(index) for index in range(3)], axis)
+    np.testing.assert_array_equal(found, kept_mask(jax.random.key(0), found.shape, 0.5, axis))
 
 
 def test_the_lstms_own_backward_pass_is_autodiffs():

@@ -194,7 +194,8 @@ class Robust(Backbone):
         changes = (rows - mean) * jax.lax.rsqrt(variance + 1e-12)
         scene = mean * rows.shape[-1] ** 0.5
         changes, scene = (
-            dropout(self, self._copies(part.astype(videos["rows"].dtype)), self.dropout) for part in (changes, scene)
+            dropout(self, self._copies(part.astype(videos["rows"].dtype)), self.dropout, batch_axis=1)
+            for part in (changes, scene)
         )
         extras = {"scene": _joined(self.scene_projection(scene)), "row_seconds": jnp.asarray(videos["row_seconds"])}
         if self.shared_space:

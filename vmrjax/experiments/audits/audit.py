@@ -138,7 +138,7 @@ def _open_model(model: Path, place: Path | None, overrides: Mapping[str, Any]) -
         train = None
     tests = [name for name in scored if name.startswith("test")]
     answers: dict[str, Spans] = {name: predictor.predict(own[name].examples) for name in tests}
-    content = probe_content(evaluation.fitted, [example for name in scored for example in own[name].examples])
+    content = probe_content(evaluation.fitted, [example for name in tests for example in own[name].examples])
     return _Subject(labels, place, train, scored, settings.model.name, answers, predictor, dataset, content)
 
 

@@ -14,27 +14,35 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, UInt32
 
-_SHARD: contextvars.ContextVar[Array | int] = contextvars.ContextVar("shard", default=0)
+# Which of the batch's equal shards is being traced, and of how many.
+_SHARD: contextvars.ContextVar[tuple[Array | int, int]] = contextvars.ContextVar("shard", default=(0, 1))
 
 
-def dropout(module: nn.Module, values: Float[Array, "*shape"], rate: float) -> Float[Array, "*shape"]:
+def dropout(
+    module: nn.Module, values: Float[Array, "*shape"], rate: float, batch_axis: int = 0
+) -> Float[Array, "*shape"]:
     """Drops values only if the module was applied with a `dropout` key, which the training step alone supplies."""
     if rate == 0 or not module.has_rng("dropout"):
         return values
-    return jnp.where(kept_mask(module.make_rng("dropout"), values.shape, rate), values * (1 / (1 - rate)), 0)
+    kept = kept_mask(module.make_rng("dropout"), values.shape, rate, batch_axis)
+    return jnp.where(kept, values * (1 / (1 - rate)), 0)
 
 
-def kept_mask(key: Array, shape: tuple[int, ...], rate: float) -> Bool[Array, "*shape"]:
+def kept_mask(key: Array, shape: tuple[int, ...], rate: float, batch_axis: int = 0) -> Bool[Array, "*shape"]:
     first, second = jax.random.key_data(key)[:2]
-    size = math.prod(shape)
-    index = jax.lax.iota(jnp.uint32, size).reshape(shape) + jnp.uint32(_SHARD.get()) * jnp.uint32(size)
+    shard, shards = _SHARD.get()
+    stretch = jnp.uint32(math.prod(shape[batch_axis:]))
+    index = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+    if shards > 1:
+        # Each element's index in the whole batch's array, where the shards' stretches take turns.
+        index += stretch * (index // stretch * (shards - 1) + jnp.uint32(shard))
     return _scramble(_scramble(index + first) ^ second) >= jnp.uint32(rate * 2**32)
 
 
 @contextlib.contextmanager
-def as_shard(index: Array) -> Iterator[None]:
+def as_shard(index: Array, shards: int) -> Iterator[None]:
     """Gives the arrays traced inside it the masks of this one of the batch's equal shards, for `pmap`."""
-    token = _SHARD.set(index)
+    token = _SHARD.set((index, shards))
     try:
         yield
     finally:
