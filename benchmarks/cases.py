@@ -44,6 +44,8 @@ CASES = {
     "vslnet": Case(
         "VSLNet step", "charades_sta:vslnet", 1024, 1, 1.5, steps=20, settings={"model.batch_padding": True}
     ),
+    "moment_detr": Case("Moment-DETR step", "charades_sta:moment_detr", 512, 1, 1.5, steps=10),
+    "qd_detr": Case("QD-DETR step", "charades_sta:qd_detr", 512, 1, 1.5, steps=10),
     "tan64": Case("2D-TAN step, N = 64", "activitynet:tan", 500, 15, 1, cpu_batch=1),
     "tan128": Case("2D-TAN step, N = 128", "tacos:tan", 4096, 24, 1, cpu_batch=1),
     "dcm64": Case("TCN+DCM step, ActivityNet", "activitynet:tcn+dcm", 500, 15, 1),

@@ -10,7 +10,7 @@ from vmrjax.config.settings import Settings
 from vmrjax.data.batches import Batch
 from vmrjax.data.examples import Video
 from vmrjax.features.resampling import source_ranges, unit_rows
-from vmrjax.model import Model
+from vmrjax.model import DRAWN_TARGETS, Model
 from vmrjax.models.shared.map_backbone import MapBackbone
 
 
@@ -33,6 +33,12 @@ def inputs_of(model: Model, batch: Batch, videos: Sequence[Video]) -> dict[str, 
     if not isinstance(backbone, MapBackbone):
         clips = batch.videos["mask"].sum(axis=1).max()
         inputs |= {name: array[:, :clips] for name, array in batch.videos.items()}
+        if drawn := batch.drawn.get(DRAWN_TARGETS):
+            return (
+                inputs
+                | drawn
+                | {"grades": drawn["grades"][:, :clips], "word_mask": tokens.ids[:, : lengths.max()] != 0}
+            )
         inputs |= batch.targets | {"highlight": batch.targets["highlight"][:, :clips]}
         letters = max((tokens.characters != 0).sum(axis=2).max(), 4)
         return inputs | {

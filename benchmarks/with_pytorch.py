@@ -13,12 +13,13 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.baseline.detr import MomentDetr, QdDetr
 from benchmarks.baseline.maps import Cmi, Tan, Tcn
 from benchmarks.baseline.vslnet import VslNet
 from benchmarks.baseline.weights import load
 from benchmarks.cases import Case
 
-_MODELS = {"tcn": Tcn, "cmi": Cmi, "tan": Tan, "vslnet": VslNet}
+_MODELS = {"tcn": Tcn, "cmi": Cmi, "tan": Tan, "vslnet": VslNet, "moment_detr": MomentDetr, "qd_detr": QdDetr}
 
 
 def build(settings: dict[str, Any], weights: dict[str, np.ndarray], inputs: dict[str, np.ndarray]) -> torch.nn.Module:
@@ -56,7 +57,7 @@ class WithPytorch:
             {
                 "params": parameters,
                 "lr": self._train["learning_rate"] * (self._train["estimator_speed"] if is_estimator else 1),
-                "weight_decay": self._train["weight_decay"] * decays,
+                "weight_decay": self._train["weight_decay"] * (decays or self._train["decayed"] == "all"),
             }
             for (is_estimator, decays), parameters in groups.items()
         ]

@@ -36,6 +36,8 @@ SMALL = {
     "model.text_layers": 1,
     "model.heads": 2,
     "model.character_width": 4,
+    "model.feed_forward": 16,
+    "model.encoder_layers": 1,
     "dcm.estimator_width": 8,
     "dfm.estimator_width": 8,
 }

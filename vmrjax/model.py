@@ -28,6 +28,8 @@ Params = dict[str, Any]
 
 # So many of the answers that NMS keeps apart can all be near copies of one other span.
 _SPARE_ANSWERS = 4
+# Where the backbone's own draws are in `Batch.drawn`. No method can have this name.
+DRAWN_TARGETS = "model"
 
 
 class Outcome(NamedTuple):
@@ -66,11 +68,13 @@ class Model(nn.Module):
         return found
 
     @nn.nowrap
-    def draft(self, anchors: Sequence[Example], random: np.random.Generator, pool: Pool) -> Draft:
-        """On the host: lets each method draw. No features are read."""
+    def draft(self, anchors: Sequence[Example], random: np.random.Generator, pool: Pool, limits: PadShapes) -> Draft:
+        """On the host: lets each method draw, and then the backbone. No features are read."""
         draft = Draft(pool, anchors, random)
         for name, method in sorted(self.methods.items(), key=lambda named: named[1].moves_moments):
             draft.drawn[name] = method.draw(draft, random)
+        if targets := self.backbone.draw_targets(draft, limits.fitted_to(draft.videos)):
+            draft.drawn[DRAWN_TARGETS] = targets
         return draft
 
     @nn.nowrap
@@ -84,7 +88,7 @@ class Model(nn.Module):
         shard: Shard = WHOLE,
     ) -> Batch:
         """On the host: makes the arrays of a `draft`. Only `shard` of the videos is read."""
-        draft = self.draft(anchors, random, pool)
+        draft = self.draft(anchors, random, pool, limits)
         backbone, limits, videos = self.backbone, limits.fitted_to(draft.videos), shard.of(draft.videos)
         if self.hooks_on_the_host():
             arrays = stack([backbone.prepare_video(video, limits) for video in videos])
@@ -124,10 +128,12 @@ class Model(nn.Module):
         with _on_this_device(axis):
             cells = self.encode_videos(batch.videos)
         cells = _from_all_devices(cells, axis)
-        batch = batch._replace(tokens=for_compute(batch.tokens, self.precision))
+        targets = batch.targets | batch.drawn.get(DRAWN_TARGETS, {})
+        batch = batch._replace(tokens=for_compute(batch.tokens, self.precision), targets=targets)
         anchors = slice(len(batch.anchors))
         video_index, tokens, targets = take_rows((batch.video_index, batch.tokens, batch.targets), anchors)
-        pairings = [Pairing("", video_index, self.encode_queries(tokens), [(targets, jnp.ones(len(video_index)))])]
+        queries = self.backbone.queries_for_training(self.encode_queries(tokens))
+        pairings = [Pairing("", video_index, queries, [(targets, jnp.ones(len(video_index)))])]
         for name, method in self.methods.items():
             pairings = method.pair(pairings, batch.drawn[name], batch, self.backbone)
 

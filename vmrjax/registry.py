@@ -5,6 +5,7 @@ a file is imported only when it is used, since most import JAX.
 """
 
 import ast
+import dataclasses
 import importlib
 import inspect
 import os
@@ -107,6 +108,12 @@ def preset(name: str) -> Settings:
     flat |= dataset_presets()[dataset].settings
     apply(backbone, dataset)
     return Settings.from_flat(flat)
+
+
+def with_settled_parts(settings: Settings) -> Settings:
+    own = dict(settings.of_parts)
+    found = _find("backbone", settings.model.backbone).settled(settings.data, own)
+    return dataclasses.replace(settings, of_parts=own | found)
 
 
 def with_former_defaults(settings: Settings, stored: Settings) -> Settings:

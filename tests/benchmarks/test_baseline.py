@@ -64,6 +64,8 @@ def test_the_baseline_matches_the_official_model(reference, name):
         ("cmi+dcm", {}),
         ("tan+dfm", {"model.layers": 2}),
         ("tan", {"model.layers": 2, "model.clips": 128, "model.rows": 128}),
+        ("moment_detr", {}),
+        ("qd_detr", {}),
     ],
 )
 def test_the_baseline_matches_ours(name, overrides):

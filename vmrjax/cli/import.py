@@ -1,6 +1,7 @@
 """Usage: vmrjax import --checkpoint=FILE --dataset=NAME --out=DIR [--config.NAME=VALUE ...]
 
-Makes an export from an official PyTorch checkpoint of 2D-TAN, DCM or VSLNet. It needs no PyTorch.
+Makes an export from an official PyTorch checkpoint of 2D-TAN, DCM, VSLNet, Moment-DETR or QD-DETR. It needs no
+PyTorch, and runs no code from the file.
 
   --config.data.words=FILE    the word vectors that it was trained with, unless `vmrjax fetch` has brought them
 """

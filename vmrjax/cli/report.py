@@ -24,7 +24,8 @@ flags.DEFINE_string("annotations", None, "The labels, if there are no runs.", fl
 flags.DEFINE_string("out", None, "A folder for the page, the tables and the figures.", flag_values=FLAGS)
 flags.DEFINE_string("against", None, "Test every row against this one, not its backbone.", flag_values=FLAGS)
 flags.DEFINE_multi_string("metric", [], "Show this one, such as R@1,IoU=0.5. Can be repeated.", flag_values=FLAGS)
-flags.DEFINE_list("splits", [], "Show only these.", flag_values=FLAGS)
+flags.DEFINE_list("splits", [], "Show only these. `val` alone hides every test figure.", flag_values=FLAGS)
+flags.DEFINE_bool("choose", False, "Show each model only at its best settings on val.", flag_values=FLAGS)
 flags.DEFINE_string("seen", None, SEEN_HELP, flag_values=FLAGS)
 flags.DEFINE_enum("missing", "error", ["error", "miss"], MISSING_HELP, flag_values=FLAGS)
 flags.DEFINE_integer("examples", 1, "How many single queries to draw.", lower_bound=0, flag_values=FLAGS)
@@ -58,6 +59,7 @@ def run(arguments: Sequence[str]) -> None:
         figures=bool(FLAGS.out),
         examples=FLAGS.examples,
         query=FLAGS.query,
+        choose=FLAGS.choose,
     )
     print(json.dumps(document.facts, indent=2) if FLAGS.json else document)
     if FLAGS.out:

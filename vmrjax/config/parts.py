@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from vmrjax.config.ranges import type_parts
+from vmrjax.config.settings import DataSettings
 
 # Keys of `Part.presets`, beside a single dataset's name.
 EVERY_DATASET = "*"
@@ -28,6 +29,11 @@ class Part:
     # The defaults of an earlier release, where they differ. For a setting that is newer, the value that does what was
     # done before it. Stored runs keep these.
     former: ClassVar[Presets] = {}
+
+    @classmethod
+    def settled(cls, data: DataSettings, own: dict[str, Any]) -> dict[str, Any]:
+        """Returns values for those of its `own` settings that were left to the data. The run stores them."""
+        return {}
 
     def __init_subclass__(cls, **options: Any) -> None:
         # A dataclass would refuse a field without a default behind those that it inherits.

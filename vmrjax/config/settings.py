@@ -86,7 +86,7 @@ class DataSettings(ReadOptions):
     words: str = "glove.6B"
     # Vectors of the sentences, made beforehand. They take the place of `words`.
     text_features: str = ""
-    tokenizer: Literal["whitespace", "nltk"] = "whitespace"
+    tokenizer: Literal["whitespace", "nltk", "spaces"] = "whitespace"
     max_words: Count = 128
     shared_space: Literal["auto", "yes", "no"] = "auto"
     validation_share: Annotated[float, _INSIDE_0_AND_1] = 0.1
@@ -123,7 +123,10 @@ class TrainSettings:
     accumulate: Count = 1
     learning_rate: Positive = 1e-4
     schedule: Literal["constant", "linear"] = "constant"
+    # After every so many epochs the rate drops to a tenth. 0 is never.
+    drop_every: Annotated[int, NOT_NEGATIVE] = 0
     weight_decay: NotNegative = 0.0
+    decayed: Literal["matrices", "all"] = "matrices"
     clip_norm: NotNegative = 0.0
     estimator_speed: Positive = 10.0
     deterministic: bool = False

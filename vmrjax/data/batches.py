@@ -107,6 +107,10 @@ class Pool:
             )
 
     @functools.cached_property
+    def most_spans(self) -> int:
+        return max(len(example.spans) for example in self.examples)
+
+    @functools.cached_property
     def gists_by_video(self) -> dict[str, set[str]]:
         return {name: {example.gist for example in examples} for name, examples in self.by_video.items()}
 

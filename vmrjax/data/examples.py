@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from jaxtyping import Int
 
-from vmrjax.annotations.queries import Query
+from vmrjax.annotations.queries import Highlights, Query
 from vmrjax.features.arrays import Features
 from vmrjax.features.records import Origin
 from vmrjax.moments.spans import Span
@@ -39,6 +40,14 @@ class Example:
     video: Video
     sentence: str
     spans: tuple[Span, ...]
+    # As in a `Query`. A copy whose moment was moved has none.
+    highlights: Highlights | None = dataclasses.field(default=None, repr=False, compare=False)
+
+    @functools.cached_property
+    def summed_grades(self) -> Int[np.ndarray, " clips+1"]:
+        """The sum of the annotators' grades of each clip, or −1 where they gave none, as after the last."""
+        given = self.highlights or {}
+        return np.array([round(sum(given.get(clip, (-1,)))) for clip in range(max(given, default=0) + 2)])
 
     @functools.cached_property
     def gist(self) -> str:
@@ -52,7 +61,7 @@ class Example:
         return cls(video, query.sentence, query.spans)
 
     def as_query(self) -> Query:
-        return Query(self.video.name, self.sentence, self.spans, self.video.duration)
+        return Query(self.video.name, self.sentence, self.spans, self.video.duration, highlights=self.highlights)
 
 
 @dataclasses.dataclass(frozen=True)

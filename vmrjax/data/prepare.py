@@ -9,7 +9,7 @@ import itertools
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ import tensorflow_datasets as tfds
 from ml_collections import ConfigDict
 from tensorflow_datasets.proto import tf_example_pb2
 
+from vmrjax.annotations.queries import Query
 from vmrjax.config.settings import Settings
 from vmrjax.data.builder import ABSENT_SUFFIX, BUILDERS, VIDEOS, MomentBuilder, Record
 from vmrjax.data.examples import Dataset, Example, Split, Video
@@ -79,8 +80,10 @@ def prepare_dataset(settings: Settings, tests_only: bool = False, is_for_tfds: b
     features = _Stored(builder, survey).read
     absent = {name: _read(builder, name + ABSENT_SUFFIX, features) for name in sources.absent}
     splits = {
-        name: Split(_read(builder, name, features), sources.provenance[name], absent=absent.get(name, ()))
-        for name in sources.queries
+        name: Split(
+            _graded(_read(builder, name, features), queries), sources.provenance[name], absent=absent.get(name, ())
+        )
+        for name, queries in sources.queries.items()
     }
     base = splits[in_distribution(splits)]
     is_kept = set(sources.insertable).__contains__
@@ -155,6 +158,14 @@ def _read(builder: MomentBuilder, split: str, features: Callable[[int], Features
     with _reading(builder.data_dir):
         source = builder.as_data_source(split)
         return tuple(map(example, source.__getitems__(range(len(source)))))
+
+
+def _graded(examples: Sequence[Example], queries: Sequence[Query]) -> tuple[Example, ...]:
+    """Adds QVHighlights' grades, which the records do not hold."""
+    return tuple(
+        dataclasses.replace(example, highlights=query.highlights) if query.highlights else example
+        for example, query in zip(examples, queries, strict=True)
+    )
 
 
 def _reading(folder: Path | str) -> contextlib.AbstractContextManager[None]:

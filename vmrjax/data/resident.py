@@ -155,9 +155,10 @@ class Resident:
 
     @property
     def size(self) -> int:
-        """Returns the bytes that the videos take on each device. It is known before they are read."""
+        """Returns the bytes that the videos and any text features' tokens take on each device. No video is read."""
         described = sum(array.nbytes for array in self._reader.describe_video(self._seen[0], self._limits).values())
-        return sum(self._counts) * self._width * self._dtype.itemsize + len(self._videos) * described
+        tokens = sum(own.nbytes for own in (self._vocabulary.tokens or {}).values())
+        return sum(self._counts) * self._width * self._dtype.itemsize + len(self._videos) * described + tokens
 
     def tables(self) -> Tables:
         bounds = np.cumsum([0, *self._counts], dtype=np.int32)

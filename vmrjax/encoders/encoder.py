@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, UInt8
 from vmrjax.encoders.clip import Clip, XclipText
 from vmrjax.encoders.family import Family, Part
 from vmrjax.encoders.files import ENCODERS, PIECES, SETTINGS, encoder_folder, no_pictures, short_name
+from vmrjax.encoders.layers import norm
 from vmrjax.encoders.siglip import Siglip, Siglip2
 from vmrjax.encoders.weights import Tree, Weights
 from vmrjax.kernels.compilation import WITH_EIGEN, Compiled
@@ -85,11 +86,21 @@ class Encoder:
 
     def encode_sentence(self, sentence: str) -> Float[np.ndarray, " width"]:
         """Returns a unit vector. A sentence is always alone in its batch, so that its vector never varies."""
-        ids, (*blocks, head) = self.token_ids(sentence), self._sentence_stages
-        tokens = self._weights.rows("text_model.embeddings.token_embedding.weight", ids)
-        states = self._run(blocks, (tokens + self._positions)[None])
-        vector = self._run([head], states[:, self._model.summary_position(ids)])[0]
+        vector = self._run(self._sentence_stages[-1:], self._states(sentence)[-1:])[0]
         return vector / np.linalg.norm(vector)
+
+    def encode_tokens(self, sentence: str) -> Float[np.ndarray, "tokens hidden"]:
+        """Returns transformers' `last_hidden_state`, which Moment-DETR's and Lighthouse's text features hold."""
+        with self._weights.reading():
+            params = self._model.sentence_head()[1]["norm"]
+        return np.asarray(norm(self._model.text, "norm").apply({"params": params}, self._states(sentence)))
+
+    def _states(self, sentence: str) -> Float[np.ndarray, "tokens hidden"]:
+        """Returns the last block's states, up to the one that stands for the sentence."""
+        ids = self.token_ids(sentence)
+        tokens = self._weights.rows("text_model.embeddings.token_embedding.weight", ids)
+        states = self._run(self._sentence_stages[:-1], (tokens + self._positions)[None])[0]
+        return states[: self._model.summary_position(ids) % len(ids) + 1]
 
     @functools.cached_property
     def logit_scale(self) -> float:

@@ -6,12 +6,11 @@ An encoder makes it (`--config.data.words=siglip`), or it was made beforehand (`
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Float
 
 from vmrjax.config.settings import DataSettings
 from vmrjax.encoders.choice import Encoders, is_folder_of
@@ -21,7 +20,7 @@ from vmrjax.features.records import read_record
 from vmrjax.support.errors import UserError, file_errors, first_few
 from vmrjax.support.memo import remembered
 from vmrjax.support.progress import track
-from vmrjax.text.precomputed import read_text_features
+from vmrjax.text.precomputed import Rows, direction_of, read_text_features
 from vmrjax.text.vocabulary import (
     AUTO,
     ENCODED,
@@ -66,21 +65,33 @@ def with_sentences(known: Vocabulary, encoder: "Encoder", sentences: Iterable[st
     return dataclasses.replace(known, words=(*known.words, *added), vectors=np.vstack([known.vectors, vectors]))
 
 
-def precomputed_vocabulary(data: DataSettings, sentences: Iterable[str]) -> Vocabulary:
-    return _of_directions(read_text_features(data, set(map(as_one_word, sentences))))
+def precomputed_vocabulary(data: DataSettings, sentences: Iterable[str], as_tokens: bool = False) -> Vocabulary:
+    """With `as_tokens`, the tokens are kept, unless the files have just one vector for each sentence."""
+    rows = read_text_features(data, set(map(as_one_word, sentences)), as_tokens=as_tokens)
+    return _of_rows(rows, data.max_words if as_tokens and any(len(own) > 1 for own in rows.values()) else 0)
+
+
+def without_sentences(width: int, max_words: int) -> Vocabulary:
+    """Returns the vocabulary of a model that reads tokens, and knows none yet."""
+    return Vocabulary(WHOLE_SENTENCES, max_words, (), np.zeros((0, width), np.float32), "", PRECOMPUTED, {})
 
 
 def with_text_features(own: Vocabulary, data: DataSettings, sentences: Iterable[str], tests_only: bool) -> Vocabulary:
     """Adds the vectors in `data.text_features` to a model's precomputed ones, which they must be comparable with."""
     known, new = stored_and_new(own, sentences)
-    if not (directions := read_text_features(data, new, {*own.words, *known.words}, tests_only)):
+    if not (rows := read_text_features(data, new, {*own.words, *known.words}, tests_only, own.tokens is not None)):
         return known
-    found = _of_directions(directions)
+    if own.tokens is not None and all(len(tokens) == 1 for tokens in rows.values()):
+        raise UserError(
+            f"{data.text_features}: it has one vector for each sentence, and the model reads their tokens. "
+            "Name a folder of qidID.npz files with `last_hidden_state`."
+        )
+    found = _of_rows(rows, _most_tokens(own))
     if not own.agrees_with(found):
         widths = found.vectors.shape[1], own.vectors.shape[1]
         fault = "have width {}, and the model's {}".format(*widths) if len(set(widths)) > 1 else "are not the model's"
         raise UserError(f"{data.text_features}: these vectors {fault}. Use text features from the same encoder.")
-    if not matches_among(own.words, found.words):
+    if own.words and not matches_among(own.words, found.words):
         _log.warning(
             "%s has none of the model's sentences to compare. If its encoder is another, the answers mean nothing",
             data.text_features,
@@ -92,7 +103,8 @@ def stored_and_new(own: Vocabulary, sentences: Iterable[str]) -> tuple[Vocabular
     """Returns a vocabulary of the sentences that a model stores, in whatever spelling, and a list of the others."""
     wanted = list(dict.fromkeys(map(as_one_word, sentences)))
     rows = matches_among(own.words, wanted)
-    known = dataclasses.replace(own, words=tuple(rows), vectors=own.vectors[list(rows.values())])
+    tokens = own.tokens and {sentence: own.tokens[own.words[row]] for sentence, row in rows.items()}
+    known = dataclasses.replace(own, words=tuple(rows), vectors=own.vectors[list(rows.values())], tokens=tokens)
     return known, [sentence for sentence in wanted if sentence not in rows]
 
 
@@ -102,35 +114,52 @@ def vocabulary_for_queries(own: Vocabulary, encoders: Encoders, sentences: Seque
     if not new:
         return known
     if own.is_precomputed and not encoders.asked:
+        stored = (
+            f"Ask for one of its {len(own.words):,} sentences, such as {own.words[0]!r}, or name"
+            if own.words
+            else "Name"
+        )
         raise UserError(
             f"The model was trained on precomputed text features, and has none for {first_few(list(map(repr, new)), 3)}"
-            f". Ask for one of its {len(own.words):,} sentences, such as {own.words[0]!r}, or name the encoder that "
-            "made them in --encoder."
+            f". {stored} the encoder that made them in --encoder."
         )
     encoder = encoders.of(None)
     if own.is_precomputed:
         _check_made_by(own, encoder)
-        known = dataclasses.replace(known, encoder=encoder.fingerprint)
     for sentence in new:
         encoder.warn_if_unknown(sentence)
-    return with_sentences(known, encoder, new)
+    if own.tokens is not None:
+        return known.with_words_of(_encoded(own, encoder, new), new)
+    return with_sentences(
+        dataclasses.replace(known, encoder=encoder.fingerprint) if own.is_precomputed else known, encoder, new
+    )
 
 
 @functools.lru_cache(maxsize=1)
 def _check_made_by(own: Vocabulary, encoder: "Encoder") -> None:
-    tried = own.words[:: -(-len(own.words) // _TRIED)]
-    if not own.agrees_with(_of_directions({sentence: encoder.encode_sentence(sentence) for sentence in tried})):
+    tried = own.words[:: -(-len(own.words) // _TRIED)] if own.words else ["any sentence shows the width"]
+    if not own.agrees_with(_encoded(own, encoder, tried)):
         raise UserError(
             f"{encoder.name} did not make this model's text features: it gives other vectors for the same sentences. "
             "Name the encoder that did in --encoder. No encoder gives the mean of a file's tokens."
         )
 
 
-def _of_directions(directions: Mapping[str, Float[np.ndarray, " width"]]) -> Vocabulary:
-    sentences = tuple(sorted(directions))
-    vectors = np.stack([directions[sentence] for sentence in sentences])
+def _encoded(like: Vocabulary, encoder: "Encoder", sentences: Iterable[str]) -> Vocabulary:
+    encode = encoder.encode_sentence if like.tokens is None else encoder.encode_tokens
+    return _of_rows({sentence: np.atleast_2d(encode(sentence)) for sentence in sentences}, _most_tokens(like))
+
+
+def _most_tokens(vocabulary: Vocabulary) -> int:
+    return 0 if vocabulary.tokens is None else vocabulary.max_words
+
+
+def _of_rows(rows: Rows, most_tokens: int) -> Vocabulary:
+    sentences = tuple(sorted(rows))
+    vectors = np.stack([direction_of(rows[sentence]) for sentence in sentences])
     scaled = (vectors * (_SPREAD * vectors.shape[1] ** 0.5)).astype(np.float32)
-    return Vocabulary(WHOLE_SENTENCES, 1, sentences, scaled, "", PRECOMPUTED)
+    tokens = {one: rows[one][:most_tokens].astype(np.float32) for one in sentences} if most_tokens else None
+    return Vocabulary(WHOLE_SENTENCES, most_tokens or 1, sentences, scaled, "", PRECOMPUTED, tokens)
 
 
 def with_settled_words(data: DataSettings) -> DataSettings:

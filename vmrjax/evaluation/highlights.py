@@ -10,22 +10,38 @@ from vmrjax.annotations.queries import Query
 CLIP_SECONDS = 2
 # The least grade with which a clip is a highlight for an annotator.
 _LEVELS = {"Fair": 2, "Good": 3, "VeryGood": 4}
+METRICS = tuple(f"HL-min-{level}-{kind}" for level in _LEVELS for kind in ("mAP", "Hit1"))
 
 
 def highlight_metrics(queries: Sequence[Query], saliency: Sequence[Sequence[float]]) -> dict[str, float]:
     """Returns the six `HL-min-*` figures, in percent. Each query has its grades and a duration."""
-    tables, found = list(map(_grades, queries)), {}
-    for level, least in _LEVELS.items():
-        precisions, hits = [], []
-        for table, scores in zip(tables, saliency, strict=True):
-            is_highlight = table >= least
-            fitted = np.pad(np.array(scores, float), (0, len(table)))[: len(table)]
-            precisions += [average_precision(own, fitted) for own in is_highlight.T]
-            best = int(np.argmax(scores)) if len(scores) else len(table)
-            hits.append(bool(is_highlight[best : best + 1].any()))
-        found[f"HL-min-{level}-mAP"] = 100 * float(np.mean(precisions))
-        found[f"HL-min-{level}-Hit1"] = 100 * float(np.mean(hits))
-    return found
+    return {name: float(values.mean()) for name, values in highlights_by_query(queries, saliency).items()}
+
+
+def highlights_by_query(
+    queries: Sequence[Query], saliency: Sequence[Sequence[float]]
+) -> dict[str, Float[np.ndarray, " queries"]]:
+    found = []
+    for table, scores in zip(map(_grades, queries), saliency, strict=True):
+        fitted = np.pad(np.array(scores, float), (0, len(table)))[: len(table)]
+        best = int(np.argmax(scores)) if len(scores) else len(table)
+        for is_highlight in (table >= least for least in _LEVELS.values()):
+            precision = np.mean([average_precision(own, fitted) for own in is_highlight.T])
+            found += [precision, is_highlight[best : best + 1].any()]
+    return dict(zip(METRICS, 100 * np.array(found, float).reshape(-1, len(METRICS)).T, strict=True))
+
+
+def clip_centres(duration: float) -> Float[np.ndarray, " clips"]:
+    return (np.arange(max(1, int(duration / CLIP_SECONDS))) + 0.5) * CLIP_SECONDS
+
+
+def saliency_of(moments: Sequence[Sequence[float]], duration: float) -> list[float]:
+    """Scores each clip by the best of the ranked moments that covers its centre: 1, 1/2, 1/3 and so on, or else 0."""
+    centres = clip_centres(duration)
+    scores = np.zeros(len(centres))
+    for rank, (start, end, *_) in reversed(list(enumerate(moments, 1))):
+        scores[(start <= centres) & (centres < end)] = 1 / rank
+    return scores.tolist()
 
 
 def average_precision(is_right: Bool[np.ndarray, " clips"], scores: Float[np.ndarray, " clips"]) -> float:

@@ -25,7 +25,7 @@ _BESIDE = {"zero_shot": "zero-shot", "trained": "trained model", "blind": "best 
 _FURTHER = {
     "standard": ("R@5,IoU=0.5", "dR@1,IoU=0.5", "mIoU"),
     "didemo": ("Rank@5", "mIoU", "DCM R@1,IoU=0.7", "DCM mIoU"),
-    "qvhighlights": ("MR-full-mAP", "mIoU"),
+    "qvhighlights": ("MR-full-mAP", "mIoU", "HL-min-VeryGood-mAP", "HL-min-VeryGood-Hit1"),
 }
 
 
@@ -42,14 +42,17 @@ def results_table(results: Mapping[str, Mapping[str, Any]]) -> str:
     rows = [["split", "n", *map(short_name, shown), "drop", "skipped", "annotations"]]
     for split, found in results.items():
         drop = f"{found[f'drop {compared}']:.1f}" if f"drop {compared}" in found else ""
-        figures = [f"{found[name]:.2f}" for name in shown]
+        figures = _cells(found, shown)
         rows.append([split, f"{found['n']:,}", *figures, drop, f"{found['skipped']:,}", _source_text(found)])
-        below = {label: [f"{other[name]:.2f}" for name in shown] for label, other in _beside(found).items()}
+        below = {label: _cells(other, shown) for label, other in _beside(found).items()}
         if intervals := found.get("intervals"):
-            below = {"95% interval": ["{:.0f}-{:.0f}".format(*intervals[name]) for name in shown], **below}
+            ranges = ["{:.0f}-{:.0f}".format(*intervals[name]) if name in intervals else "" for name in shown]
+            below = {"95% interval": ranges, **below}
         rows += [[f"  {label}", "", *cells, "", "", ""] for label, cells in below.items()]
     legend = f"drop: the share of the first row's {short_name(compared)} that is lost."
     legend += " skipped: queries without features."
+    if any(name.startswith("HL-") for name in shown):
+        legend += " HL: highlights that are graded very good."
     if chosen_on := first["chosen_on"]:
         legend += f" Checkpoint: step {first['step']:,}, chosen on {chosen_on}."
     notes = [legend]
@@ -77,6 +80,10 @@ def results_table(results: Mapping[str, Mapping[str, Any]]) -> str:
     notes += [_rejection_text(split, found, compared) for split, found in results.items() if rejection.COUNT in found]
     notes += first.get("notes", [])
     return "\n".join([align(rows, text_columns=(0, len(rows[0]) - 1)), conventions_text(first), *notes])
+
+
+def _cells(found: Mapping[str, Any], names: list[str]) -> list[str]:
+    return [f"{found[name]:.2f}" if name in found else "" for name in names]
 
 
 def _beside(found: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
@@ -139,7 +146,7 @@ def score_table(found: Mapping[str, Any]) -> str:
 
 
 def short_name(name: str) -> str:
-    return name.replace(",IoU=", " ").removeprefix("MR-full-")
+    return name.replace(",IoU=", " ").removeprefix("MR-full-").replace("HL-min-VeryGood-", "HL ")
 
 
 def conventions_text(found: Mapping[str, Any]) -> str:

@@ -82,7 +82,14 @@ def prediction_files(place: Path) -> list[Path]:
 def answers_by_split(
     path: Path, predictions: Sequence[Prediction], splits: Mapping[str, Sequence[Query]], missing_are_misses: bool
 ) -> dict[str, Spans]:
-    """Returns the answers for each split that the file covers, or with `missing_are_misses` for the best covered."""
+    paired = predictions_by_split(path, predictions, splits, missing_are_misses)
+    return {name: [one.moments if one else [] for one in found] for name, found in paired.items()}
+
+
+def predictions_by_split(
+    path: Path, predictions: Sequence[Prediction], splits: Mapping[str, Sequence[Query]], missing_are_misses: bool
+) -> dict[str, list[Prediction | None]]:
+    """Returns the predictions for each split that the file covers, or with `missing_are_misses` covers best."""
     # An inserted split has the sentences of another, so only a file with its name answers it.
     inserted = next((name for name in INSERTED_SPLITS if name in path.stem), None)
     names = [name for name in splits if name == inserted or not (inserted or name in INSERTED_SPLITS)]
@@ -100,8 +107,4 @@ def answers_by_split(
             f"{path}: no prediction for {absent:,} of the {len(paired[best]):,} queries of {best}. "
             "Add them, or pass --missing=miss to count each as a miss."
         )
-    return {
-        name: [prediction.moments if prediction else [] for prediction in found]
-        for name, found in paired.items()
-        if shares[name] == shares[best]
-    }
+    return {name: found for name, found in paired.items() if shares[name] == shares[best]}

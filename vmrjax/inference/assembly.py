@@ -159,7 +159,8 @@ def _untrained(run: RunRecord) -> ZeroShot:
 
 
 def _has_shared_text(saved: SavedModel) -> bool:
-    return bool(saved.vocabulary and saved.vocabulary.is_precomputed and saved.run.settings.data.shared_space == "yes")
+    own = saved.vocabulary
+    return bool(own and own.is_precomputed and own.tokens is None and saved.run.settings.data.shared_space == "yes")
 
 
 def _vectors_in(

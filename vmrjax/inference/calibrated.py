@@ -9,7 +9,7 @@ from jaxtyping import Float
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.data.examples import Example
 from vmrjax.evaluation.presence import Calibration, best_scores
-from vmrjax.inference.predictor import Answers, Match, Predictor, ScoreMap, Timeline
+from vmrjax.inference.predictor import Answers, Match, Predictor, Saliency, ScoreMap, Timeline
 
 # Stretches of footage resemble each other, so twice as much is less than twice the chances of a false match.
 # `benchmarks/decoder.py` fits this power on validation.
@@ -36,6 +36,9 @@ class Calibrated(Predictor):
 
     def timeline(self, video: EncodedVideo, sentence: str) -> Timeline:
         return self.inner.timeline(video, sentence)
+
+    def saliency(self, examples: Sequence[Example], answers: Answers) -> list[Saliency]:
+        return self.inner.saliency(examples, answers)
 
     def score_map(self, example: Example) -> ScoreMap | None:
         return self.inner.score_map(example)

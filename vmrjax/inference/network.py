@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -12,12 +13,13 @@ from jax.sharding import Mesh
 
 from vmrjax.data.batches import Arrays, PadShapes, stack
 from vmrjax.data.examples import Example, Video
-from vmrjax.inference.predictor import Answers, Content, Predictor, ScoreMap
+from vmrjax.evaluation.highlights import clip_centres
+from vmrjax.inference.predictor import Answers, Content, Predictor, Saliency, ScoreMap
 from vmrjax.kernels.compilation import Compiled
 from vmrjax.kernels.memory import memory_errors
 from vmrjax.kernels.sharding import by_rows, replicate, replicated, shard_of, shard_rows, shard_videos
 from vmrjax.model import Model, Params
-from vmrjax.models.shared.backbone import Cells, Decoded
+from vmrjax.models.shared.backbone import Backbone, Cells, Decoded
 from vmrjax.moments.spans import Moment
 from vmrjax.support.progress import progress_bar
 from vmrjax.text.vocabulary import Tokens, Vocabulary
@@ -70,11 +72,23 @@ class Network(Predictor):
             for indices, decoded, _ in _one_behind(self._batches(examples)):
                 edges, scores, clips = jax.device_get(decoded)
                 for row, index in enumerate(indices):
-                    spans = edges[row].astype(np.float64) / clips[row] * examples[index].video.duration
+                    shares = edges[row].astype(np.float64) / clips[row]
+                    spans = self.compiled.backbone.in_seconds(shares, examples[index].video)
                     found = zip(spans.tolist(), scores[row].tolist(), strict=True)
                     answers[index] = [Moment(start, end, score) for (start, end), score in found if not score < 0]
                 bar.update(len(indices))
         return [answers[index] for index in range(len(examples))]
+
+    def saliency(self, examples: Sequence[Example], answers: Answers) -> list[Saliency]:
+        backbone, found = self.compiled.backbone, {}
+        if type(backbone).saliency_at is Backbone.saliency_at:
+            return super().saliency(examples, answers)
+        for indices, _, output in _one_behind(self._batches(examples)):
+            output = jax.device_get(output)
+            for row, index in enumerate(indices):
+                own, video = jax.tree.map(operator.itemgetter(row), output), examples[index].video
+                found[index] = backbone.saliency_at(own, video, clip_centres(video.duration)).tolist()
+        return [found[index] for index in range(len(examples))]
 
     def score_map(self, example: Example) -> ScoreMap | None:
         _, _, output = next(self._batches([example]))

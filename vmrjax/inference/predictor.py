@@ -10,11 +10,14 @@ from jaxtyping import Float
 
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.data.examples import Example
+from vmrjax.evaluation.highlights import saliency_of
 from vmrjax.models.shared.prior import Fitted, Prior
 from vmrjax.moments.spans import Moment
 
 # For each query, its moments, best first.
 Answers = list[list[Moment]]
+# A score for each of QVHighlights' clips.
+Saliency = list[float]
 Timeline = Float[np.ndarray, " points"]
 ScoreMap = Float[np.ndarray, "clips clips"]
 
@@ -63,6 +66,10 @@ class Predictor:
     ) -> Float[np.ndarray, " matches"] | None:
         """Returns the presence that each of `search`'s matches would give as the best, in that much footage."""
         return None
+
+    def saliency(self, examples: Sequence[Example], answers: Answers) -> list[Saliency]:
+        """Returns the model's own scores of highlights. Without a head for them, its answers stand in."""
+        return [saliency_of(moments, one.video.duration) for one, moments in zip(examples, answers, strict=True)]
 
     def score_map(self, example: Example) -> ScoreMap | None:
         """Returns every candidate's score for a picture, or None if the answer is not read from one map."""

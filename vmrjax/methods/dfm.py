@@ -82,6 +82,11 @@ class Dfm(Disentangling):
         return self.disentangle
 
     def check(self, backbone: Backbone) -> None:
+        if not backbone.takes_mixed_labels:
+            raise UserError(
+                "DFM mixes two queries' labels, and hides position from the cells. This backbone matches whole moments "
+                "to slots one to one, and gives position to every layer itself. Use +shift"
+            )
         if self.disentangle:
             super().check(backbone)
         elif self.mixup == "none":

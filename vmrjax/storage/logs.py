@@ -13,6 +13,8 @@ from vmrjax.support.errors import file_errors
 from vmrjax.support.files import write_atomic
 
 Line = dict[str, Any]
+# It takes figures by name, and their step.
+Callback = Callable[[dict[str, float], int], object]
 
 _KINDS = ("train", "validation", "speed")
 _EVENTS, _CURVES = "tensorboard", "curves.png"
@@ -41,9 +43,16 @@ def read_log(folder: Path, kind: str) -> list[Line]:
     return lines
 
 
+def named(kind: str, line: Line) -> dict[str, float]:
+    """Returns a line's figures under the names that TensorBoard shows."""
+    return {
+        f"{kind}/{name}": value for name, value in line.items() if isinstance(value, float) and name not in _NOT_FIGURES
+    }
+
+
 class RunLogs:
-    def __init__(self, folder: Path, writes: bool) -> None:
-        self._folder, self._writes = folder, writes
+    def __init__(self, folder: Path, writes: bool, callback: Callback | None = None) -> None:
+        self._folder, self._writes, self._callback = folder, writes, callback
         self._drawn = time.monotonic()
         self._paths = dict(zip(_KINDS, own_paths(folder), strict=False))
         self._events = folder / _EVENTS / f"events.out.tfevents.{time.time_ns() // 1000}.vmrjax"
@@ -67,6 +76,8 @@ class RunLogs:
         if self._writes:
             _append(self._paths[kind], json.dumps(line).encode() + b"\n")
             _append(self._events, _event(kind, line))
+            if self._callback:
+                self._callback(named(kind, line), line["step"])
 
     def sync(self) -> None:
         """Flushes the logs to disk, so that after a power cut they reach as far as the checkpoint does."""
@@ -138,9 +149,8 @@ def _event(kind: str | None, line: Line) -> bytes:
     event = Event(wall_time=time.time(), step=line.get("step", 0))
     if kind is None:
         event.file_version = "brain.Event:2"
-    for name, value in line.items():
-        if name not in _NOT_FIGURES:
-            event.summary.value.add(tag=f"{kind}/{name}", simple_value=value)
+    for name, value in named(kind or "", line).items():
+        event.summary.value.add(tag=name, simple_value=value)
     record = io.BytesIO()
     RecordWriter(record).write(event.SerializeToString())
     return record.getvalue()

@@ -53,7 +53,8 @@ class Workdir:
         self._vocabulary = self.path / "vocabulary.npz"
         self._training_videos = self.path / "training_videos.json"
         self._seen = self.path / "seen_videos.json"
-        self._by_split = (self.path / "predictions", self.path / "labels")
+        self.submission = self.path / "submission"
+        self._by_split = (self.path / "predictions", self.path / "labels", self.submission)
 
     @property
     def has_run(self) -> bool:
@@ -177,7 +178,12 @@ class Workdir:
         return self.path / "predictions" / f"{split}.jsonl"
 
     def write_predictions(
-        self, split: str, examples: Sequence[Example], answers: Sequence[Sequence[Moment]], presence: list[float] | None
+        self,
+        split: str,
+        examples: Sequence[Example],
+        answers: Sequence[Sequence[Moment]],
+        presence: list[float] | None,
+        saliency: Sequence[Sequence[float]] = (),
     ) -> None:
         records: list[dict[str, Any]] = [
             {"video": example.video.name, "sentence": example.sentence, "moments": moments}
@@ -185,6 +191,8 @@ class Workdir:
         ]
         for record, probability in zip(records, presence or (), strict=False):
             record["presence"] = probability
+        for record, scores in zip(records, saliency, strict=False):
+            record["pred_saliency_scores"] = scores
         write_atomic(self.predictions_file(split), "".join(json.dumps(record) + "\n" for record in records))
 
     def labels_file(self, split: str) -> Path:

@@ -18,6 +18,8 @@ from vmrjax.support.files import ZIP_MAGIC
 from vmrjax.support.pickles import InertUnpickler
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+# What training scripts keep their options in. Each is read as a dictionary.
+_OPTIONS = (("easydict", "EasyDict"), ("argparse", "Namespace"))
 _STORAGE_TYPES: dict[str, Any] = {
     "DoubleStorage": np.float64,
     "FloatStorage": np.float32,
@@ -71,6 +73,11 @@ class _TensorUnpickler(InertUnpickler):
             return lambda tensor, *_: tensor
         if module in ("torch", "torch.cuda") and name in _STORAGE_TYPES:
             return name
+        if (module, name) == ("torch", "device"):
+            return lambda kind, *_: kind
+        if (module, name) in _OPTIONS:
+            # A class of its own each time, so that a pickle cannot change what later ones are given.
+            return type("Options", (dict,), {"__setstate__": dict.update})
         return super().stand_in(module, name)
 
     def _tensor(self, storage: _Storage, offset: int, shape: Sequence[int], strides: Sequence[int]) -> _Tensor:

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from vmrjax.annotations.benchmarks import read_benchmark
 from vmrjax.annotations.folders import read_tables
 from vmrjax.annotations.queries import Query
+from vmrjax.annotations.submitted import read_submitted
 from vmrjax.config.settings import DataSettings
 from vmrjax.features.arrays import Kind
 from vmrjax.features.stores import Entry, list_entries
@@ -27,26 +28,33 @@ _TEXT = Kind(
     "named by query id: a folder of qidID.npz or ID.npy files, or one .npz or HDF5 file.",
 )
 
-Directions = dict[str, Float[np.ndarray, " width"]]
+_TOKENS = _TEXT._replace(keys=("last_hidden_state", "features", "pooler_output"))
+
+# Each sentence's tokens, or its one vector.
+Rows = dict[str, Float[np.ndarray, "rows width"]]
 
 _log = logging.getLogger(__name__)
 
 
 def read_text_features(
-    data: DataSettings, needed: Collection[str], welcome: Iterable[str] = (), tests_only: bool = False
-) -> Directions:
-    """Returns a unit vector for each sentence that is `needed`, and for each `welcome` one that the files have.
+    data: DataSettings,
+    needed: Collection[str],
+    welcome: Iterable[str] = (),
+    tests_only: bool = False,
+    as_tokens: bool = False,
+) -> Rows:
+    """Returns the rows of each sentence that is `needed`, and for each `welcome` one that the files have.
 
     Sentences are given `as_one_word`. With `tests_only`, ids are looked up in a benchmark's test files alone.
     """
     path = Path(data.text_features).expanduser()
-    entries = {entry.name: entry for entry in list_entries(path, _TEXT)}
+    entries = {entry.name: entry for entry in list_entries(path, _TOKENS if as_tokens else _TEXT)}
     wanted = {*needed, *welcome}
     if _SENTENCES in entries and path.is_file():
         found, ids = _by_sentence(path, entries, wanted), {}
     else:
         ids = _ids_of(_queries(data, tests_only), wanted, path, list(entries))
-        found = _by_id(path, entries, ids, is_shared=data.shared_space == "yes")
+        found = _by_id(path, entries, ids, is_shared=data.shared_space == "yes" and not as_tokens)
     if missing := sorted(set(needed) - found.keys()):
         shown = [f"{one!r:.80}" + (f" (id {ids[one][0]})" if one in ids else "") for one in missing]
         names = f" Its arrays are called {first_few(list(entries), 3)}." if ids and not found else ""
@@ -57,7 +65,7 @@ def read_text_features(
     return found
 
 
-def _by_sentence(path: Path, entries: Mapping[str, Entry], wanted: Iterable[str]) -> Directions:
+def _by_sentence(path: Path, entries: Mapping[str, Entry], wanted: Iterable[str]) -> Rows:
     if _VECTORS not in entries or path.suffix.lower() != ".npz":
         raise UserError(f"{path}: it holds {first_few(list(entries))}. {_TEXT.advice}")
     advice = "Save them as np.array(sentences, dtype=str)."
@@ -74,7 +82,7 @@ def _by_sentence(path: Path, entries: Mapping[str, Entry], wanted: Iterable[str]
             "It needs one row for each sentence."
         )
     return {
-        sentence: _direction(vectors[row], f"{path}, {_VECTORS}, row {row} (counting from 0)")
+        sentence: _checked(vectors[row : row + 1], f"{path}, {_VECTORS}, row {row} (counting from 0)")
         for sentence, row in matches_among(sentences, wanted).items()
     }
 
@@ -86,7 +94,8 @@ def _queries(data: DataSettings, tests_only: bool) -> list[Query]:
         files = read_tables(data.annotations, data)
     else:
         files = list(read_benchmark(data.dataset, data.annotations, tests_only, data.swap_val_and_test).values())
-    return [query for file in files for query in file.queries]
+    submitted = read_submitted(data.annotations).values() if data.dataset == "qvhighlights" else ()
+    return [query for queries in (*(file.queries for file in files), *submitted) for query in queries]
 
 
 def _ids_of(queries: Iterable[Query], wanted: Collection[str], path: Path, names: list[str]) -> dict[str, list[str]]:
@@ -111,9 +120,9 @@ def _ids_of(queries: Iterable[Query], wanted: Collection[str], path: Path, names
     return dict(ids)
 
 
-def _by_id(path: Path, entries: Mapping[str, Entry], ids: Mapping[str, Sequence[str]], is_shared: bool) -> Directions:
+def _by_id(path: Path, entries: Mapping[str, Entry], ids: Mapping[str, Sequence[str]], is_shared: bool) -> Rows:
     """Queries with the same sentence share the first one's vector. The others show whether the ids are right."""
-    found: Directions = {}
+    found: Rows = {}
     first_of_width: dict[int, str] = {}
     disagreeing, has_tokens = [], False
     for sentence, own in track(list(ids.items()), "Reading text features", "sentences"):
@@ -124,8 +133,7 @@ def _by_id(path: Path, entries: Mapping[str, Entry], ids: Mapping[str, Sequence[
                 widths = " and ".join(f"{place} has width {width}" for width, place in first_of_width.items())
                 raise UserError(f"{widths}. Text features must all come from one encoder.")
             has_tokens |= len(rows) > 1
-            vector = _direction(rows.mean(axis=0, dtype=np.float64), entry.place)
-            if found.setdefault(sentence, vector) @ vector < SAME_COSINE:
+            if direction_of(found.setdefault(sentence, _checked(rows, entry.place))) @ direction_of(rows) < SAME_COSINE:
                 disagreeing.append(f"{sentence!r:.60} (ids {first_few(own, 3)})")
     if disagreeing:
         examples = first_few(list(dict.fromkeys(disagreeing)), 2)
@@ -139,11 +147,15 @@ def _by_id(path: Path, entries: Mapping[str, Entry], ids: Mapping[str, Sequence[
     return found
 
 
-def _direction(vector: Float[np.ndarray, " width"], place: str) -> Float[np.ndarray, " width"]:
+def direction_of(rows: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, " width"]:
     # In float64, so that every machine rounds to the same float32, and finds the same fingerprint.
-    vector = vector.astype(np.float64)
-    if len(vector) == 1:
-        raise UserError(f"{place}: this is a single number, not a vector. {_TEXT.advice}")
-    if not vector.any():
-        raise UserError(f"{place}: the vector is all zeros, which says nothing. Compute it again.")
+    vector = rows.mean(axis=0, dtype=np.float64)
     return vector / np.linalg.norm(vector)
+
+
+def _checked(rows: Float[np.ndarray, "rows width"], place: str) -> Float[np.ndarray, "rows width"]:
+    if rows.shape[1] == 1:
+        raise UserError(f"{place}: this is a single number, not a vector. {_TEXT.advice}")
+    if not rows.mean(axis=0, dtype=np.float64).any():
+        raise UserError(f"{place}: the vector is all zeros, which says nothing. Compute it again.")
+    return rows

@@ -9,7 +9,7 @@ import json
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,10 +73,12 @@ def tokenise(sentence: str, tokenizer: str) -> tuple[str, ...]:
     """Returns the sentence's tokens, in lower case.
 
     `whitespace` is 2D-TAN's rule, which leaves all punctuation attached but a final full stop. `nltk` is VSLNet's,
-    which makes tokens of punctuation.
+    which makes tokens of punctuation. `spaces` is Lighthouse's, which leaves the full stop attached too.
     """
     if tokenizer == WHOLE_SENTENCES:
         return (as_one_word(sentence),)
+    if tokenizer == "spaces":
+        return tuple(sentence.lower().split())
     if tokenizer == "nltk":
         from nltk.tokenize import NLTKWordTokenizer
 
@@ -93,6 +95,8 @@ class Vocabulary:
     alphabet: str
     # If the words are whole sentences, the fingerprint of the encoder that read them, or PRECOMPUTED.
     encoder: str = ""
+    # For a model that reads text features token by token, each sentence's tokens. Its vector is then their mean's.
+    tokens: Mapping[str, Float[np.ndarray, "tokens word_width"]] | None = None
 
     @property
     def is_learned(self) -> bool:
@@ -115,7 +119,8 @@ class Vocabulary:
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
-        return {word: index for index, word in enumerate(self.words, _RESERVED)}
+        tokens = (token for sentence in self.tokens or () for token in self._tokens_of(sentence))
+        return {word: index for index, word in enumerate((*self.words, *tokens), _RESERVED)}
 
     @functools.cached_property
     def _character_ids(self) -> dict[str, int]:
@@ -123,11 +128,16 @@ class Vocabulary:
 
     @functools.cached_property
     def _table(self) -> Float[np.ndarray, "ids word_width"]:
-        return np.pad(self.vectors, ((_RESERVED, 0), (0, 0)))
+        return np.vstack([np.pad(self.vectors, ((_RESERVED, 0), (0, 0))), *(self.tokens or {}).values()])
+
+    def _tokens_of(self, sentence: str) -> tuple[str, ...]:
+        """Returns a name for each token. No sentence `as_one_word` has a line break."""
+        return tuple(f"{index}\n{sentence}" for index in range(len((self.tokens or {}).get(sentence, ()))))
 
     def split(self, sentence: str) -> tuple[str, ...]:
         """Returns the tokens that a model reads. There is at least one, so that a bare full stop gets an answer."""
-        return tokenise(sentence, self.tokenizer)[: self.max_words] or (sentence,)
+        tokens = self._tokens_of(as_one_word(sentence)) if self.tokens else tokenise(sentence, self.tokenizer)
+        return tokens[: self.max_words] or (sentence,)
 
     def encode(self, sentences: Sequence[str], length: int, word_length: int) -> Tokens:
         return self.encode_words([self.split(sentence) for sentence in sentences], length, word_length)
@@ -151,12 +161,14 @@ class Vocabulary:
         """Returns a vocabulary of just these words. Their ids change, so this suits frozen vectors only."""
         kept = tuple(word for word in dict.fromkeys(words) if self.knows(word))
         rows = [self._ids[word] - _RESERVED for word in kept]
-        return dataclasses.replace(self, words=kept, vectors=self.vectors[rows])
+        tokens = self.tokens and {sentence: self.tokens[sentence] for sentence in kept}
+        return dataclasses.replace(self, words=kept, vectors=self.vectors[rows], tokens=tokens)
 
     def with_words_of(self, other: "Vocabulary", words: Iterable[str]) -> "Vocabulary":
         added = other.only(word for word in words if not self.knows(word))
         vectors = np.vstack([self.vectors, added.vectors.astype(np.float32)])
-        return dataclasses.replace(self, words=(*self.words, *added.words), vectors=vectors)
+        tokens = None if self.tokens is None else {**self.tokens, **(added.tokens or {})}
+        return dataclasses.replace(self, words=(*self.words, *added.words), vectors=vectors, tokens=tokens)
 
     def agrees_with(self, other: "Vocabulary") -> bool:
         """Returns whether the words that both know have the same vectors."""
@@ -248,7 +260,14 @@ def _count_words(sentences: Iterable[str], tokenizer: str) -> collections.Counte
 
 
 def write_vocabulary(path: Path, vocabulary: Vocabulary) -> None:
-    write_arrays(path, text=np.frombuffer(_text_of(vocabulary), np.uint8), vectors=vocabulary.vectors)
+    arrays = {"text": np.frombuffer(_text_of(vocabulary), np.uint8), "vectors": vocabulary.vectors}
+    if vocabulary.tokens is not None:
+        tokens = [vocabulary.tokens[sentence] for sentence in vocabulary.words]
+        arrays |= {
+            "tokens": np.vstack([vocabulary.vectors[:0], *tokens]),
+            "ends": np.cumsum([*map(len, tokens)], dtype=int),
+        }
+    write_arrays(path, **arrays)
 
 
 def read_vocabulary(path: Path, data: DataSettings, advice: str) -> Vocabulary:
@@ -258,6 +277,9 @@ def read_vocabulary(path: Path, data: DataSettings, advice: str) -> Vocabulary:
         np.load(file) as arrays,
     ):
         text, vectors = json.loads(arrays["text"].tobytes()), arrays["vectors"]
+        if "tokens" in arrays:
+            tokens = dict(zip(text["words"], np.split(arrays["tokens"], arrays["ends"])[:-1], strict=True))
+            return Vocabulary(WHOLE_SENTENCES, data.max_words, tuple(tokens), vectors, "", PRECOMPUTED, tokens)
     if encoder := text.get("encoder"):
         return Vocabulary(WHOLE_SENTENCES, 1, tuple(text["words"]), vectors, "", encoder)
     return Vocabulary(data.tokenizer, data.max_words, tuple(text["words"]), vectors, text["alphabet"])
@@ -268,6 +290,8 @@ def vocabulary_fingerprint(vocabulary: Vocabulary) -> str:
     # An encoder rounds differently on another machine, so its own fingerprint stands for its vectors.
     if not vocabulary.encoder or vocabulary.is_precomputed:
         digest.update(vocabulary.vectors.tobytes())
+    for tokens in (vocabulary.tokens or {}).values():
+        digest.update(tokens.tobytes())
     return digest.hexdigest()
 
 

@@ -113,7 +113,8 @@ class Feed:
             tables = jax.block_until_ready(place(self.resident.tables()))
 
         def point(anchors: Sequence[Example], random: np.random.Generator) -> ResidentBatch:
-            return ResidentBatch(tables, *self.resident.point(self._model.draft(anchors, random, self._pool), shard))
+            draft = self._model.draft(anchors, random, self._pool, self._limits)
+            return ResidentBatch(tables, *self.resident.point(draft, shard))
 
         return self._loader(steps, point)
 

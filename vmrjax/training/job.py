@@ -75,7 +75,8 @@ class Job:
         # One window shows only a sliver of its video, whereas validation looks at all of it.
         epoch = [*examples] * (settings.data.windows_per_query if windows else 1)
         self.schedule = Schedule.of(settings.train, len(epoch))
-        self.optimiser = make_optimiser(settings.train, self.schedule.steps)
+        per_epoch = math.ceil(len(epoch) / settings.train.batch_size)
+        self.optimiser = make_optimiser(settings.train, self.schedule.steps, per_epoch)
         if (costly := model.backbone.costly_rows) and not windows:
             limits = limits._replace(rows=min(limits.rows, costly)).with_fewer_rows(examples, settings.train.batch_size)
         self.limits = limits

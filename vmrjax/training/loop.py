@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from vmrjax.kernels.sharding import replicate
 from vmrjax.storage.checkpoints import Saved, Score
-from vmrjax.storage.logs import RunLogs
+from vmrjax.storage.logs import Callback, RunLogs
 from vmrjax.storage.workdir import Workdir
 from vmrjax.support.errors import Stopped, UserError
 from vmrjax.support.progress import progress_bar
@@ -31,11 +31,18 @@ _log = logging.getLogger(__name__)
 
 
 class Loop:
-    def __init__(self, job: Job, mesh: Mesh, workdir: Workdir, validate: Callable[[Params], dict[str, float]]) -> None:
+    def __init__(
+        self,
+        job: Job,
+        mesh: Mesh,
+        workdir: Workdir,
+        validate: Callable[[Params], dict[str, float]],
+        callback: Callback | None = None,
+    ) -> None:
         self._job, self._mesh, self._workdir, self._validate = job, mesh, workdir, validate
         self._schedule = job.schedule
         self._checkpoints = workdir.checkpoints
-        self._logs = RunLogs(workdir.path, writes=hosts.is_first())
+        self._logs = RunLogs(workdir.path, hosts.is_first(), callback)
         self._saved = 0
         self._pace_when_logged = self._pace_when_told = Pace()
 

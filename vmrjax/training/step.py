@@ -29,6 +29,7 @@ _FOR_WEIGHTS = "philox4x32"
 _FOR_DROPOUT = "threefry2x32"
 # In an ensemble these have an axis of members, so their shape does not tell them.
 _UNDECAYED = (DictKey("bias"), DictKey("scale"))
+_DROP = 0.1
 
 
 class State(NamedTuple):
@@ -37,7 +38,7 @@ class State(NamedTuple):
     optimiser: optax.OptState
 
 
-def make_optimiser(train: TrainSettings, steps: int) -> optax.GradientTransformation:
+def make_optimiser(train: TrainSettings, steps: int, per_epoch: int = 1) -> optax.GradientTransformation:
     """Returns AdamW for the model, and a separate Adam for any estimator, whose gradients stay out of the clipping."""
 
     def decays(params: Params) -> Params:
@@ -47,8 +48,13 @@ def make_optimiser(train: TrainSettings, steps: int) -> optax.GradientTransforma
     def owners(params: Params) -> Params:
         return jax.tree.map_with_path(lambda path, _: ESTIMATOR if DictKey(ESTIMATOR) in path else "model", params)
 
-    rate = optax.linear_schedule(train.learning_rate, 0, steps) if train.schedule == "linear" else train.learning_rate
-    for_model = optax.adamw(rate, weight_decay=train.weight_decay, mask=decays)
+    def rate_at(step: Any) -> Any:
+        rate = optax.linear_schedule(train.learning_rate, 0, steps)(step) if is_linear else train.learning_rate
+        return rate * _DROP ** (step // (train.drop_every * per_epoch)) if train.drop_every else rate
+
+    is_linear = train.schedule == "linear"
+    rate = rate_at if is_linear or train.drop_every else train.learning_rate
+    for_model = optax.adamw(rate, weight_decay=train.weight_decay, mask=None if train.decayed == "all" else decays)
     if train.clip_norm:
         for_model = optax.chain(optax.clip_by_global_norm(train.clip_norm), for_model)
     for_estimator = optax.adam(train.estimator_speed * train.learning_rate)

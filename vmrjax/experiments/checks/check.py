@@ -24,7 +24,7 @@ from vmrjax.support.progress import track
 from vmrjax.training.mesh import describe
 
 # Every backbone that has a network, and between them every method and kernel.
-MODELS = ("tcn+dcm", "vslnet", "tan+dfm", "cmi", "blind_tan", "robust")
+MODELS = ("tcn+dcm", "vslnet", "tan+dfm", "cmi", "blind_tan", "robust", "moment_detr", "qd_detr")
 _MOST_THREADS = 8
 _PACKAGES = ("vmrjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "libtpu")
 _VARIABLES = ("JAX_PLATFORMS", "XLA_FLAGS", "XLA_PYTHON_CLIENT_MEM_FRACTION", "CUDA_VISIBLE_DEVICES")

@@ -27,7 +27,8 @@ from vmrjax.training.step import Losses, State, gradients_of, initial_state
 
 DATASET = "charades_sta"
 # Each is applied to the models that have it.
-_SMALL = {"model.width": 32, "model.clips": 8, "model.layers": 2, "model.text_layers": 1}
+_SMALL: dict[str, float] = {"model.width": 32, "model.clips": 8, "model.layers": 2, "model.text_layers": 1}
+_SMALL |= {"model.feed_forward": 64, "model.encoder_layers": 1, "model.clip_seconds": 0.0}
 _VIDEOS, _FEATURE_WIDTH, _ROWS_PER_SECOND = 24, 32, 0.5
 _LEAST_BATCH = 8
 # A gradient that should be zero is all rounding, so an array counts as at least this share of the whole.

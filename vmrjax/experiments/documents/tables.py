@@ -1,11 +1,10 @@
-"""A table of text, and its forms for a terminal, in Markdown, in CSV and in LaTeX."""
+"""A table of text, and its forms for a terminal, in Markdown and in CSV."""
 
 import csv
 import dataclasses
 import io
 import math
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,26 +13,6 @@ from vmrjax.support.printing import align, printable
 # An underscore inside a word is no mark-up.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-
-_LATEX_ESCAPES = str.maketrans(
-    {special: f"\\{special}" for special in "#$%&_{}"}
-    # These would make a ligature, or be read as an argument of the line break before them.
-    | {special: f"{{{special}}}" for special in "[]*`"}
-    | {"-": "-{}", '"': r'\texttt{"}', "\\": r"\textbackslash{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-)
-_MATHS = {"±": "pm", "×": "times", "≥": "geq", "≤": "leq", "α": "alpha", "η": "eta", "λ": "lambda", "ρ": "rho"}
-_SYMBOLS = {symbol: f"\\ensuremath{{\\{name}}}" for symbol, name in _MATHS.items()} | {
-    **{"–": "--", "—": "---", "‘": "`", "’": "'", "“": "``", "”": "''"},
-    **{"ß": r"\ss{}", "ø": r"\o{}", "æ": r"\ae{}", "ł": r"\l{}"},
-}
-_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
-_LATEX_PREAMBLE = r"""\documentclass{article}
-\usepackage[margin=15mm]{geometry}
-\usepackage{graphicx}
-\IfFileExists{booktabs.sty}{\usepackage{booktabs}}{\let\toprule\hline\let\midrule\hline\let\bottomrule\hline}
-\pagestyle{empty}
-"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +25,8 @@ class Table:
     notes: Sequence[str] = ()
     # The rows at which a new group begins.
     breaks: Sequence[int] = ()
+    # The headings of columns that say more about the figure to their left.
+    details: Sequence[str] = ()
 
 
 def figure(value: float, signed: bool = False) -> str:
@@ -93,48 +74,3 @@ def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
     writer.writeheader()
     writer.writerows({name: cell(value) for name, value in record.items()} for record in records)
     return content.getvalue()
-
-
-def as_latex(tables: Sequence[Table]) -> str:
-    """Returns a document that any LaTeX engine compiles, whatever text the tables hold."""
-    body = "\n".join(map(_latex_table, tables))
-    # pdfLaTeX stops at a character that it has no glyph for. The other engines take any.
-    declarations = "".join(
-        f"\\DeclareUnicodeCharacter{{{ord(character):04X}}}{{{_latex_stand_in(character)}}}\n"
-        for character in sorted(set(body))
-        if not character.isascii()
-    )
-    for_pdflatex = f"\\ifdefined\\DeclareUnicodeCharacter\n{declarations}\\fi\n"
-    return f"{_LATEX_PREAMBLE}{for_pdflatex}\\begin{{document}}\n\n{body}\n\\end{{document}}\n"
-
-
-def _latex_table(table: Table) -> str:
-    def line(cells: Sequence[str]) -> str:
-        return " & ".join(map(_latex_escaped, cells)) + r" \\"
-
-    columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
-    rows = [(r"\midrule " if index in table.breaks else "") + line(row) for index, row in enumerate(table.rows)]
-    return "\n".join(
-        [
-            r"\begin{table}[!htp]\centering\small",
-            f"\\caption{{{_latex_escaped(table.title)}}}\\medskip",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            f"\\begin{{tabular}}{{{columns}}}",
-            *(r"\toprule", line(table.header), r"\midrule", *rows, r"\bottomrule"),
-            r"\end{tabular}}",
-            f"\\par\\smallskip\\parbox{{\\linewidth}}{{\\footnotesize {' '.join(map(_latex_escaped, table.notes))}}}",
-            # LaTeX holds only so many tables back.
-            "\\end{table}\n\\clearpage\n",
-        ]
-    )
-
-
-def _latex_escaped(text: str) -> str:
-    return unicodedata.normalize("NFC", printable(text)).translate(_LATEX_ESCAPES)
-
-
-def _latex_stand_in(character: str) -> str:
-    parts = unicodedata.normalize("NFD", character)
-    if parts[0].isascii() and parts[0].isalpha() and parts[1:] in _ACCENTS:
-        return f"\\{_ACCENTS[parts[1:]]}{{{parts[0]}}}"
-    return _SYMBOLS.get(character, f"{{[U+{ord(character):04X}]}}")

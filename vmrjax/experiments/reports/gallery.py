@@ -16,6 +16,7 @@ from vmrjax.experiments.figures.answers import ScoreMap, draw_answers
 from vmrjax.experiments.figures.charts import colours_for, draw_bars, draw_curves, draw_locations, location_picture
 from vmrjax.experiments.outcomes import relative_spans, rows_by_word
 from vmrjax.experiments.reports.results import ResultsTable
+from vmrjax.experiments.reports.runs import VAL
 from vmrjax.experiments.seen_videos import UNSEEN
 from vmrjax.storage.logs import read_log
 from vmrjax.support.errors import UserError
@@ -36,6 +37,7 @@ class Gallery:
         self._table, self._metric, self._prefix = table, metric, prefix
         self._colours = colours_for([system.name for system in table.systems])
         self._splits = [split for split in table.tests if any(split in system.outcomes for system in table.systems)]
+        self._splits.sort(key=lambda split: split == VAL)
         self._usual = self._splits[0]
 
     def overview(self) -> Iterator[Picture | str]:

@@ -1,16 +1,20 @@
 """Makes tables and figures for any runs and prediction files."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from vmrjax.evaluation import highlights
 from vmrjax.evaluation.table import short_name
 from vmrjax.experiments import seen_videos
+from vmrjax.experiments.documents.latex import as_latex
 from vmrjax.experiments.documents.page import Document, Section, as_json_values, output_folder
-from vmrjax.experiments.documents.tables import as_csv, as_latex, as_markdown
+from vmrjax.experiments.documents.tables import as_csv, as_markdown
 from vmrjax.experiments.labels import read_labels
 from vmrjax.experiments.outcomes import headline_recalls, known_metrics
+from vmrjax.experiments.reports import choosing
 from vmrjax.experiments.reports.gallery import Gallery
 from vmrjax.experiments.reports.results import (
     ResultsTable,
@@ -19,13 +23,15 @@ from vmrjax.experiments.reports.results import (
     set_against,
     tables_of_runs,
 )
-from vmrjax.experiments.reports.runs import find_runs
+from vmrjax.experiments.reports.runs import VAL, find_runs
 from vmrjax.experiments.reports.tables import entries_of, means_table, record_of, tests_table
 from vmrjax.support.errors import UserError, check_known
 
 Place = str | os.PathLike[str]
 
 _FACTS, _MARKDOWN, _LATEX, _CSV = "report.json", "tables.md", "tables.tex", "tables.csv"
+
+_log = logging.getLogger(__name__)
 
 
 def report(
@@ -43,17 +49,30 @@ def report(
     figures: bool = True,
     examples: int = 1,
     query: str = "",
+    choose: bool = False,
 ) -> Document:
     """Returns a table for each set of data among the runs in or below `workdirs`. `out` gets them in every format.
 
     `predictions` adds a row for each name. They need `annotations`, read with `overrides`, only if there are no runs.
+    `splits` may name `val`. With `choose`, each model is shown only at the settings that did best on it.
     """
     files = {name: _paths(places) for name, places in (predictions or {}).items()}
     inputs = [path for paths in files.values() for path in paths]
     inputs += _paths([place for place in (annotations, seen) if place])
     if out is not None:
         output_folder(out := Path(out).expanduser(), _FACTS, (_MARKDOWN, _LATEX, _CSV), inputs)
-    tables, left_out = _open_tables(_paths(workdirs), annotations, overrides or {}, bool(files))
+    tables, left_out = _open_tables(
+        _paths(workdirs), annotations, overrides or {}, bool(files), choose or VAL in splits
+    )
+    choices, compared = {}, []
+    for table in tables if choose else ():
+        if not table.runs:
+            raise UserError("--choose compares the settings of runs. Name a sweep, or a folder of runs.")
+        by = _metrics(table, metrics or table.runs[0].settings.train.select_by)
+        choices[table], found = choosing.choose(table, by)
+        compared += found
+    if choose and not compared:
+        _log.warning("--choose: no model was run at several settings, so there is nothing to choose")
     for name, paths in files.items():
         add_predictions(tables, name, paths, missing_are_misses)
     if against:
@@ -73,16 +92,27 @@ def report(
     sections, records = [], []
     for number, table in enumerate(tables, 1):
         shown = _metrics(table, metrics)
-        if not (entries := entries_of(table, _splits(table, splits), shown)):
+        wanted = _splits(table, splits, choose)
+        if not (entries := entries_of(table, wanted, shown)):
             continue
+        # While settings are being tuned, no picture shows a test split. Otherwise none shows validation.
+        is_tuning = wanted == [VAL]
+        if table.runs:
+            table.tests = {
+                split: own for split, own in table.tests.items() if split in wanted or not (is_tuning or split == VAL)
+            }
         blocks: list[Any] = [means_table(table, entries), *filter(None, [tests_table(table, entries)])]
+        blocks += [choices[table]] if table in choices and choices[table].rows else []
         if figures:
-            gallery = Gallery(table, shown[0], prefix=f"table{number}_" if len(tables) > 1 else "")
+            # The pictures group queries in ways that highlights have no part in.
+            drawn = next((name for name in shown if name not in highlights.METRICS), "mIoU")
+            gallery = Gallery(table, drawn, prefix=f"table{number}_" if len(tables) > 1 else "")
             blocks += [*gallery.overview(), *gallery.single_queries(examples, query)]
         sections.append(Section(table.title, blocks))
         records += [as_json_values(record_of(table, entry)) for entry in entries]
     titles = {run.caption.sweep for table in tables for run in table.runs}
-    document = Document((titles.pop() if len(titles) == 1 else "") or "Report", (), sections, {"figures": records})
+    facts = {"figures": records} | ({"choices": compared} if choose else {})
+    document = Document((titles.pop() if len(titles) == 1 else "") or "Report", (), sections, facts)
     if out is not None:
         markdown = "\n".join(map(as_markdown, document.tables))
         texts = {_MARKDOWN: markdown, _LATEX: as_latex(document.tables), _CSV: as_csv(records)}
@@ -91,7 +121,7 @@ def report(
 
 
 def _open_tables(
-    places: Sequence[Path], annotations: Place | None, overrides: Mapping[str, Any], has_files: bool
+    places: Sequence[Path], annotations: Place | None, overrides: Mapping[str, Any], has_files: bool, with_val: bool
 ) -> tuple[list[ResultsTable], list[str]]:
     """Returns the tables of the runs, or an empty table for the annotations, and notes on runs that are left out."""
     if places and (annotations or overrides):
@@ -106,23 +136,30 @@ def _open_tables(
     runs, notes = find_runs(places)
     if not runs:
         raise UserError(" ".join([f"No finished run in {', '.join(map(str, places))}.", *notes]))
-    return tables_of_runs(runs), notes
+    return tables_of_runs(runs, with_val), notes
 
 
 def _metrics(table: ResultsTable, asked: Sequence[str]) -> list[str]:
     known = known_metrics(table.conventions)
+    graded = [
+        name
+        for name in highlights.METRICS
+        if any(one.has(split, name) for one in table.systems for split in table.tests)
+    ]
+    known += graded
     # A table's heading, such as `R@1 0.5`, names a metric too.
     by_name = {name: metric for metric in reversed(known) for name in (metric, short_name(metric))}
     for name in asked:
         check_known(by_name.get(name, name), known, f"--metric={name}: {table.title} has no such metric")
     named = dict.fromkeys(by_name[name] for name in asked or table.caption.metrics if name in by_name)
-    return list(named) or [*headline_recalls(table.conventions), "MR-full-mAP" if "MR-full-mAP" in known else "mIoU"]
+    usual = [*headline_recalls(table.conventions), "MR-full-mAP" if "MR-full-mAP" in known else "mIoU", *graded[-2:]]
+    return list(named) or usual
 
 
-def _splits(table: ResultsTable, asked: Sequence[str]) -> list[str]:
-    wanted = asked or table.caption.splits
+def _splits(table: ResultsTable, asked: Sequence[str], has_chosen: bool) -> list[str]:
+    wanted = asked or [split for split in table.caption.splits if not (has_chosen and split == VAL)]
     shown = [split for split in table.tests if split.removesuffix(seen_videos.UNSEEN) in wanted]
-    return shown if shown or asked else list(table.tests)
+    return shown if shown or asked else [split for split in table.tests if split != VAL or not table.runs]
 
 
 def _paths(places: Place | Sequence[Place]) -> list[Path]:

@@ -15,11 +15,12 @@ from vmrjax.annotations.odd_times import warn_of_odd_answers
 from vmrjax.annotations.queries import Query
 from vmrjax.config.conventions import Conventions
 from vmrjax.data.insertion import INSERTED_SPLITS
+from vmrjax.evaluation.highlights import highlights_by_query
 from vmrjax.evaluation.metrics import Spans
 from vmrjax.evaluation.predictions import read_predictions
 from vmrjax.evaluation.uncertainty import Values
-from vmrjax.experiments.outcomes import PerQuery, answers_by_split, best_spans, per_query_metrics, prediction_files
-from vmrjax.experiments.reports.runs import Caption, Run
+from vmrjax.experiments.outcomes import PerQuery, best_spans, per_query_metrics, prediction_files, predictions_by_split
+from vmrjax.experiments.reports.runs import VAL, Caption, Run
 from vmrjax.experiments.seen_videos import UNSEEN, unseen_part
 from vmrjax.features.source import stream_paths
 from vmrjax.support.errors import UserError, check_known
@@ -51,10 +52,23 @@ class System:
     def is_network(self) -> bool:
         return bool(self.runs and self.runs[0].is_network)
 
-    def add(self, split: str, queries: Sequence[Query], answers: Spans, conventions: Conventions) -> None:
-        self.outcomes.setdefault(split, []).append(per_query_metrics(queries, answers, conventions))
+    def add(
+        self,
+        split: str,
+        queries: Sequence[Query],
+        answers: Spans,
+        conventions: Conventions,
+        saliency: Sequence[Sequence[float]] = (),
+    ) -> None:
+        found = per_query_metrics(queries, answers, conventions)
+        if len(saliency) == len(queries) and all(query.highlights for query in queries):
+            found |= highlights_by_query(queries, saliency)
+        self.outcomes.setdefault(split, []).append(found)
         self.answers.setdefault(split, best_spans(answers))
         self.unanswered[split] = max(self.unanswered.get(split, 0), sum(not moments for moments in answers))
+
+    def has(self, split: str, metric: str) -> bool:
+        return split in self.outcomes and all(metric in seed for seed in self.outcomes[split])
 
     def values(self, split: str, metric: str) -> Values:
         return np.stack([seed[metric] for seed in self.outcomes[split]])
@@ -85,13 +99,13 @@ class ResultsTable:
         return self.runs[0].results.get(split, {}) if self.runs else {}
 
 
-def tables_of_runs(runs: Sequence[Run]) -> list[ResultsTable]:
+def tables_of_runs(runs: Sequence[Run], with_val: bool = False) -> list[ResultsTable]:
     """Groups runs into tables. Runs on different data never share a table, nor different settings a row."""
     ordered = sorted(
         runs, key=lambda run: (run.caption.sweep, tuple(run.caption.order), run.is_network, run.settings.model.name)
     )
     groups = _grouped(ordered, lambda run: (run.caption.sweep, run.caption.column, run.data_key))
-    tables = list(map(_table, groups))
+    tables = [_table(group, with_val or VAL in group[0].caption.splits) for group in groups]
     for same in _grouped(tables, lambda table: table.title):
         for number, table in enumerate(same if len(same) > 1 else (), 1):
             table.title += f" ({number})"
@@ -114,13 +128,18 @@ def add_predictions(
         faults = []
         for table, system in systems.items():
             try:
-                answered = answers_by_split(path, predictions, table.tests, missing_are_misses)
+                answered = predictions_by_split(path, predictions, table.tests, missing_are_misses)
             except UserError as error:
                 faults.append(error)
                 continue
-            for split, answers in answered.items():
+            for split, found in answered.items():
+                answers, saliency = (
+                    [one.moments if one else [] for one in found],
+                    [one and one.saliency for one in found],
+                )
                 warn_of_odd_answers(path, table.tests[split], answers)
-                system.add(split, table.tests[split], answers, table.conventions)
+                scores = [own or () for own in saliency] if any(saliency) else []
+                system.add(split, table.tests[split], answers, table.conventions, scores)
         if len(faults) == len(tables):
             raise faults[0]
     for table, system in systems.items():
@@ -159,11 +178,11 @@ def add_unseen_splits(table: ResultsTable, seen: frozenset[str]) -> None:
             ]
 
 
-def _table(runs: Sequence[Run]) -> ResultsTable:
+def _table(runs: Sequence[Run], with_val: bool) -> ResultsTable:
     first = runs[0]
     stored = next((run for run in runs if run.workdir.labels_file("train").exists()), first)
     conventions = first.settings.evaluation
-    tests = stored.labels()
+    tests = stored.labels(with_val)
     train = tests.pop("train")
     rows = _grouped(runs, lambda run: (run.caption.name, json.dumps(run.choices, sort_keys=True)))
     systems = [System(seeds[0].caption.name or seeds[0].settings.model.name, _each_seed_once(seeds)) for seeds in rows]
@@ -174,7 +193,8 @@ def _table(runs: Sequence[Run]) -> ResultsTable:
     seeds = [(system, run) for system in systems for run in system.runs]
     for system, run in track(seeds, "Reading", "runs"):
         for split, queries in tests.items():
-            system.add(split, queries, run.answers(split, queries), conventions)
+            if answered := run.answers(split, queries):
+                system.add(split, queries, answered[0], conventions, answered[1])
     title = first.caption.column or first.settings.data.dataset
     return ResultsTable(title, _features(first), conventions, tests, systems, train)
 

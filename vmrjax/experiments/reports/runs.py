@@ -26,6 +26,7 @@ from vmrjax.support.files import write_atomic
 from vmrjax.support.text_files import read_json
 from vmrjax.video.ids import bare_id
 
+VAL = "val"
 FAILURE_FILE = "failed.txt"
 _CAPTION_FILE = "row.json"
 _CAPTION_FORMAT = 1
@@ -127,9 +128,9 @@ class Run:
         value = self.choices.get(setting)
         return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
-    def labels(self) -> dict[str, list[Query]]:
+    def labels(self, with_val: bool = False) -> dict[str, list[Query]]:
         """Returns the queries of `train` and the test splits. A run that stored none needs its data where it was."""
-        files = {split: self.workdir.labels_file(split) for split in ("train", *self.results)}
+        files = {split: self.workdir.labels_file(split) for split in ("train", *[VAL] * with_val, *self.results)}
         if all(path.exists() for path in files.values()):
             read = {split: read_annotations(path).queries for split, path in files.items()}
             return {split: [query for query in queries if not query.is_absent] for split, queries in read.items()}
@@ -143,15 +144,21 @@ class Run:
             raise UserError(f"{self.workdir.path} holds no labels, and its data has changed since it was trained.")
         return {split: [example.as_query() for example in dataset.splits[split].examples] for split in files}
 
-    def answers(self, split: str, queries: Sequence[Query]) -> Spans:
+    def answers(self, split: str, queries: Sequence[Query]) -> tuple[Spans, Sequence[Sequence[float]]] | None:
+        """Returns each query's moments and any saliency. A run that was fitted to `val` too has none for that."""
         path = self.workdir.predictions_file(split)
+        if split == VAL and not path.exists():
+            from vmrjax.experiments.runs.evaluate import open_evaluation
+
+            # Version 0.1 stored none.
+            return open_evaluation(self.workdir.path, {}).answers_on_validation()
         predictions = read_predictions(path)
         if [bare_id(found.video or "") for found in predictions] != [bare_id(query.video) for query in queries]:
             raise UserError(
                 f"{path} does not answer the queries of {split} one by one. "
                 "Delete the run's metrics.json, and repeat its command to score it again."
             )
-        return [found.moments for found in predictions]
+        return [found.moments for found in predictions], [found.saliency for found in predictions if found.saliency]
 
 
 def find_runs(places: Sequence[Path]) -> tuple[list[Run], list[str]]:

@@ -9,6 +9,7 @@ from vmrjax.evaluation.uncertainty import Difference, Estimate, compare, estimat
 from vmrjax.experiments.documents.tables import Table, counts_note, figure, interval
 from vmrjax.experiments.outcomes import count_videos, videos_of
 from vmrjax.experiments.reports.results import ResultsTable, System, differing
+from vmrjax.experiments.reports.runs import VAL
 from vmrjax.support.errors import first_few
 
 _STARS = ((0.01, "**"), (0.05, "*"))
@@ -38,8 +39,8 @@ def entries_of(table: ResultsTable, splits: Sequence[str], metrics: Sequence[str
     for split in splits:
         videos = videos_of(table.tests[split])
         for system in (system for system in table.systems if split in system.outcomes):
-            other = system.against if system.against and split in system.against.outcomes else None
-            for metric in metrics:
+            for metric in (metric for metric in metrics if system.has(split, metric)):
+                other = system.against if system.against and system.against.has(split, metric) else None
                 values = system.values(split, metric)
                 difference = compare(values, other.values(split, metric), videos) if other else None
                 published = system.caption.published.get(split, {}).get(metric, math.nan)
@@ -154,8 +155,8 @@ def _laid_out(
     text_columns = 2 if beside == "seeds" else 3
     if is_across:
         title += f", {short_name(entries[0].metric)}"
-        return Table(title, header[1:], [row[1:] for row in rows], text_columns - 1, notes)
-    return Table(title, header, rows, text_columns, notes, breaks)
+        return Table(title, header[1:], [row[1:] for row in rows], text_columns - 1, notes, (), headings)
+    return Table(title, header, rows, text_columns, notes, breaks, headings)
 
 
 def _sizes(table: ResultsTable, entries: Sequence[Entry]) -> str:
@@ -201,6 +202,10 @@ def _caveats(table: ResultsTable, entries: Sequence[Entry]) -> list[str]:
         results = system.runs[0].results if system.runs else {}
         seen = {split: results.get(split, {}).get("videos_trained_on") for split in splits}
         notes += counts_note(f"Test videos that {system.name} was trained on", seen)
+    if VAL in splits:
+        notes.append("Each checkpoint is the best of its run on val, so figures on val flatter every network a little.")
+        if fitted := [system.name for system in table.systems if system.runs and VAL not in system.outcomes]:
+            notes.append(f"Fitted to the videos of val too, and so not shown on it: {first_few(fitted)}.")
     networks = [system for system in systems if system.is_network]
     for setting, meaning in (("data.words", "word vectors"), ("data.window_seconds", "windows, in seconds")):
         if len({system.runs[0].choices[setting] for system in networks}) > 1:

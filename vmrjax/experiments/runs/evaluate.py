@@ -10,23 +10,20 @@ from typing import Any
 from vmrjax.annotations.folders import read_tables
 from vmrjax.config.presets import dataset_settings
 from vmrjax.config.settings import DataSettings, ReadOptions, Settings
-from vmrjax.data.examples import Dataset
 from vmrjax.data.prepare import prepare_dataset
-from vmrjax.encoders.choice import Encoders
 from vmrjax.encoders.files import short_name
-from vmrjax.encoders.sentences import stored_and_new, with_sentences, with_text_features
 from vmrjax.evaluation.table import Results
 from vmrjax.experiments.runs.results import Evaluation
 from vmrjax.experiments.runs.setup import check_has_features
+from vmrjax.experiments.runs.submission import submit
+from vmrjax.experiments.runs.words import with_new_vectors, with_new_words
 from vmrjax.inference.assembly import for_dataset
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.registry import build_model
 from vmrjax.storage.exports import read_model
 from vmrjax.storage.workdir import Workdir
-from vmrjax.support.downloads import vector_file
-from vmrjax.support.errors import MachineError, UserError, first_few
+from vmrjax.support.errors import UserError, first_few
 from vmrjax.support.outputs import OutputFolder
-from vmrjax.text.vocabulary import ENCODED, LEARNED, Vocabulary
 
 Place = str | os.PathLike[str]
 
@@ -57,6 +54,7 @@ def evaluate(workdir: Place, overrides: Mapping[str, Any] | None = None, out: Pl
     if annotations := evaluation.saved.run.settings.data.annotations:
         target = dataclasses.replace(target, inputs=[Path(annotations).expanduser()])
     with target.writing() as folder:
+        submit(evaluation, Workdir(folder))
         return evaluation.score(Workdir(folder))
 
 
@@ -79,9 +77,9 @@ def open_evaluation(model: Place, overrides: Mapping[str, Any]) -> Evaluation:
             _log.warning("%s", doubt)
     if vocabulary := saved.vocabulary:
         if vocabulary.is_precomputed or "data.text_features" in overrides:
-            vocabulary = _with_new_vectors(vocabulary, dataset, data, overrides)
+            vocabulary = with_new_vectors(vocabulary, dataset, data, overrides)
         elif changed or vocabulary.encoder or "data.words" in overrides:
-            vocabulary = _with_new_words(vocabulary, saved.more_words, dataset, data, insist="data.words" in overrides)
+            vocabulary = with_new_words(vocabulary, saved.more_words, dataset, data, insist="data.words" in overrides)
         vocabulary.report(dataset.sentences(tests_only=True))
     saved = saved._replace(run=dataclasses.replace(trained, settings=settings), vocabulary=vocabulary)
     return Evaluation(saved, dataset, for_dataset(saved, dataset))
@@ -109,42 +107,3 @@ def _is_the_training_table(data: DataSettings, saved: SavedModel) -> bool:
     """Wherever that table lies now, it must be split as it was for training, and not be taken as all test."""
     files = read_tables(data.annotations, data) if data.dataset == "custom" else []
     return saved.was_trained_within(query.video for file in files for query in file.queries)
-
-
-def _with_new_vectors(
-    kept: Vocabulary, dataset: Dataset, data: DataSettings, overrides: Mapping[str, Any]
-) -> Vocabulary:
-    """Reads text features only if they are named anew, since the run's own may give these ids to other sentences."""
-    if not kept.is_precomputed:
-        raise UserError("--config.data.text_features: this model was trained without them, and cannot read them.")
-    if overrides.get("data.words"):
-        raise UserError("--config.data.words: this model reads --config.data.text_features instead.")
-    if overrides.get("data.text_features"):
-        return with_text_features(kept, data, dataset.sentences(), tests_only="train" not in dataset.splits)
-    known, new = stored_and_new(kept, dataset.sentences())
-    if new:
-        raise UserError(
-            f"The model was trained on precomputed text features, and has none for {len(new):,} of these sentences: "
-            f"{first_few([f'{sentence!r:.80}' for sentence in new], 3)}. Name theirs in --config.data.text_features."
-        )
-    return known
-
-
-def _with_new_words(
-    kept: Vocabulary, more: Vocabulary | None, dataset: Dataset, data: DataSettings, insist: bool
-) -> Vocabulary:
-    """Adds the dataset's words from the vector file if it is at hand, and otherwise from `more`, an export's copy."""
-    sentences = dataset.sentences()
-    if (kept.is_learned, bool(kept.encoder)) != (data.words == LEARNED, data.words == ENCODED):
-        raise UserError("--config.data.words: a model keeps to the kind of words that it was trained with.")
-    if kept.encoder:
-        return with_sentences(kept, Encoders(data.encoder).of(None), sentences)
-    try:
-        return kept if kept.is_learned else kept.extended(vector_file(data.words), sentences)
-    except UserError as error:
-        if insist or isinstance(error, MachineError):
-            raise
-        if more:
-            return kept.with_words_of(more, (word for sentence in sentences for word in kept.split(sentence)))
-        _log.warning("Only the run's own words are known. %s", error)
-        return kept

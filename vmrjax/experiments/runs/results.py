@@ -11,6 +11,7 @@ from vmrjax.data.examples import Dataset, Example
 from vmrjax.data.insertion import INSERTED_SPLITS
 from vmrjax.data.splitting import in_distribution
 from vmrjax.data.training_videos import TrainingVideos
+from vmrjax.evaluation.highlights import highlight_metrics
 from vmrjax.evaluation.metrics import compute_metrics, drops, query_metrics
 from vmrjax.evaluation.presence import mismatched, presence_metrics
 from vmrjax.evaluation.rejection import Replies, rejection_metrics
@@ -18,7 +19,7 @@ from vmrjax.evaluation.table import Results, headline_metrics
 from vmrjax.evaluation.uncertainty import estimate
 from vmrjax.experiments.runs.blind_guess import best_blind_guess
 from vmrjax.inference.assembly import similarity_for, with_validation
-from vmrjax.inference.predictor import Answers, Predictor
+from vmrjax.inference.predictor import Answers, FittedPrior, Predictor, Saliency
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.inference.similarity import Similarity
 from vmrjax.storage.workdir import Workdir
@@ -39,6 +40,11 @@ def warn_of_seen(seen: TrainingVideos, dataset: Dataset, who: str) -> frozenset[
     if leaked := seen.among(tested, dataset.contents):
         _log.warning("%s was trained on %s of these test videos: %s", who, f"{len(leaked):,}", first_few(leaked, 3))
     return frozenset(leaked)
+
+
+def _saliency(predictor: Predictor, examples: Sequence[Example], answers: Answers) -> list[Saliency]:
+    """Returns none unless every example has grades to hold it to."""
+    return predictor.saliency(examples, answers) if all(example.highlights for example in examples) else []
 
 
 class Evaluation:
@@ -67,6 +73,8 @@ class Evaluation:
                 assert absence is not None
                 more[name] |= presence_metrics(presence, absence)
             asked, chances = split.examples, presence
+            if saliency := _saliency(predictor, asked, answers):
+                more[name] |= highlight_metrics([example.as_query() for example in asked], saliency)
             if split.absent:
                 others = predictor.predict(split.absent)
                 absent, truths = Replies(others, predictor.presence(split.absent, others)), [one.spans for one in asked]
@@ -79,7 +87,9 @@ class Evaluation:
                 if split.absent:
                     asked, answers = (*asked, *split.absent), [*answers, *others]
                     chances = predictor.presence(asked, answers)
-                on_first(out.write_predictions, name, asked, answers, None if chances is None else chances.tolist())
+                on_first(
+                    out.write_predictions, name, asked, answers, None if chances is None else chances.tolist(), saliency
+                )
         usual = in_distribution(results)
         about: dict[str, Any] = conventions.named() | {"step": self.saved.step, "chosen_on": run.chosen_on}
         about |= {"notes": list(run.fallback.notes)} if run.fallback and run.fallback.notes else {}
@@ -87,10 +97,23 @@ class Evaluation:
             results[name] |= drops(results[usual], results[name]) if name != usual else {}
             results[name] |= more[name] | dataclasses.asdict(split.provenance) | split.insertion | about
         if out:
+            if on_first(lambda: out.has_run) and (validated := self.answers_on_validation()):
+                on_first(
+                    out.write_predictions, "val", self.dataset.splits["val"].examples, validated[0], None, validated[1]
+                )
             for name, split in self.dataset.splits.items():
                 on_first(out.write_labels, name, split.examples)
             on_first(out.write_metrics, results)
         return results
+
+    def answers_on_validation(self) -> tuple[Answers, list[Saliency]] | None:
+        """Returns None if there is no `val`, or if its videos were held out of a `train` that was used whole."""
+        is_whole = isinstance(self.fitted, FittedPrior) or self.saved.run.chosen_on not in (None, "val")
+        if "val" not in self.dataset.splits or (self.dataset.held_out and is_whole):
+            return None
+        predictor, examples = self.predictor(), self.dataset.splits["val"].examples
+        answers = predictor.predict(examples, "Validating")
+        return answers, _saliency(predictor, examples, answers)
 
     @functools.cached_property
     def _similarity(self) -> Similarity | None:

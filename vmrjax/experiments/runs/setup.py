@@ -27,7 +27,7 @@ from vmrjax.kernels.sharding import make_mesh
 from vmrjax.model import Model
 from vmrjax.models.shared.prior import Prior
 from vmrjax.models.zero_shot import ZeroShot
-from vmrjax.registry import build_model, model_values, preset, with_former_defaults
+from vmrjax.registry import build_model, model_values, preset, with_former_defaults, with_settled_parts
 from vmrjax.support.errors import UserError, check_known
 from vmrjax.text.vocabulary import ENCODED, Vocabulary, build_vocabulary, vocabulary_fingerprint
 from vmrjax.training import hosts
@@ -69,7 +69,7 @@ def check_one_kind_of_text(settings: Settings) -> None:
 def settled(settings: Settings, earlier: RunRecord | None) -> Settings:
     """Returns the settings with each `auto` decided, and with any former default that the run to resume began with."""
     kept = with_former_defaults(settings, earlier.settings) if earlier else settings
-    return dataclasses.replace(kept, data=with_settled_words(kept.data))
+    return with_settled_parts(dataclasses.replace(kept, data=with_settled_words(kept.data)))
 
 
 def checked_settings(settings: Settings, earlier: RunRecord | None = None) -> Settings:
@@ -104,7 +104,8 @@ def set_up(settings: Settings, earlier: RunRecord | None = None) -> Setup:
     if isinstance(model, ZeroShot):
         _check_shared_space(settings.data, dataset)
     if isinstance(model, Model | ZeroShot):
-        vocabulary = _vocabulary(settings.data, examples, dataset)
+        as_tokens = isinstance(model, Model) and model.backbone.reads_tokens
+        vocabulary = _vocabulary(settings.data, examples, dataset, as_tokens)
         vocabulary.report(dataset.sentences())
         model, fingerprints = (
             build_model(settings, vocabulary),
@@ -169,9 +170,9 @@ def _check_shared_space(data: DataSettings, dataset: Dataset) -> None:
         raise UserError(f"{needs} These features are not by {encoder.name}. Name theirs in --config.data.encoder.")
 
 
-def _vocabulary(data: DataSettings, train: Sequence[Example], dataset: Dataset) -> Vocabulary:
+def _vocabulary(data: DataSettings, train: Sequence[Example], dataset: Dataset, as_tokens: bool) -> Vocabulary:
     if data.text_features:
-        return _text_features(data, dataset)
+        return _text_features(data, dataset, as_tokens)
     if data.words != ENCODED:
         return build_vocabulary(data, [example.sentence for example in train], dataset.sentences())
     encoder = Encoders(data.encoder).of(None)
@@ -189,8 +190,8 @@ def _vocabulary(data: DataSettings, train: Sequence[Example], dataset: Dataset) 
     return sentence_vocabulary(encoder, dataset.sentences())
 
 
-def _text_features(data: DataSettings, dataset: Dataset) -> Vocabulary:
-    vocabulary = precomputed_vocabulary(data, dataset.sentences())
+def _text_features(data: DataSettings, dataset: Dataset, as_tokens: bool) -> Vocabulary:
+    vocabulary = precomputed_vocabulary(data, dataset.sentences(), as_tokens)
     count, width = vocabulary.vectors.shape
     _log.info("Text features: %s sentences of width %d, in place of words", f"{count:,}", width)
     if data.shared_space == "yes" and dataset.feature_width not in (0, width):
@@ -198,6 +199,6 @@ def _text_features(data: DataSettings, dataset: Dataset) -> Vocabulary:
             f"--config.data.shared_space=yes: the text features have width {width} and the rows "
             f"{dataset.feature_width}, so they share no space. Leave that setting out."
         )
-    if data.shared_space != "yes" and dataset.feature_width == width:
+    if data.shared_space != "yes" and dataset.feature_width == width and not as_tokens:
         _log.info("They are as wide as the rows. If one encoder made both, pass --config.data.shared_space=yes")
     return vocabulary

@@ -14,6 +14,7 @@ from vmrjax.data.training_videos import TrainingVideos
 from vmrjax.evaluation.table import Results
 from vmrjax.experiments.runs.results import Evaluation, measure, warn_of_seen
 from vmrjax.experiments.runs.setup import Setup, checked_settings, set_up, training_examples
+from vmrjax.experiments.runs.submission import submit
 from vmrjax.experiments.runs.validation import validated
 from vmrjax.inference.record import RunRecord
 from vmrjax.kernels.sharding import make_mesh
@@ -21,7 +22,7 @@ from vmrjax.model import Params
 from vmrjax.models.shared.prior import Prior
 from vmrjax.registry import load_config
 from vmrjax.storage.checkpoints import Saved, Score
-from vmrjax.storage.logs import own_paths
+from vmrjax.storage.logs import Callback, named, own_paths
 from vmrjax.storage.warm_start import WarmStart
 from vmrjax.storage.workdir import Workdir
 from vmrjax.support.errors import UserError
@@ -33,12 +34,26 @@ from vmrjax.training.loop import Loop
 _log = logging.getLogger(__name__)
 
 
-def train(config: ConfigDict | str, workdir: str | os.PathLike[str], *, profile: bool = False) -> Results:
+def train(
+    config: ConfigDict | str,
+    workdir: str | os.PathLike[str],
+    *,
+    profile: bool = False,
+    callback: Callback | None = None,
+) -> Results:
     """Prepares the data, trains or resumes, and scores every test split. Returns what `metrics.json` holds.
 
-    With `profile`, a few steps are traced into the work directory.
+    With `profile`, a few steps are traced into the work directory. `callback(figures, step)` is given each logged line,
+    with names such as `train/loss` and `validation/mIoU`, and at the end the test splits', such as `test/mIoU`.
     """
-    return train_run(_settings_of(config), Workdir(workdir), profile)
+    if not (callback is None or callable(callback)):
+        raise UserError(f"callback must be a function of the figures and the step, not {callback!r:.60}.")
+    folder = Workdir(workdir)
+    results = train_run(_settings_of(config), folder, profile, callback)
+    if callback and hosts.is_first():
+        figures = {name: value for split, found in results.items() for name, value in named(split, found).items()}
+        callback(figures, folder.read_run().steps or 0)
+    return results
 
 
 def make_job(config: ConfigDict | str) -> Job:
@@ -51,7 +66,7 @@ def make_job(config: ConfigDict | str) -> Job:
     return job
 
 
-def train_run(settings: Settings, folder: Workdir, profile: bool = False) -> Results:
+def train_run(settings: Settings, folder: Workdir, profile: bool = False, callback: Callback | None = None) -> Results:
     earlier = hosts.on_first(folder.read_earlier_run)
     settings = checked_settings(settings, earlier)
     hosts.on_first(folder.refuse_other, settings)
@@ -65,7 +80,8 @@ def train_run(settings: Settings, folder: Workdir, profile: bool = False) -> Res
         run, start = claimed
         if setup.job:
             first_weights = functools.partial(start.weights, vocabulary=setup.unfitted.vocabulary)
-            Loop(setup.job, make_mesh(), folder, functools.partial(_validate, setup)).run(first_weights, profile)
+            loop = Loop(setup.job, make_mesh(), folder, functools.partial(_validate, setup), callback)
+            loop.run(first_weights, profile)
         else:
             hosts.on_first(_fit_prior, setup, folder)
         step, params, _ = hosts.on_first(folder.checkpoints.best)
@@ -73,7 +89,9 @@ def train_run(settings: Settings, folder: Workdir, profile: bool = False) -> Res
         fitted = setup.predictor.with_params(params)
         run = validated(saved, setup.dataset, fitted)
         hosts.on_first(folder.write_run, run)
-        return Evaluation(saved._replace(run=run), setup.dataset, fitted).score(folder)
+        evaluation = Evaluation(saved._replace(run=run), setup.dataset, fitted)
+        submit(evaluation, folder)
+        return evaluation.score(folder)
 
 
 def _settings_of(config: ConfigDict | str) -> Settings:

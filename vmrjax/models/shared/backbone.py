@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, Real
 
 from vmrjax.config.parts import FROM_THE_RUN, Part, Presets
 from vmrjax.config.ranges import Count
-from vmrjax.data.batches import Arrays, PadShapes, spans_and_rows, stack
+from vmrjax.data.batches import Arrays, Draft, PadShapes, spans_and_rows, stack
 from vmrjax.data.examples import Example, Video
 from vmrjax.features.resampling import resample, to_float32
 from vmrjax.models.shared.prior import NMS_BY_DATASET
@@ -79,6 +79,10 @@ class Backbone(Part, nn.Module):
     resolution_setting: ClassVar[str] = "max_positions"
     # Whether rows are scaled to length 1 before `row_edges` applies.
     reads_unit_rows: ClassVar[bool] = False
+    # Whether text features are read token by token, where their files have tokens.
+    reads_tokens: ClassVar[bool] = False
+    # Whether a mixture of two queries' losses teaches it something, as mixup needs.
+    takes_mixed_labels: ClassVar[bool] = True
 
     def check(self) -> None:
         """Raises a `UserError` for settings that do not go together."""
@@ -178,6 +182,20 @@ class Backbone(Part, nn.Module):
     def prepare_targets(self, queries: Sequence[Example], limits: PadShapes) -> Arrays:
         return self.label(*spans_and_rows(queries), self.label_size(queries[0].video, limits))
 
+    @nn.nowrap
+    def draw_targets(self, draft: Draft, limits: PadShapes) -> Arrays:
+        """Returns further targets, with a row for each query, that need chance. All methods have drawn by then."""
+        return {}
+
+    @nn.nowrap
+    def in_seconds(self, shares: Float[np.ndarray, "count 2"], video: Video) -> Float[np.ndarray, "count 2"]:
+        """Returns one query's answers, which were decoded as shares of the video."""
+        return shares * video.duration
+
+    def saliency_at(self, output: Any, video: Video, times: Float[np.ndarray, " times"]) -> Float[np.ndarray, " times"]:
+        """Returns how much of a highlight each of these seconds is for one query, if the model has a head for that."""
+        raise NotImplementedError
+
     def score_map(self, output: Any, video: Video) -> Float[np.ndarray, "clips clips"] | None:
         """Returns one query's scores by first and last clip for a picture, with NaN where there is no candidate."""
         return None
@@ -206,7 +224,11 @@ class Backbone(Part, nn.Module):
     def encode_queries(self, words: Text) -> Text:
         raise NotImplementedError
 
-    def match(self, cells: Cells, queries: Text) -> Any:
+    def queries_for_training(self, queries: Text) -> Any:
+        """Returns what `match` is given in training. Unlike `match`, it sees the whole batch on every device."""
+        return queries
+
+    def match(self, cells: Cells, queries: Any) -> Any:
         """Pairs row with row, and returns arrays with a row for each pair."""
         raise NotImplementedError
 

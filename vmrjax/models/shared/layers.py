@@ -10,13 +10,13 @@ from jaxtyping import Array, Float, Real
 
 from vmrjax.kernels.convolution import convolve
 from vmrjax.kernels.footprint import Footprint
-from vmrjax.kernels.layer_norm import layer_norm
+from vmrjax.kernels.layer_norm import EPSILON, layer_norm
 from vmrjax.kernels.lstm import recur
 from vmrjax.kernels.precision import at_least_float32
 from vmrjax.support.errors import UserError
 
 
-def torch_uniform(fan_in: int) -> nn.initializers.Initializer:
+def torch_uniform(fan_in: float) -> nn.initializers.Initializer:
     """Returns PyTorch's default initialiser for weights and biases alike, which is uniform in ±1/√fan_in."""
     bound = fan_in**-0.5
     return lambda key, shape, dtype=jnp.float32, out_sharding=None: jax.random.uniform(key, shape, dtype, -bound, bound)
@@ -52,12 +52,15 @@ def join_heads(values: Float[Array, "batch heads steps width"]) -> Float[Array, 
 class LayerNorm(nn.Module):
     """Layer normalisation with the parameters of Flax's. Like that, it works in at least float32."""
 
+    epsilon: float = EPSILON
+
     @nn.compact
     def __call__(self, values: Float[Array, "*rows width"]) -> Float[Array, "*rows width"]:
         scale = self.param("scale", nn.initializers.ones, values.shape[-1:])
         bias = self.param("bias", nn.initializers.zeros, values.shape[-1:])
         dtype = jnp.result_type(values, scale)
-        return layer_norm(*(at_least_float32(array.astype(dtype)) for array in (values, scale, bias))).astype(dtype)
+        values, scale, bias = (at_least_float32(array.astype(dtype)) for array in (values, scale, bias))
+        return layer_norm(values, scale, bias, self.epsilon).astype(dtype)
 
 
 class Lstm(nn.Module):

@@ -9,9 +9,11 @@ import jax
 import numpy as np
 
 from vmrjax.config.settings import DataSettings
+from vmrjax.encoders.sentences import without_sentences
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.registry import build_model, preset
 from vmrjax.storage.exports import write_export
+from vmrjax.storage.official import detr
 from vmrjax.storage.official.weights import OfficialWeights, read_official_weights
 from vmrjax.support.downloads import vector_file
 from vmrjax.support.errors import UserError, file_errors
@@ -23,7 +25,15 @@ from vmrjax.text.vocabulary import Vocabulary
 # The commonest words are kept exactly, so that a file of vectors can later be recognised as the same.
 _EXACT_WORDS = 5000
 _RESERVED = 2
-_MAY_CHANGE = ("model.batch_padding", "model.gain", "data.max_words")
+_MAY_CHANGE = (
+    "model.batch_padding",
+    "model.gain",
+    "data.max_words",
+    "model.streams",
+    "model.max_clips",
+    "model.clip_seconds",
+)
+_GLOVE_WIDTH = 300
 
 
 def import_checkpoint(
@@ -48,6 +58,9 @@ def import_checkpoint(
     more = None
     if weights.word_vectors is not None:
         own = _vslnet_vocabulary(weights, settings.data, vocabulary)
+    elif weights.model in detr.MODELS and "data.words" not in overrides and weights.sizes["word_width"] != _GLOVE_WIDTH:
+        own = without_sentences(weights.sizes["word_width"], settings.data.max_words)
+        settings = settings.overridden({"data.words": ""})
     else:
         own = _first_words(weights, settings.data)
         more = own.more_words(settings.data.words)

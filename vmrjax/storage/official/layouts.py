@@ -1,46 +1,28 @@
 """The tensors of each official PyTorch model: their names, their shapes, and where they go in ours."""
 
-import re
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
 
 from vmrjax.models.vslnet import CHARACTER_FILTERS, DEPTHWISE_KERNEL, ENCODER_CONVOLUTIONS
 from vmrjax.moments.grid import Grid
+from vmrjax.storage.official.detr import detr_layout
+from vmrjax.storage.official.tensors import (
+    FEATURES,
+    KERNEL,
+    WIDTH,
+    WORDS,
+    Layout,
+    Size,
+    Tensor,
+    as_matrix,
+    count_layers,
+    dense,
+    norm,
+    with_bias,
+)
 
-
-class Size(NamedTuple):
-    """An axis of length `times · name + plus`, where `name` is a size that the checkpoint has to tell us."""
-
-    name: str
-    times: int = 1
-    plus: int = 0
-
-    def length(self, sizes: Mapping[str, int]) -> int | str:
-        """Returns the axis's length, or its name if the checkpoint did not tell it."""
-        return self.times * sizes[self.name] + self.plus if self.name in sizes else self.name
-
-
-Shape = tuple[Size | int, ...]
-
-
-class Tensor(NamedTuple):
-    theirs: str
-    shape: Shape
-    # The path among our parameters, or None for frozen word vectors, which are no part of them.
-    ours: str | None
-    arrange: Callable[[np.ndarray], np.ndarray] = np.transpose
-
-
-class Layout(NamedTuple):
-    model: str
-    tensors: list[Tensor]
-    # What the names alone tell of `config.model`.
-    settings: dict[str, Any]
-
-
-WIDTH, FEATURES, WORDS, KERNEL = Size("width"), Size("feature_width"), Size("word_width"), Size("kernel")
 _SENTENCE_LAYERS = 3
 
 
@@ -50,6 +32,7 @@ def layout_of(names: Collection[str]) -> Layout | None:
         _dcm: ("TCN.", "featpool.", "query."),
         _tan: ("frame_layer.", "prop_layer.", "fusion_layer.", "map_layer.", "pred_layer."),
         _vslnet: ("embedding_net.", "video_affine.", "feature_encoder.", "cq_", "highlight_layer.", "predictor."),
+        detr_layout: ("transformer.", "input_vid_proj.", "input_txt_proj."),
     }
     votes = {family: sum(name.startswith(prefixes) for name in names) for family, prefixes in families.items()}
     best = max(votes, key=votes.__getitem__)
@@ -62,36 +45,36 @@ def _dcm(names: Collection[str]) -> Layout:
     layers = 3
     tensors = [
         *_sentence_lstms("query.lstm"),
-        *_dense("TCN.conv", "methods_dcm/content" if with_dcm else "backbone/cell_projection", unit_axes=2),
-        *_dense("TCN.fc", "backbone/query_projection"),
+        *dense("TCN.conv", "methods_dcm/content" if with_dcm else "backbone/cell_projection", unit_axes=2),
+        *dense("TCN.fc", "backbone/query_projection"),
         *(tensor for layer in range(layers) for tensor in _convolution(f"TCN.conv2d_{layer + 1}", layer)),
-        *_dense("TCN.conv_res", "backbone/residual", unit_axes=2),
+        *dense("TCN.conv_res", "backbone/residual", unit_axes=2),
         Tensor("TCN.pred_weight", (1, WIDTH), "backbone/logit/kernel"),
     ]
     if watches:
-        tensors += _dense("featpool.conv", "backbone/clip_projection", inputs=FEATURES, unit_axes=1)
+        tensors += dense("featpool.conv", "backbone/clip_projection", inputs=FEATURES, unit_axes=1)
     if with_dcm:
         tensors += [
-            *_dense("TCN.conv_pos", "methods_dcm/location", unit_axes=2),
-            *_dense("TCN.Q", "methods_dcm/from_query"),
-            *_dense("TCN.M", "methods_dcm/from_content", unit_axes=2),
-            *_dense("TCN.BD_Adjust_Att.fc_qry", "methods_dcm/attention_query")[:1],
-            *_dense("TCN.BD_Adjust_Att.fc_key", "methods_dcm/attention_key")[:1],
-            *_dense("TCN.BD_Adjust_Att.fc_value", "methods_dcm/attention_value"),
+            *dense("TCN.conv_pos", "methods_dcm/location", unit_axes=2),
+            *dense("TCN.Q", "methods_dcm/from_query"),
+            *dense("TCN.M", "methods_dcm/from_content", unit_axes=2),
+            *dense("TCN.BD_Adjust_Att.fc_qry", "methods_dcm/attention_query")[:1],
+            *dense("TCN.BD_Adjust_Att.fc_key", "methods_dcm/attention_key")[:1],
+            *dense("TCN.BD_Adjust_Att.fc_value", "methods_dcm/attention_value"),
         ]
     return Layout("tcn+dcm" if with_dcm else "tcn" if watches else "blind_tan", tensors, {"layers": layers})
 
 
 def _tan(names: Collection[str]) -> Layout:
-    layers = _count(names, r"map_layer\.convs\.(\d{1,2})\.") or 1
-    groups = _count(names, r"prop_layer\.layers\.([0-3])\.")
+    layers = count_layers(names, r"map_layer\.convs\.(\d{1,2})\.") or 1
+    groups = count_layers(names, r"prop_layer\.layers\.([0-3])\.")
     tensors = [
-        *_dense("frame_layer.vis_conv", "backbone/clip_projection", inputs=FEATURES, unit_axes=1),
+        *dense("frame_layer.vis_conv", "backbone/clip_projection", inputs=FEATURES, unit_axes=1),
         *_sentence_lstms("fusion_layer.textual_encoder"),
-        *_dense("fusion_layer.tex_linear", "backbone/query_projection"),
-        *_dense("fusion_layer.vis_conv", "backbone/cell_projection", unit_axes=2),
+        *dense("fusion_layer.tex_linear", "backbone/query_projection"),
+        *dense("fusion_layer.vis_conv", "backbone/cell_projection", unit_axes=2),
         *(tensor for layer in range(layers) for tensor in _convolution(f"map_layer.convs.{layer}", layer)),
-        *_dense("pred_layer", "backbone/logit", outputs=1, unit_axes=2),
+        *dense("pred_layer", "backbone/logit", outputs=1, unit_axes=2),
     ]
     settings: dict[str, Any] = {"layers": layers, "proposals": "conv" if groups else "pool", "gain": 1.0}
     if groups:
@@ -102,7 +85,7 @@ def _tan(names: Collection[str]) -> Layout:
             within = sum(earlier.stride == level.stride for earlier in levels[:index])
             theirs = f"prop_layer.layers.{level.stride.bit_length() - 1}.{within}"
             ours = f"backbone/convolved_proposals/level_{index}"
-            tensors += _with_bias(Tensor(theirs, (WIDTH, WIDTH, level.window), ours, _as_matrix))
+            tensors += with_bias(Tensor(theirs, (WIDTH, WIDTH, level.window), ours, as_matrix))
     return Layout("tan", tensors, settings)
 
 
@@ -125,7 +108,7 @@ def _vslnet(names: Collection[str]) -> Layout:
         *_encoder("feature_encoder", "backbone/encoder"),
         Tensor("cq_attention.w4C", (WIDTH, 1), "backbone/attention/on_clip", np.asarray),
         Tensor("cq_attention.w4Q", (WIDTH, 1), "backbone/attention/on_word", np.asarray),
-        Tensor("cq_attention.w4mlu", (1, 1, WIDTH), "backbone/attention/on_product", _as_matrix),
+        Tensor("cq_attention.w4mlu", (1, 1, WIDTH), "backbone/attention/on_product", as_matrix),
         Tensor("cq_concat.weighted_pool.weight", (WIDTH, 1), "backbone/attention/pooling", np.asarray),
         *_pointwise("cq_attention.cqa_linear", "backbone/attention/fusion", inputs=Size("width", 4)),
         *_pointwise("cq_concat.conv1d", "backbone/attention/with_sentence", inputs=Size("width", 2)),
@@ -145,7 +128,7 @@ def _vslnet(names: Collection[str]) -> Layout:
         tensors += _pointwise(f"predictor.{side}_block.0", f"backbone/{side}_hidden", inputs=Size("width", 2))
         tensors += _pointwise(f"predictor.{side}_block.2", f"backbone/{side}_logit", outputs=1)
         if is_transformer:
-            tensors += _norm(f"predictor.{side}_layer_norm", f"backbone/{side}_norm")
+            tensors += norm(f"predictor.{side}_layer_norm", f"backbone/{side}norm")
         else:
             tensors += _lstm(f"predictor.{side}_encoder.lstm", 0, f"backbone/{side}_lstm", WIDTH)
     # Its weights have learned to live with the padding that they were trained with.
@@ -158,47 +141,21 @@ def _encoder(theirs: str, ours: str) -> Iterator[Tensor]:
     for layer in range(ENCODER_CONVOLUTIONS):
         separable = f"{theirs}.conv_block.depthwise_separable_conv.{layer}"
         yield Tensor(f"{separable}.0.weight", (WIDTH, 1, DEPTHWISE_KERNEL), f"{ours}/depthwise_{layer}")
-        yield from _dense(f"{separable}.1", f"{ours}/pointwise_{layer}", unit_axes=1)
-        yield from _norm(f"{theirs}.conv_block.layer_norms.{layer}", f"{ours}/norm_{layer}")
+        yield from dense(f"{separable}.1", f"{ours}/pointwise_{layer}", unit_axes=1)
+        yield from norm(f"{theirs}.conv_block.layer_norms.{layer}", f"{ours}/norm_{layer}")
     for their_name, our_name in {"query": "query", "key": "key", "value": "value", "out_layer": "output"}.items():
         yield from _pointwise(f"{theirs}.attention_block.{their_name}", f"{ours}/{our_name}")
-    yield from _norm(f"{theirs}.attention_block.layer_norm1", f"{ours}/attention_norm")
-    yield from _norm(f"{theirs}.attention_block.layer_norm2", f"{ours}/output_norm")
-
-
-def _count(names: Collection[str], pattern: str) -> int:
-    return max((int(found[1]) + 1 for name in names if (found := re.match(pattern, name))), default=0)
-
-
-def _as_matrix(array: np.ndarray) -> np.ndarray:
-    """Rearranges (out, in, taps…) as (taps·in, out)."""
-    return array.T.reshape(-1, len(array))
-
-
-def _with_bias(layer: Tensor) -> list[Tensor]:
-    return [
-        layer._replace(theirs=f"{layer.theirs}.weight", ours=f"{layer.ours}/kernel"),
-        Tensor(f"{layer.theirs}.bias", layer.shape[:1], f"{layer.ours}/bias"),
-    ]
-
-
-def _dense(
-    theirs: str, ours: str, inputs: Size = WIDTH, outputs: Size | int = WIDTH, unit_axes: int = 0
-) -> list[Tensor]:
-    return _with_bias(Tensor(theirs, (outputs, inputs, *[1] * unit_axes), ours, _as_matrix))
+    yield from norm(f"{theirs}.attention_block.layer_norm1", f"{ours}/attention_norm")
+    yield from norm(f"{theirs}.attention_block.layer_norm2", f"{ours}/output_norm")
 
 
 def _pointwise(theirs: str, ours: str, inputs: Size = WIDTH, outputs: Size | int = WIDTH) -> list[Tensor]:
-    return _dense(f"{theirs}.conv1d", ours, inputs, outputs, unit_axes=1)
+    return dense(f"{theirs}.conv1d", ours, inputs, outputs, unit_axes=1)
 
 
 def _convolution(theirs: str, layer: int) -> list[Tensor]:
     shape = (WIDTH, WIDTH, KERNEL, KERNEL)
-    return _with_bias(Tensor(theirs, shape, f"backbone/convolution_{layer}", lambda array: array.transpose(2, 3, 1, 0)))
-
-
-def _norm(theirs: str, ours: str) -> list[Tensor]:
-    return [Tensor(f"{theirs}.weight", (WIDTH,), f"{ours}/scale"), Tensor(f"{theirs}.bias", (WIDTH,), f"{ours}/bias")]
+    return with_bias(Tensor(theirs, shape, f"backbone/convolution_{layer}", lambda array: array.transpose(2, 3, 1, 0)))
 
 
 def _lstm(theirs: str, layer: int, ours: str, inputs: Size) -> Iterator[Tensor]:

@@ -1,4 +1,4 @@
-"""Converts the official PyTorch checkpoints of 2D-TAN, DCM and VSLNet into vmrjax's parameters."""
+"""Converts the official PyTorch checkpoints into vmrjax's parameters."""
 
 import collections
 import os
@@ -11,11 +11,13 @@ from flax.traverse_util import unflatten_dict
 from jaxtyping import Float
 
 from vmrjax.config.settings import DataSettings
-from vmrjax.storage.official.layouts import Size, Tensor, layout_of
+from vmrjax.storage.official import detr
+from vmrjax.storage.official.layouts import layout_of
+from vmrjax.storage.official.tensors import Size, Tensor
 from vmrjax.support.errors import UserError, several
 from vmrjax.support.torch_files import read_torch_file
 
-_SETTINGS = ("width", "kernel", "max_positions", "character_width")
+_SETTINGS = ("width", "kernel", "max_positions", "character_width", "feed_forward", "slots")
 
 
 class OfficialWeights(NamedTuple):
@@ -32,25 +34,32 @@ class OfficialWeights(NamedTuple):
 def read_official_weights(path: str | os.PathLike[str]) -> OfficialWeights:
     """Reads a state dictionary that `torch.save` wrote. It needs no PyTorch, and runs no code from the file."""
     saved = read_torch_file(Path(path))
+    options = saved["opt"] if isinstance(saved, dict) and isinstance(saved.get("opt"), dict) else {}
+    detr.check_options(options, str(path))
     for wrapper in ("model", "state_dict", "model_state_dict"):
         if isinstance(saved, dict) and isinstance(saved.get(wrapper), dict):
             saved = saved[wrapper]
     if not isinstance(saved, dict):
         raise UserError(f"{path}: this is no state dictionary. Save one with torch.save(model.state_dict(), FILE).")
-    return convert_state_dict(saved, str(path))
+    return convert_state_dict(saved, str(path), options)
 
 
-def convert_state_dict(state: Mapping[str, Any], place: str = "The state dictionary") -> OfficialWeights:
+def convert_state_dict(
+    state: Mapping[str, Any], place: str = "The state dictionary", options: Mapping[str, Any] | None = None
+) -> OfficialWeights:
     # DataParallel puts `module.` before every name.
     arrays = {str(name).removeprefix("module."): np.asarray(value) for name, value in state.items()}
     layout = layout_of(arrays)
     if layout is None:
-        raise UserError(f"{place}: none of its {len(arrays)} entries belongs to the official 2D-TAN, DCM or VSLNet.")
+        raise UserError(
+            f"{place}: none of its {len(arrays)} entries belongs to the official "
+            "2D-TAN, DCM, VSLNet, Moment-DETR or QD-DETR."
+        )
     sizes = _infer_sizes(layout.tensors, arrays)
     problems = [problem for tensor in layout.tensors if (problem := _problem(tensor, arrays.get(tensor.theirs), sizes))]
     known = {tensor.theirs for tensor in layout.tensors}
     problems += [f"{name} is extra" for name in arrays if name not in known]
-    if problems:
+    if problems := list(dict.fromkeys(problems)):
         advice = f"It looks like the official {layout.model}, but was cut short or saved by changed code."
         raise several([f"{place}: {problem}." for problem in problems], advice, shown=len(problems))
     params = {tensor.ours: tensor.arrange(arrays[tensor.theirs]) for tensor in layout.tensors if tensor.ours}
@@ -59,6 +68,8 @@ def convert_state_dict(state: Mapping[str, Any], place: str = "The state diction
     if "max_positions" in sizes:
         # VSLNet's words share the clips' table of positions.
         overrides["data.max_words"] = min(sizes["max_positions"], DataSettings.max_words)
+    if layout.model in detr.MODELS:
+        overrides |= detr.settings_in(options or {}, sizes["feature_width"])
     vectors = arrays.get("embedding_net.word_emb.glove_vec")
     return OfficialWeights(layout.model, overrides, unflatten_dict(params, sep="/"), sizes, vectors)
 

@@ -1,0 +1,112 @@
+"""What Moment-DETR and QD-DETR do around their networks: targets, settings, and the fit with methods."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import optax
+import pytest
+from tiny import TinyModel, example
+
+from vmrjax.config.settings import TrainSettings
+from vmrjax.experiments.runs.setup import settled
+from vmrjax.model import DRAWN_TARGETS
+from vmrjax.registry import build_model, preset
+from vmrjax.support.errors import UserError
+from vmrjax.training.step import loss_and_gradients, make_optimiser
+
+
+def drawn(examples, name="moment_detr", seeds=30, **overrides):
+    tiny = TinyModel(name, overrides, examples)
+    return [tiny.make_batch(examples, seed).drawn[DRAWN_TARGETS] for seed in range(seeds)]
+
+
+def seen(draws, name, row=0, pair=slice(None)):
+    return set(np.ravel([one[name][row, pair] for one in draws]).tolist())
+
+
+def test_without_grades_the_first_windows_clips_are_the_salient_ones():
+    draws = drawn([example(span=(2.5, 6.9)), example(span=(3.2, 3.8)), example(span=(0.0, 11.0))])
+    assert [np.flatnonzero(row).tolist() for row in draws[0]["grades"]] == [[2, 3, 4, 5], [2], list(range(11))]
+    assert seen(draws, "positives") == {2, 3, 4, 5}
+    assert seen(draws, "negatives") == {0, 1, *range(6, 12)}
+    assert all(len(set(one[name][0])) == 2 for one in draws for name in ("positives", "negatives"))
+    assert seen(draws, "positives", 1) == {2}
+    # With one clip outside, the positives stand in.
+    assert all((one["negatives"][2] == one["positives"][2]).all() for one in draws)
+
+
+GRADED = dataclasses.replace(example(span=(4.0, 10.0), rows=20), highlights={2: (1, 1, 0), 3: (4, 4, 4), 4: (2, 2, 2)})
+
+
+def test_grades_give_the_best_and_the_worst_clip_and_then_one_inside_and_one_outside():
+    video = dataclasses.replace(GRADED.video, duration=40.0)
+    draws = drawn([dataclasses.replace(GRADED, video=video)], **{"model.clip_seconds": 2.0})
+    assert draws[0]["grades"][0].tolist() == [0, 0, 2, 12, 6] + [0] * 15
+    assert (seen(draws, "positives", pair=0), seen(draws, "negatives", pair=0)) == ({3}, {2})
+    assert seen(draws, "positives", pair=1) == {2, 3, 4}
+    assert not seen(draws, "negatives", pair=1) & {2, 3, 4}
+
+
+def test_shift_moves_the_grades_with_the_moment():
+    draws = drawn([GRADED], "qd_detr+shift")
+    starts = [round(20 * (one["windows"][0, 0, 0] - one["windows"][0, 0, 1] / 2)) for one in draws]
+    assert len(set(starts)) > 5
+    for start, one in zip(starts, draws, strict=True):
+        assert one["grades"][0].tolist() == [0] * start + [2, 2, 12, 12, 6, 6] + [0] * (14 - start)
+
+
+def test_five_of_more_windows_are_drawn_and_shares_are_of_the_clips_that_are_kept():
+    many = dataclasses.replace(example(rows=30), spans=tuple((4.0 * index, 4.0 * index + 2) for index in range(7)))
+    draws = drawn([many, example()], **{"model.max_clips": 20})
+    assert draws[0]["is_window"].sum(axis=1).tolist() == [5, 1]
+    centres = [tuple(np.round(20 * one["windows"][0, :, 0])) for one in draws]
+    assert {len(set(own)) for own in centres} == {5}
+    assert {centre for own in centres for centre in own} == set(range(1, 26, 4))
+
+
+def test_without_a_clip_length_a_long_video_is_averaged_and_not_cut():
+    long = example(span=(20.0, 30.0), rows=30)
+    tiny = TinyModel("moment_detr", {"model.max_clips": 10, "model.clip_seconds": 0}, [long])
+    np.testing.assert_allclose(tiny.batch.videos["rows"][0], long.video.read().reshape(10, 3, -1).mean(1), atol=1e-6)
+    np.testing.assert_allclose(tiny.batch.drawn[DRAWN_TARGETS]["windows"][0, 0], [25 / 30, 10 / 30])
+    assert tiny.model.backbone.in_seconds(np.array([[-0.1, 1.2]]), long.video).tolist() == [[0, 30]]
+
+
+def test_features_at_another_rate_are_refused_and_the_advice_works():
+    videos = [dataclasses.replace(example().video, duration=3.0)]
+    with pytest.raises(UserError, match=r"covers 0.25 s.*clip_seconds=0"):
+        build_model(preset("charades_sta:qd_detr")).backbone.check_videos(videos)
+    build_model(preset("charades_sta:qd_detr").overridden({"model.clip_seconds": 0})).backbone.check_videos(videos)
+
+
+def test_joined_streams_each_keep_length_one():
+    settings = settled(preset("qvhighlights:moment_detr").overridden({"data.features": "clip,slowfast"}), None)
+    rows = np.array([[[0.6, 0.8, 0.0, 1.0]]], np.float32)
+    read = build_model(settings).backbone.read_clips({"rows": rows, "mask": np.ones((1, 1), bool)})
+    np.testing.assert_allclose(read[0, 0], [0.6, 0.8, 0, 1, 0, 1], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("method", "reason"), [("dcm", "no candidates"), ("dfm", "one to one"), ("negatives", "nowhere")]
+)
+def test_a_method_that_cannot_apply_says_why(method, reason):
+    with pytest.raises(UserError, match=reason):
+        build_model(preset(f"qvhighlights:qd_detr+{method}"))
+
+
+def test_the_step_never_calls_the_host():
+    tiny = TinyModel("moment_detr", examples=[dataclasses.replace(example(), spans=((1.0, 3.0), (5.0, 9.0)))])
+    program = jax.make_jaxpr(lambda params: loss_and_gradients(tiny.model, params, tiny.batch, None))(tiny.shapes()[1])
+    assert "scan" in str(program)
+    assert "callback" not in str(program)
+
+
+def test_the_rate_drops_to_a_tenth_after_so_many_epochs_and_biases_decay_too():
+    train = TrainSettings(learning_rate=1.0, drop_every=2, weight_decay=0.5, decayed="all")
+    optimiser, params, steps = make_optimiser(train, 9, per_epoch=2), {"bias": np.ones(1)}, []
+    state = optimiser.init(params)
+    for _ in range(9):
+        updates, state = optimiser.update(optax.tree.zeros_like(params), state, params)
+        steps.append(-2 * float(updates["bias"][0]))
+    assert steps == pytest.approx([1] * 4 + [0.1] * 4 + [0.01])
