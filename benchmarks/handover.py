@@ -32,7 +32,7 @@ def inputs_of(model: Model, batch: Batch, videos: Sequence[Video]) -> dict[str, 
     inputs = {"words": tokens.vectors[:, : lengths.max()], "anchors": batch.anchors}
     if not isinstance(backbone, MapBackbone):
         clips = batch.videos["mask"].sum(axis=1).max()
-        inputs |= {name: array[:, :clips] for name, array in batch.videos.items()}
+        inputs |= {name: batch.videos[name][:, :clips] for name in ("rows", "mask")}
         if drawn := batch.drawn.get(DRAWN_TARGETS):
             return (
                 inputs

@@ -26,7 +26,7 @@ SENTENCES = (
 )
 NETWORKS = [
     *(backbone + method for backbone in ("tcn", "cmi", "tan") for method in ("", "+dcm", "+dfm")),
-    *("vslnet", "vslnet+dfm", "blind_tan", "robust"),
+    *("vslnet", "vslnet+dfm", "blind_tan", "robust", "moment_detr", "qd_detr"),
 ]
 SMALL = {
     "model.width": 8,

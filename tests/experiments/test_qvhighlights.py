@@ -18,7 +18,7 @@ from vmrjax.storage.exports import read_model
 
 pytestmark = pytest.mark.slow
 
-SIZES = {"train": 48, "val": 12, "test": 5}
+SIZES = {"train": 348, "val": 12, "test": 5}
 
 
 @pytest.fixture(scope="module")
@@ -52,8 +52,8 @@ def places(root):
 
 @pytest.fixture(scope="module")
 def run(files):
-    training = {"train.steps": 150, "train.batch_size": 16, "train.learning_rate": 3e-3, "train.select_on": "test"}
-    small = {"model.width": 16, "model.input_dropout": 0.0, "model.decoder_layers": 1, "train.validations_per_epoch": 1}
+    training = {"train.steps": 220, "train.batch_size": 16, "train.learning_rate": 3e-3}
+    small = {"model.width": 16, "model.input_dropout": 0.0, "model.decoder_layers": 1}
     config = small_config("qvhighlights:moment_detr", places(files) | training | small)
     return files / "run", vmrjax.train(config, files / "run")
 
@@ -67,7 +67,7 @@ def test_a_run_learns_highlights_and_its_submission_scores_as_the_run_does(files
         scored = vmrjax.score(labels, answers)
         assert all(scored[name] == pytest.approx(results["test"][name]) for name in (*METRICS, "MR-full-mAP"))
     hidden = read_lines(workdir / "submission" / "hl_test_submission.jsonl")
-    assert [line["qid"] for line in hidden] == [61, 62, 63, 64, 65]
+    assert [line["qid"] for line in hidden] == [361, 362, 363, 364, 365]
     assert {(len(line["pred_relevant_windows"]), len(line["pred_saliency_scores"])) for line in hidden} == {(10, 16)}
     assert all(time % 2 == 0 for line in hidden for window in line["pred_relevant_windows"] for time in window[:2])
     with zipfile.ZipFile(workdir / "submission" / "hl_submission.zip") as archive:
@@ -96,13 +96,13 @@ def test_a_report_has_the_highlights_of_runs_and_of_other_systems(run):
 
 def test_without_the_hidden_videos_features_only_the_submission_is_lost(files, tmp_path, caplog):
     own = shutil.copytree(files, tmp_path / "own", ignore=shutil.ignore_patterns("run"))
-    (own / "clip" / "v63.npz").rename(tmp_path / "v63.npz")
+    (own / "clip" / "v363.npz").rename(tmp_path / "v363.npz")
     overrides = {name: place for name, place in places(own).items() if name != "data.text_features"}
     config = vmrjax.load_config("qvhighlights:cmi", overrides | {"data.words": "learned", "model.width": 8})
-    config.train.steps, config.model.clips, config.model.text_layers = 1, 8, 1
+    config.train.steps, config.model.clips, config.model.text_layers = 1, 5, 1
     assert set(METRICS) <= vmrjax.train(config, tmp_path / "run")["test"].keys()
-    assert "no features for 1 of its videos: v63" in caplog.text
-    (tmp_path / "v63.npz").rename(own / "clip" / "v63.npz")
+    assert "no features for 1 of its videos: v363" in caplog.text
+    (tmp_path / "v363.npz").rename(own / "clip" / "v363.npz")
     vmrjax.evaluate(tmp_path / "run", out=tmp_path / "out")
     assert len(read_lines(tmp_path / "out" / "submission" / "hl_test_submission.jsonl")) == 5
 
@@ -142,7 +142,7 @@ def test_a_lighthouse_checkpoint_is_imported_and_reads_its_folders(reference, fi
     own = read_model(export).run.settings.of_parts
     assert (own["model.heads"], own["model.max_clips"], own["model.streams"]) == (2, 60, 2)
     assert set(METRICS) <= vmrjax.evaluate(export, places(files))["test"].keys()
-    with pytest.raises(vmrjax.UserError, match="Name theirs in --config.data.text_features"):
+    with pytest.raises(vmrjax.UserError, match=r"Name theirs in --config\.data\.text_features"):
         vmrjax.evaluate(export, {key: place for key, place in places(files).items() if "text" not in key})
     for more, cause in (({"a_feat_dim": 2048}, "audio"), ({"model_name": "cg_detr"}, "checkpoint of cg_detr")):
         with pytest.raises(vmrjax.UserError, match=cause):

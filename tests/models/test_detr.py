@@ -95,6 +95,26 @@ def test_a_method_that_cannot_apply_says_why(method, reason):
         build_model(preset(f"qvhighlights:qd_detr+{method}"))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["moment_detr", "qd_detr"])
+def test_packing_changes_neither_the_losses_nor_the_gradients_even_with_dropout(name):
+    tiny = TinyModel(name)
+    tiny.limits = tiny.limits._replace(mean_rows=16)
+    packed = tiny.make_batch(tiny.examples)
+    assert (packed.videos["room"].shape, tiny.batch.videos["room"].shape) == ((4, 16), (4, 30))
+    assert tiny.make_batch(tiny.examples[2:]).videos["room"].shape == (2, 30)
+    params = jax.tree.map(lambda array: np.asarray(array, np.float64), tiny.params)
+
+    @jax.jit
+    def compute(batch):
+        outcome, gradients = loss_and_gradients(tiny.model, params, batch, jax.random.key(0))
+        return outcome.terms, gradients
+
+    with jax.enable_x64():
+        found, expected = jax.device_get((compute(packed), compute(tiny.batch)))
+    jax.tree.map(lambda *both: np.testing.assert_allclose(*both, rtol=1e-9, atol=1e-11), found, expected)
+
+
 def test_the_step_never_calls_the_host():
     tiny = TinyModel("moment_detr", examples=[dataclasses.replace(example(), spans=((1.0, 3.0), (5.0, 9.0)))])
     program = jax.make_jaxpr(lambda params: loss_and_gradients(tiny.model, params, tiny.batch, None))(tiny.shapes()[1])

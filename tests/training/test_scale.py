@@ -13,7 +13,7 @@ from tiny import NETWORKS, ROOT, TinyFiles, assert_same_run, code_block, read_li
 
 pytestmark = pytest.mark.slow
 
-WITH_PMAP = ("tcn+dcm", "cmi+dfm", "vslnet", "robust")
+WITH_PMAP = ("tcn+dcm", "cmi+dfm", "vslnet", "robust", "qd_detr")
 FOUR = {"JAX_NUM_CPU_DEVICES": "4"}
 
 

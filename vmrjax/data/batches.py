@@ -20,6 +20,7 @@ _ROW_STEP, _WORD_STEP = 8, 32
 _MOST_SIZES = 4
 # A compilation costs about 200 steps, which this repays in twenty epochs.
 _STEPS_SAVED_AN_EPOCH = 10
+_STANDARD_ERRORS = 2
 # The widest convolution over characters needs four; one web address must not pad every word to its length.
 SHORTEST_WORD, LONGEST_WORD = 4, 32
 
@@ -45,6 +46,8 @@ class PadShapes(NamedTuple):
     characters: int
     # Smaller numbers of rows, in rising order, for the training batches that fit in one.
     fewer_rows: tuple[int, ...] = ()
+    # Unless 0, the videos of a batch have at most so many rows on average. `fitted_to` withdraws that where untrue.
+    mean_rows: int = 0
 
     @classmethod
     def of(cls, examples: Iterable[Example], vocabulary: Vocabulary) -> "PadShapes":
@@ -82,7 +85,16 @@ class PadShapes(NamedTuple):
             chosen.append(best)
         return self._replace(fewer_rows=tuple(sorted(chosen)))
 
+    def with_mean_rows(self, examples: Sequence[Example], batch_size: int) -> "PadShapes":
+        """Adds a mean that nearly every batch keeps to, if that repays one more compilation for the others."""
+        lengths = np.minimum([example.video.rows for example in examples], self.rows)
+        mean = math.ceil(lengths.mean() + _STANDARD_ERRORS * lengths.std() / batch_size**0.5)
+        saved = 1 - mean / min([*self.fewer_rows, self.rows])
+        return self._replace(mean_rows=mean) if saved * len(examples) / batch_size >= _STEPS_SAVED_AN_EPOCH else self
+
     def fitted_to(self, videos: Sequence[Video]) -> "PadShapes":
+        if self.mean_rows and sum(min(video.rows, self.rows) for video in videos) > self.mean_rows * len(videos):
+            return self._replace(mean_rows=0)
         longest = max(video.rows for video in videos)
         return self._replace(rows=next((rows for rows in self.fewer_rows if rows >= longest), self.rows))
 

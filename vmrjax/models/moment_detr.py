@@ -4,11 +4,12 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from vmrjax.kernels.packing import Packed, Packing
 from vmrjax.kernels.precision import at_least_float32
 from vmrjax.models.shared.backbone import Cells, Text
 from vmrjax.models.shared.detr import Detr, Slots
 from vmrjax.models.shared.layers import Dense
-from vmrjax.models.shared.transformer import Attention, FeedForward, Keys, Norm, Sizes
+from vmrjax.models.shared.transformer import Attention, FeedForward, Norm, Sizes
 
 
 class MomentDetr(Detr):
@@ -18,10 +19,12 @@ class MomentDetr(Detr):
     def match(self, cells: Cells, queries: Text) -> Slots:
         """Section 4.1. Words have no position."""
         mask = jnp.concatenate([cells.mask, queries.mask], axis=1)
-        positions = jnp.concatenate([self.clip_positions(cells), jnp.zeros_like(queries.values)], axis=1)
-        memory = self.encoder(jnp.concatenate([cells.values, queries.values], axis=1), positions, mask)
-        saliency = Dense(1, name="saliency")(at_least_float32(memory[:, : cells.mask.shape[1]]))[..., 0]
-        states = Decoder(self.sizes, self.decoder_layers, self.slots, name="decoder")(memory, positions, mask)
+        packing = self.packing(cells, mask)
+        positions = packing.pack(jnp.concatenate([self.clip_positions(cells), jnp.zeros_like(queries.values)], axis=1))
+        memory = packing.pack(jnp.concatenate([cells.values, queries.values], axis=1))
+        memory = self.encoder(memory, positions, mask, packing)
+        saliency = packing.unpack(Dense(1, name="saliency")(at_least_float32(memory)))[:, : cells.mask.shape[1], 0]
+        states = Decoder(self.sizes, self.decoder_layers, self.slots, name="decoder")(memory, positions, mask, packing)
         logits = self.class_head(at_least_float32(states))
         return Slots(logits, nn.sigmoid(self.span_head(states)), saliency, cells.mask)
 
@@ -35,15 +38,15 @@ class Decoder(nn.Module):
 
     @nn.compact
     def __call__(
-        self, memory: Keys, positions: Keys, mask: Bool[Array, "batch keys"]
+        self, memory: Packed, positions: Packed, mask: Bool[Array, "batch keys"], packing: Packing
     ) -> Float[Array, "batch layers slots width"]:
         slots = self.param("slots", nn.initializers.normal(1.0), (self.slots, memory.shape[-1]))
-        states, by_layer = jnp.zeros((len(memory), *slots.shape), memory.dtype), []
+        states, by_layer = jnp.zeros((len(mask), *slots.shape), memory.dtype), []
         for layer in range(self.layers):
             states += Attention(self.sizes, name=f"attention_{layer}")(states + slots, states + slots, states)
             states = Norm(name=f"attention_norm_{layer}")(states)
             reading = Attention(self.sizes, name=f"reading_{layer}")
-            states += reading(states + slots, memory + positions, memory, mask[:, None, None])
+            states += reading(states + slots, memory + positions, memory, mask[:, None, None], read=packing)
             states = Norm(name=f"reading_norm_{layer}")(states)
             states += FeedForward(self.sizes, name=f"feed_forward_{layer}")(states)
             states = Norm(name=f"feed_forward_norm_{layer}")(states)

@@ -3,7 +3,7 @@
 Its decoder is DAB-DETR's (Liu et al., ICLR 2022), in one dimension.
 """
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from vmrjax.data.batches import Arrays
+from vmrjax.kernels.packing import Packed, Packing
 from vmrjax.kernels.precision import at_least_float32
 from vmrjax.models.shared.backbone import Cells, Term, Text
 from vmrjax.models.shared.detr import Detr, Slots, Windows
@@ -41,6 +42,15 @@ class WithRival(NamedTuple):
     rival: Text
 
 
+class Memory(NamedTuple):
+    """The encoded clips, as the decoder reads them."""
+
+    states: Packed
+    positions: Packed
+    mask: Bool[Array, "batch clips"]
+    packing: Packing
+
+
 class QdDetr(Detr):
     """QD-DETR (Moon et al., CVPR 2023): clips read the words first, and each slot refines a window of its own."""
 
@@ -59,9 +69,10 @@ class QdDetr(Detr):
         # A video's passes are neighbours, so that a device's share of the batch stays together.
         passes = [(cells.values, positions, cells.mask, text.values, self._visible(cells, text)) for text in texts]
         joined = jax.tree.map(lambda *parts: jnp.stack(parts, 1).reshape(-1, *parts[0].shape[1:]), *passes)
-        memory, saliency = self._encode(*joined)
+        memory, saliency = self._encode(cells, *joined)
         decoder = Decoder(self.sizes, self.decoder_layers, self.slots, name="decoder")
-        states, anchors = decoder(memory[:: len(texts)], positions, cells.mask)
+        packing = self.packing(cells, cells.mask)
+        states, anchors = decoder(Memory(*map(packing.pack, (memory[:: len(texts)], positions)), cells.mask, packing))
         windows = nn.sigmoid(self.span_head(states) + _logit(anchors))
         own, *rival = (saliency[index :: len(texts)] for index in range(len(texts)))
         return Slots(self.class_head(at_least_float32(states)), windows, own, cells.mask, *rival)
@@ -82,20 +93,32 @@ class QdDetr(Detr):
 
     @nn.nowrap
     def _encode(
-        self, clips: States, positions: States, mask: Bool[Array, "batch steps"], words: Keys, visible: Visible
+        self,
+        cells: Cells,
+        clips: States,
+        positions: States,
+        mask: Bool[Array, "batch steps"],
+        words: Keys,
+        visible: Visible,
     ) -> tuple[States, Float[Array, "batch steps"]]:
         """Sections 3.2 and 3.4: returns the clips that have read the words, and their match with a leading token."""
-        for layer in range(self.encoder_layers):
-            clips += Attention(self.sizes, name=f"reading_{layer}")(clips + positions, words, words, visible)
-            clips += FeedForward(self.sizes, name=f"feed_forward_{layer}")(Norm(name=f"reading_norm_{layer}")(clips))
-            clips = Norm(name=f"feed_forward_norm_{layer}")(clips)
-
-        def after(name: str, states: States) -> States:
-            token = self.param(name, nn.initializers.normal(1.0), (self.width,))
-            return jnp.concatenate([jnp.broadcast_to(token, (len(states), 1, self.width)), states], axis=1)
-
+        # The token's place is there from the start, so that one packing serves.
         mask = jnp.pad(mask, ((0, 0), (1, 0)), constant_values=True)
-        memory = self.encoder(after("token", clips), after("token_position", positions), mask)
+        packing = self.packing(cells, mask)
+        is_token = packing.pack(jnp.zeros((*mask.shape, 1)).at[:, 0].set(1)) > 0
+        clips, positions = (packing.pack(jnp.pad(own, ((0, 0), (1, 0), (0, 0)))) for own in (clips, positions))
+        if visible.shape[2] > 1:
+            visible = jnp.concatenate([visible[:, :, :1], visible], axis=2)
+        for layer in range(self.encoder_layers):
+            clips += Attention(self.sizes, name=f"reading_{layer}")(clips + positions, words, words, visible, packing)
+            normed = Norm(name=f"reading_norm_{layer}")(clips)
+            clips += FeedForward(self.sizes, name=f"feed_forward_{layer}")(normed, packing)
+            clips = Norm(name=f"feed_forward_norm_{layer}")(clips)
+        clips, positions = (
+            jnp.where(is_token, self.param(name, nn.initializers.normal(1.0), (self.width,)), own)
+            for name, own in (("token", clips), ("token_position", positions))
+        )
+        memory = packing.unpack(self.encoder(clips, positions, mask, packing))
         token = Dense(self.width, name="token_saliency")(at_least_float32(memory[:, :1]))
         saliency = Dense(self.width, name="clip_saliency")(
             memory[:, 1:], then=lambda weights: jnp.atleast_2d(weights) @ token.mT
@@ -132,22 +155,22 @@ class Decoder(nn.Module):
 
     @nn.compact
     def __call__(
-        self, memory: Keys, positions: Keys, mask: Bool[Array, "batch keys"]
+        self, memory: Memory
     ) -> tuple[Float[Array, "batch layers slots width"], Float[Array, "batch layers slots 2"]]:
         """Returns each layer's states, and the anchors that it began with."""
-        width, dtype = memory.shape[-1], memory.dtype
+        batch, width, dtype = len(memory.mask), memory.states.shape[-1], memory.states.dtype
         first = at_least_float32(self.param("slots", nn.initializers.normal(1.0), (self.slots, 2)))
-        anchors = jnp.broadcast_to(nn.sigmoid(first), (len(memory), self.slots, 2))
+        anchors = jnp.broadcast_to(nn.sigmoid(first), (batch, self.slots, 2))
         place_of, scale_of = Mlp(2, width, name="anchor_place"), Mlp(2, width, name="anchor_scale")
         width_of, move_of = Mlp(2, 1, name="anchor_width"), Mlp(3, 2, name="anchor_move")
-        states, by_layer = jnp.zeros((len(memory), self.slots, width), dtype), []
+        states, by_layer = jnp.zeros((batch, self.slots, width), dtype), []
         for layer in range(self.layers):
             fixed = jax.lax.stop_gradient(anchors) if layer else anchors
             code = sinusoids(fixed, width // 2).reshape(states.shape)
             focus = code * (scale_of(states) if layer else 1) * nn.sigmoid(width_of(states)) / fixed[..., 1:]
             place = place_of(code.astype(dtype)).astype(dtype)
             step = DecoderLayer(self.sizes, is_first=not layer, name=f"layer_{layer}")
-            states = step(states, place, focus.astype(dtype), memory, positions, mask)
+            states = step(states, place, focus.astype(dtype), memory)
             by_layer.append((states, anchors))
             anchors = nn.sigmoid(move_of(states) + _logit(fixed))
         states, anchors = jax.tree.map(lambda *parts: jnp.stack(parts, axis=1), *by_layer)
@@ -159,33 +182,28 @@ class DecoderLayer(nn.Module):
     is_first: bool
 
     @nn.compact
-    def __call__(
-        self,
-        states: States,
-        place: States,
-        focus: States,
-        memory: Keys,
-        positions: Keys,
-        mask: Bool[Array, "batch keys"],
-    ) -> States:
-        def project(name: str, values: Any) -> Any:
+    def __call__(self, states: States, place: States, focus: States, memory: Memory) -> States:
+        def project(name: str, values: Packed) -> Packed:
             return Linear(states.shape[-1], name=name)(values)
 
-        def within_heads(content: Any, where: Any) -> Any:
-            parts = [part.reshape(*part.shape[:2], self.sizes.heads, -1) for part in (content, where)]
-            return jnp.concatenate(parts, axis=-1).reshape(*content.shape[:2], -1)
+        def within_heads(content: Packed, where: Packed) -> Packed:
+            parts = [part.reshape(*part.shape[:-1], self.sizes.heads, -1) for part in (content, where)]
+            return jnp.concatenate(parts, axis=-1).reshape(*content.shape[:-1], -1)
 
         query = project("own_query", states) + project("own_query_place", place)
         key = project("own_key", states) + project("own_key_place", place)
         states += Attention(self.sizes, projects=False, name="attention")(query, key, project("own_value", states))
         states = Norm(name="attention_norm")(states)
 
-        query, key, key_place = project("query", states), project("key", memory), project("key_place", positions)
+        query, key = project("query", states), project("key", memory.states)
+        key_place, value = project("key_place", memory.positions), project("value", memory.states)
         if self.is_first:
             query, key = query + project("query_place", place), key + key_place
         query, key = within_heads(query, project("query_focus", focus)), within_heads(key, key_place)
         reading = Attention(self.sizes, projects=False, name="reading")
-        states = Norm(name="reading_norm")(states + reading(query, key, project("value", memory), mask[:, None, None]))
+        states = Norm(name="reading_norm")(
+            states + reading(query, key, value, memory.mask[:, None, None], read=memory.packing)
+        )
         return Norm(name="feed_forward_norm")(states + FeedForward(self.sizes, name="feed_forward")(states))
 
 

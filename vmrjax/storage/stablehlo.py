@@ -44,7 +44,7 @@ def to_stablehlo(saved: SavedModel) -> tuple[bytes, str]:
     blank = Video("", model.backbone.sample_seconds(), rows, lambda: features)
     video = model.backbone.prepare_video(blank, PadShapes(rows, _WORDS, _CHARACTERS))
     # With the rows at their full number, these no longer depend on the video.
-    fixed = {name: video.pop(name) for name in ("averaging", "clips") if name in video}
+    fixed = {name: video.pop(name) for name in ("averaging", "clips", "room") if name in video}
     tokens = vocabulary.encode_words([["?"]], min(_WORDS, vocabulary.max_words), _CHARACTERS)
     sample = video | {name: array[0] for name, array in tokens._asdict().items()}
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
@@ -79,6 +80,9 @@ class Job:
         self.optimiser = make_optimiser(settings.train, self.schedule.steps, per_epoch)
         if (costly := model.backbone.costly_rows) and not windows:
             limits = limits._replace(rows=min(limits.rows, costly)).with_fewer_rows(examples, settings.train.batch_size)
+        # Packing would move rows between devices, and on an accelerator it has not been shown to pay.
+        if model.backbone.packs_rows and not windows and jax.default_backend() == "cpu" and jax.device_count() == 1:
+            limits = limits.with_mean_rows(examples, settings.train.batch_size // settings.train.accumulate)
         self.limits = limits
         self.feed = Feed(settings, model, epoch, Pool(examples, windows, absent), vocabulary, limits)
 

@@ -79,7 +79,7 @@ def report(
         set_against(tables, against)
     listed = seen_videos.read_seen(Path(seen).expanduser()) if seen else None
     for table in tables:
-        ood = table.about("test_ood")
+        ood = table.about("test_ood") if _splits(table, splits, choose) != [VAL] else {}
         # A subset, such as the videos that one has features for, may hold none of Charades' training videos.
         if ood.get("annotations") == seen_videos.CHARADES_CD_FILE and not ood["skipped"] and table.features != "none":
             table.notes += seen_videos.charades_cd_notes(listed)

@@ -79,6 +79,8 @@ class Backbone(Part, nn.Module):
     resolution_setting: ClassVar[str] = "max_positions"
     # Whether rows are scaled to length 1 before `row_edges` applies.
     reads_unit_rows: ClassVar[bool] = False
+    # Whether it saves work when it is told `PadShapes.mean_rows`.
+    packs_rows: ClassVar[bool] = False
     # Whether text features are read token by token, where their files have tokens.
     reads_tokens: ClassVar[bool] = False
     # Whether a mixture of two queries' losses teaches it something, as mixup needs.

@@ -24,13 +24,14 @@ from vmrjax.data.examples import Example, Video
 from vmrjax.features.resampling import even_edges
 from vmrjax.features.source import stream_paths
 from vmrjax.kernels.assignment import MOST_TARGETS, cheapest_assignment
+from vmrjax.kernels.packing import Packed, Packing
 from vmrjax.kernels.precision import at_least_float32
 from vmrjax.models.shared.backbone import Backbone, Cells, Decoded, Term, Text
 from vmrjax.models.shared.detr_targets import draw_targets
 from vmrjax.models.shared.dropout import dropout
 from vmrjax.models.shared.layers import Dense, check_position_width
 from vmrjax.models.shared.text import WordVectors
-from vmrjax.models.shared.transformer import Encoder, Mlp, Norm, Sizes, States, sinusoids
+from vmrjax.models.shared.transformer import PADDED, Encoder, Mlp, Norm, Sizes, sinusoids
 from vmrjax.moments.spans import iou
 from vmrjax.support.errors import UserError
 from vmrjax.text.vocabulary import PADDING, Tokens
@@ -40,6 +41,8 @@ Windows = Float[Array, "*shape 2"]
 FOREGROUND = 0
 # More than any video of TACoS has, of which Lighthouse cuts none.
 ALL_CLIPS = 1024
+# The length of this array alone matters: it is `PadShapes.mean_rows`, as a compiled step can know it.
+_ROOM = "room"
 _FEW = Range(lambda value: 1 <= value <= MOST_TARGETS, f"from 1 to {MOST_TARGETS}")
 # Rows may cover this much more or less than `clip_seconds`, since extractors round the end of a video.
 _RATE_SLACK = 1.25
@@ -85,6 +88,7 @@ class Detr(Backbone):
     margin: NotNegative = 0.2
 
     reads_tokens: ClassVar[bool] = True
+    packs_rows: ClassVar[bool] = True
     takes_mixed_labels: ClassVar[bool] = False
     learns_slope: ClassVar[bool] = False
     resolution_setting: ClassVar[str] = "max_clips"
@@ -167,7 +171,8 @@ class Detr(Backbone):
 
     @nn.nowrap
     def describe_video(self, video: Video, limits: PadShapes) -> Arrays:
-        return {"mask": np.arange(self.padded_rows(video, limits)) < video.rows}
+        length = self.padded_rows(video, limits)
+        return {"mask": np.arange(length) < video.rows, _ROOM: np.zeros(limits.mean_rows or length, bool)}
 
     @nn.nowrap
     def label(self, spans: Float[Any, "queries spans 2"], rows: Int[Any, " queries"], size: int) -> Arrays:
@@ -203,7 +208,14 @@ class Detr(Backbone):
         return jnp.concatenate([scaled, times * mask[..., None]], axis=-1).astype(rows.dtype)
 
     def encode_videos(self, videos: Arrays) -> Cells:
-        return Cells(self.clip_projection(self.read_clips(videos)), jnp.asarray(videos["mask"]))
+        mask, room = jnp.asarray(videos["mask"]), jnp.asarray(videos[_ROOM])
+        packing = Packing.of(mask, room.shape[1])
+        clips = self.clip_projection(packing.pack(self.read_clips(videos)), packing)
+        return Cells(packing.unpack(clips), mask, extras={_ROOM: room})
+
+    def packing(self, cells: Cells, mask: Bool[Array, "batch steps"]) -> Packing:
+        """Returns the packing for steps that are these videos' clips, and any number of others for each."""
+        return Packing.of(mask, cells.extras[_ROOM].shape[1] + mask.shape[1] - cells.mask.shape[1])
 
     def clip_positions(self, cells: Cells) -> Float[Array, "videos clips width"]:
         shares = jnp.arange(1, cells.mask.shape[1] + 1) / (cells.mask.sum(axis=1, keepdims=True) + 1e-6)
@@ -264,9 +276,10 @@ class InputProjection(nn.Module):
     dropout: float
 
     @nn.compact
-    def __call__(self, inputs: Float[Array, "batch steps inputs"]) -> States:
-        hidden = nn.relu(Dense(self.width, name="layer_0")(dropout(self, Norm(name="norm_0")(inputs), self.dropout)))
-        return Dense(self.width, name="layer_1")(dropout(self, Norm(name="norm_1")(hidden), self.dropout))
+    def __call__(self, inputs: Packed, packing: Packing = PADDED) -> Packed:
+        drop = functools.partial(dropout, self, rate=self.dropout, rows=packing.sources)
+        hidden = nn.relu(Dense(self.width, name="layer_0")(drop(Norm(name="norm_0")(inputs))))
+        return Dense(self.width, name="layer_1")(drop(Norm(name="norm_1")(hidden)))
 
 
 def generalised_iou(first: Windows, second: Windows) -> Float[Array, "*shape"]:

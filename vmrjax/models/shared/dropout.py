@@ -12,27 +12,38 @@ from collections.abc import Iterator
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 # Which of the batch's equal shards is being traced, and of how many.
 _SHARD: contextvars.ContextVar[tuple[Array | int, int]] = contextvars.ContextVar("shard", default=(0, 1))
 
 
 def dropout(
-    module: nn.Module, values: Float[Array, "*shape"], rate: float, batch_axis: int = 0
+    module: nn.Module,
+    values: Float[Array, "*shape"],
+    rate: float,
+    batch_axis: int = 0,
+    rows: Int[Array, " rows"] | None = None,
 ) -> Float[Array, "*shape"]:
-    """Drops values only if the module was applied with a `dropout` key, which the training step alone supplies."""
+    """Drops values only if the module was applied with a `dropout` key, which the training step alone supplies.
+
+    Packed values get the mask that they would have had as those `rows` of the padded batch.
+    """
     if rate == 0 or not module.has_rng("dropout"):
         return values
-    kept = kept_mask(module.make_rng("dropout"), values.shape, rate, batch_axis)
+    kept = kept_mask(module.make_rng("dropout"), values.shape, rate, batch_axis, rows)
     return jnp.where(kept, values * (1 / (1 - rate)), 0)
 
 
-def kept_mask(key: Array, shape: tuple[int, ...], rate: float, batch_axis: int = 0) -> Bool[Array, "*shape"]:
+def kept_mask(
+    key: Array, shape: tuple[int, ...], rate: float, batch_axis: int = 0, rows: Int[Array, " rows"] | None = None
+) -> Bool[Array, "*shape"]:
     first, second = jax.random.key_data(key)[:2]
     shard, shards = _SHARD.get()
     stretch = jnp.uint32(math.prod(shape[batch_axis:]))
     index = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+    if rows is not None:
+        index = rows.astype(jnp.uint32)[:, None] * shape[1] + jax.lax.iota(jnp.uint32, shape[1])
     if shards > 1:
         # Each element's index in the whole batch's array, where the shards' stretches take turns.
         index += stretch * (index // stretch * (shards - 1) + jnp.uint32(shard))

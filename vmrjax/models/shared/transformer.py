@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from vmrjax.kernels.packing import Packed, Packing
 from vmrjax.kernels.precision import at_least_float32
+from vmrjax.kernels.product import product
 from vmrjax.models.shared.dropout import dropout
 from vmrjax.models.shared.layers import LayerNorm, join_heads, split_heads, torch_uniform
 
@@ -17,6 +19,7 @@ States = Float[Array, "batch steps width"]
 Keys = Float[Array, "batch keys width"]
 Visible = Bool[Array, "batch #heads #steps keys"]
 
+PADDED = Packing()
 _FIRST_SLOPE = 0.25
 
 Norm = functools.partial(LayerNorm, 1e-5)
@@ -49,7 +52,7 @@ class Linear(nn.Module):
         width = inputs.shape[-1]
         xavier = torch_uniform((width + self.one_of * self.features) / 6)
         bias = self.param("bias", nn.initializers.zeros if self.zero_bias else torch_uniform(width), (self.features,))
-        return inputs @ self.param("kernel", xavier, (width, self.features)) + bias
+        return product(inputs, self.param("kernel", xavier, (width, self.features))) + bias
 
 
 class Mlp(nn.Module):
@@ -73,30 +76,43 @@ class Attention(nn.Module):
     projects: bool = True
 
     @nn.compact
-    def __call__(self, query: States, key: Keys, value: Keys, visible: Visible | None = None) -> States:
+    def __call__(
+        self,
+        query: Packed,
+        key: Packed,
+        value: Packed,
+        visible: Visible | None = None,
+        own: Packing = PADDED,
+        read: Packing = PADDED,
+    ) -> Packed:
+        """`own` is how the queries and the result are packed, and `read` how the keys and the values are."""
         width, parts = value.shape[-1], {"query": query, "key": key, "value": value}
         if self.projects:
             parts = {name: Linear(width, zero_bias=True, one_of=3, name=name)(part) for name, part in parts.items()}
-        query, key, value = (split_heads(part, self.sizes.heads) for part in parts.values())
+        query, key, value = (
+            split_heads(packing.unpack(part), self.sizes.heads)
+            for part, packing in zip(parts.values(), (own, read, read), strict=True)
+        )
         logits = at_least_float32(query * query.shape[-1] ** -0.5 @ key.mT)
         weights = jax.nn.softmax(logits if visible is None else jnp.where(visible, logits, -jnp.inf))
         attended = dropout(self, weights, self.sizes.dropout).astype(value.dtype) @ value
-        return dropout(self, Linear(width, zero_bias=True, name="output")(join_heads(attended)), self.sizes.dropout)
+        output = Linear(width, zero_bias=True, name="output")(own.pack(join_heads(attended)))
+        return dropout(self, output, self.sizes.dropout, rows=own.sources)
 
 
 class FeedForward(nn.Module):
     sizes: Sizes
 
     @nn.compact
-    def __call__(self, states: States) -> States:
+    def __call__(self, states: Packed, packing: Packing = PADDED) -> Packed:
+        drop = functools.partial(dropout, self, rate=self.sizes.dropout, rows=packing.sources)
         hidden = Linear(self.sizes.feed_forward, name="hidden")(states)
         if self.sizes.learns_slope:
             slope = self.param("slope", nn.initializers.constant(_FIRST_SLOPE), (1,))
             hidden = jnp.where(hidden > 0, hidden, slope * hidden)
         else:
             hidden = nn.relu(hidden)
-        output = Linear(states.shape[-1], name="output")(dropout(self, hidden, self.sizes.dropout))
-        return dropout(self, output, self.sizes.dropout)
+        return drop(Linear(states.shape[-1], name="output")(drop(hidden)))
 
 
 class Encoder(nn.Module):
@@ -106,12 +122,11 @@ class Encoder(nn.Module):
     layers: int
 
     @nn.compact
-    def __call__(self, states: States, positions: States, mask: Bool[Array, "batch steps"]) -> States:
+    def __call__(self, states: Packed, positions: Packed, mask: Bool[Array, "batch steps"], packing: Packing) -> Packed:
         for layer in range(self.layers):
             placed, attention = states + positions, Attention(self.sizes, name=f"attention_{layer}")
-            states = Norm(name=f"attention_norm_{layer}")(
-                states + attention(placed, placed, states, mask[:, None, None])
-            )
-            states += FeedForward(self.sizes, name=f"feed_forward_{layer}")(states)
+            states += attention(placed, placed, states, mask[:, None, None], packing, packing)
+            states = Norm(name=f"attention_norm_{layer}")(states)
+            states += FeedForward(self.sizes, name=f"feed_forward_{layer}")(states, packing)
             states = Norm(name=f"feed_forward_norm_{layer}")(states)
         return states
