@@ -26,9 +26,9 @@ _LATEX_PREAMBLE = r"""\documentclass[twocolumn]{article}
 \IfFileExists{booktabs.sty}{\usepackage{booktabs}}{\let\toprule\hline\let\midrule\hline\let\bottomrule\hline}
 \pagestyle{empty}
 """
-# In digits of `\footnotesize`: one column and the whole width of CVPR's or ACL's page, and the gap between cells.
-_COLUMN, _PAGE, _GAP = 56, 116, 2
-_WIDEST_TEXT, _WIDEST_HEADING = 26, 9
+# In characters of `\footnotesize`: one column and the whole width of CVPR's or ACL's page, and the gap between cells.
+_COLUMN, _PAGE, _GAP = 62, 140, 2
+_WIDEST_TEXT, _WIDEST_HEADING = 32, 9
 _LINES_OF_A_PAGE, _CHARACTERS_OF_A_NOTE_LINE = 58, 130
 # LaTeX holds only so many tables back.
 _MOST_FLOATS = 16
@@ -52,7 +52,9 @@ def _floats(table: Table) -> Iterator[str]:
     """Yields one float, or several for a table that is wider or longer than a page. The last has the notes."""
     cells = [
         [
-            textwrap.wrap(printable(cell), _WIDEST_TEXT) if index < table.text_columns else [cell]
+            textwrap.wrap(printable(cell), _WIDEST_TEXT, break_on_hyphens=False)
+            if index < table.text_columns
+            else [cell]
             for index, cell in enumerate(row)
         ]
         for row in table.rows
