@@ -100,7 +100,7 @@ def cooking(data: Path, workdir: Path, seeds: int) -> str:
 
 def joined_clips(data: Path, workdir: Path) -> list[msrvtt.Label]:
     labels = msrvtt.join_clips(data / "msrvtt", "test", workdir / "joined")
-    vmrjax.extract(workdir / "joined", workdir / "joined_features")
+    vmrjax.extract(workdir / "joined", workdir / "joined_features", exact=True)
     return labels
 
 
@@ -124,7 +124,7 @@ def library(data: Path, workdir: Path, seeds: int) -> str:
     msrvtt.write_labels(workdir / "labels.csv", joined_clips(data, workdir)[:_TRAINING_LABELS])
     overrides = {"data.annotations": workdir / "labels.csv", "data.features": workdir / "joined_features"}
     runs_of("custom", overrides, workdir / "few_labels", seeds)
-    said, untrained = msrvtt.captions(data / "msrvtt", "val"), vmrjax.load()
+    said, untrained = msrvtt.captions(data / "msrvtt", "val"), vmrjax.load(exact=True)
     videos = {name: untrained.encode_video(data / "msrvtt" / "videos" / name) for name in said}
     clips = vmrjax.Library(tuple(videos.values()))
 

@@ -16,6 +16,7 @@ import vmrjax
 LAYERS = [
     {"__init__", "__main__"},
     {"cli"},
+    {"serving"},
     {"experiments", "search"},
     {"training"},
     {"storage"},

@@ -1,10 +1,15 @@
 """Writes queries in the layouts that other code bases read."""
 
+import csv
+import io
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vmrjax.annotations.queries import ABSENT, Query
+from vmrjax.support.printing import FORMULA
+
+COLUMNS = ("video", "start", "end", "sentence")
 
 
 def written_id(qid: str) -> int | str:
@@ -39,3 +44,22 @@ def as_activitynet(queries: Sequence[Query]) -> str:
         video["timestamps"].append(span)
         video["sentences"].append(query.sentence)
     return json.dumps(videos) + "\n"
+
+
+def as_table(rows: Sequence[Mapping[str, Any]], separator: str = ",") -> bytes:
+    """Returns CSV that `train` reads and Excel opens. A row has `COLUMNS` and any others, with no start if absent.
+
+    So that no spreadsheet runs them as formulas, a sentence may get an apostrophe in front, and a video `./`.
+    """
+    content = io.StringIO()
+    names = list(dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)]))
+    writer = csv.DictWriter(content, names, delimiter=separator)
+    writer.writeheader()
+    for row in rows:
+        times = ("absent", "") if row["start"] is None else (round(row["start"], 3), round(row["end"], 3))
+        video, sentence = (
+            guard + row[name] if FORMULA.match(row[name]) else row[name]
+            for name, guard in (("video", "./"), ("sentence", "'"))
+        )
+        writer.writerow({**row, **dict(zip(COLUMNS, (video, *times, sentence), strict=True))})
+    return content.getvalue().encode("utf-8-sig", errors="backslashreplace")

@@ -17,7 +17,7 @@ SEEN_HELP = "A list of videos that the features' encoder saw. Adds figures witho
 _OVERRIDE = "--config."
 # A later setting overrides an earlier one, as scripts expect. Whoever repeats one of these means both.
 _NAMING_INPUT = (
-    *("annotations", "checkpoint", "features", "model", "predictions", "query", "seen", "video", "videos"),
+    *("annotations", "checkpoint", "features", "model", "predictions", "queries", "query", "seen", "video", "videos"),
     *("columns", "models", "ranks", "rows", "seeds", "split", "splits", "thresholds"),
 )
 
@@ -63,6 +63,13 @@ def parse(
         if not known[name].value:
             raise UserError(f"--{name} is required. {known[name].help}")
     return found
+
+
+def share_of(known: flags.FlagValues) -> tuple[int, int]:
+    """Returns this worker's number, and how many there are."""
+    if (known.index is None) != (known.count is None):
+        raise UserError("--index and --count go together: this worker is number INDEX of COUNT, from 0.")
+    return known.index or 0, known.count or 1
 
 
 def define_plugins(known: flags.FlagValues) -> None:

@@ -1,15 +1,15 @@
-"""Usage: vmrjax extract --videos=DIR --out=DIR [--rate=1] [--encoder=siglip]
+"""Usage: vmrjax extract --videos=DIR --out=DIR [--rate=1] [--encoder=siglip] [--exact]
 
 Writes the features of every video in a folder and its subfolders. What is done already is skipped, so repeat the
 command after adding, moving or removing videos. A damaged video is listed, and the others go on.
-A library that exists keeps its encoder, which need not be named again.
+A library that exists keeps its encoder and its --exact, which need not be named again.
 """
 
 from collections.abc import Sequence
 
 from absl import flags
 
-from vmrjax.cli.arguments import ENCODER_HELP, parse
+from vmrjax.cli.arguments import ENCODER_HELP, parse, share_of
 from vmrjax.support.errors import several
 
 FLAGS = flags.FlagValues()
@@ -20,14 +20,20 @@ flags.DEFINE_string("encoder", "siglip", ENCODER_HELP, flag_values=FLAGS)
 flags.DEFINE_bool(
     "keep", False, "Keep videos that have left the folder, as those of an earlier card.", flag_values=FLAGS
 )
+flags.DEFINE_bool("exact", None, "Encode every frame, not only key frames. It takes longer.", flag_values=FLAGS)
+flags.DEFINE_integer("index", None, "For a job array: which share of the videos to take, from 0.", flag_values=FLAGS)
+flags.DEFINE_integer("count", None, "How many shares there are.", lower_bound=1, flag_values=FLAGS)
 
 
 def run(arguments: Sequence[str]) -> None:
     parse(FLAGS, arguments, __doc__, required=("videos", "out"))
+    index, count = share_of(FLAGS)
     import vmrjax
 
     named = {"encoder": FLAGS.encoder} if FLAGS["encoder"].present else {}
-    done = vmrjax.extract(FLAGS.videos, FLAGS.out, rate=FLAGS.rate, keep=FLAGS.keep, **named)
+    done = vmrjax.extract(
+        FLAGS.videos, FLAGS.out, rate=FLAGS.rate, keep=FLAGS.keep, exact=FLAGS.exact, index=index, count=count, **named
+    )
     summary = f"{len(done.written):,} extracted, {len(done.skipped):,} done before, {len(done.failed):,} failed"
     if done.removed:
         summary += f", {len(done.removed):,} set aside"

@@ -19,6 +19,7 @@ from vmrjax.support.stopping import stopping_at_once
 _COMMANDS = {
     "predict": "Find the moments that a sentence describes, in a video or a library",
     "extract": "Turn a folder of videos into features",
+    "serve": "Search, label and teach a library from a browser",
     "demo": "Run the whole job on built-in data, offline",
     "check": "Try this machine's GPUs or TPUs against its CPU",
     "train": "Prepare data, train or resume, and score every test split",
@@ -34,7 +35,7 @@ _COMMANDS = {
     "list": "Show the datasets, backbones and methods, or one preset's settings",
     "fetch": "Download GloVe vectors, a dataset's annotations or an encoder",
 }
-_COMPUTING = ("demo", "check", "train", "sweep", "audit", "evaluate", "extract", "predict")
+_COMPUTING = ("demo", "check", "train", "sweep", "audit", "evaluate", "extract", "predict", "serve")
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 

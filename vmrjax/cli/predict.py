@@ -1,4 +1,5 @@
 """Usage: vmrjax predict [--model=DIR] --video=FILE --query=TEXT [--all] [--json] [--html=FILE] [--clips=DIR]
+       vmrjax predict --video=LIBRARY --queries=FILE|--picture=FILE [--export=moments.otio]
 
 Finds the moments that a sentence describes. Without --model it needs no training, and scores by how much each frame
 looks like the sentence. Speech and motion are not searched.
@@ -6,6 +7,7 @@ looks like the sentence. Speech and motion are not searched.
 --video may also be a file of features, or a folder that `vmrjax extract` wrote, which is searched as one.
 """
 
+import functools
 import json
 import logging
 from collections.abc import Sequence
@@ -21,11 +23,13 @@ from vmrjax.support.printing import align, clock_time, printable
 
 if TYPE_CHECKING:
     from vmrjax.inference.predictor import Match
-    from vmrjax.search.retriever import Found
+    from vmrjax.search.retriever import Found, Query
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("video", None, "A video, its features, or an extracted folder.", flag_values=FLAGS)
 flags.DEFINE_multi_string("query", [], "A sentence that describes the moment. Can be repeated.", flag_values=FLAGS)
+flags.DEFINE_string("queries", None, "A text file with a query on each line.", flag_values=FLAGS)
+flags.DEFINE_multi_string("picture", [], "A picture to look for, as a query. Can be repeated.", flag_values=FLAGS)
 flags.DEFINE_string("videos", None, "Where a library's videos are now, if they have moved.", flag_values=FLAGS)
 flags.DEFINE_string("model", None, "An export or a work directory.", flag_values=FLAGS)
 flags.DEFINE_integer("top_k", 5, "How many moments to give at most.", flag_values=FLAGS)
@@ -34,6 +38,8 @@ flags.DEFINE_float("threshold", None, "The presence that --all asks for: 0.5. It
 flags.DEFINE_bool("json", False, "Print the moments as JSON.", flag_values=FLAGS)
 flags.DEFINE_string("html", None, "Also write a page that plays them.", flag_values=FLAGS)
 flags.DEFINE_string("clips", None, "Also cut them into this folder.", flag_values=FLAGS)
+flags.DEFINE_multi_string("export", [], "Also write them as .csv, .otio or .edl. Can be repeated.", flag_values=FLAGS)
+flags.DEFINE_bool("exact", False, "Encode every frame of a video, or search all of a library.", flag_values=FLAGS)
 flags.DEFINE_float("rate", None, "Frames for each second of video: the model's, or 1.", flag_values=FLAGS)
 flags.DEFINE_string("encoder", None, ENCODER_HELP, flag_values=FLAGS)
 flags.DEFINE_float("seconds_per_row", None, "For features that vmrjax did not extract.", flag_values=FLAGS)
@@ -45,49 +51,74 @@ _log = logging.getLogger(__name__)
 
 
 def run(arguments: Sequence[str]) -> None:
-    parse(FLAGS, _with_page_name(arguments), __doc__, required=("video", "query"))
+    parse(FLAGS, _with_page_name(arguments), __doc__, required=("video",))
+    from vmrjax.search.editing import Chosen, write_moments
     from vmrjax.search.library import Library
-    from vmrjax.search.retriever import check_query, check_threshold, load
+    from vmrjax.search.playback import write_clips, write_page
+    from vmrjax.search.retriever import as_json, load, read_queries
 
     place = Path(FLAGS.video).expanduser()
-    for query in FLAGS.query:
-        check_query(query, FLAGS.top_k)
-    wants_all, threshold = FLAGS.all or FLAGS.threshold is not None, 0.5 if FLAGS.threshold is None else FLAGS.threshold
-    check_threshold(threshold)
-    if wants_all and FLAGS["top_k"].present:
-        raise UserError("--top_k asks for the best few, and --all or --threshold for every occurrence. Give only one.")
-    if len(FLAGS.query) > 1 and (FLAGS.html or FLAGS.clips):
-        raise UserError("--html and --clips take one --query. Repeat the command for each.")
-    if FLAGS.videos and not place.is_dir():
-        raise UserError("--videos says where a library's videos have moved to, so --video must name a library.")
-    if FLAGS.html:
-        from vmrjax.search.playback import check_page
-
-        check_page(Path(FLAGS.html).expanduser())
+    sentences = [*FLAGS.query, *(read_queries(Path(FLAGS.queries).expanduser()) if FLAGS.queries else ())]
+    threshold = 0.5 if FLAGS.all and FLAGS.threshold is None else FLAGS.threshold
+    _check_flags(place, sentences, threshold)
     load_plugins(FLAGS.plugin)
-    retriever = load(FLAGS.model, encoder=FLAGS.encoder, rate=FLAGS.rate)
+    retriever = load(FLAGS.model, encoder=FLAGS.encoder, rate=FLAGS.rate, exact=FLAGS.exact)
     is_library = place.is_dir()
     if is_library:
         library = retriever.open_library(place, videos=FLAGS.videos)
     else:
         library = Library((retriever.encode_video(FLAGS.video, seconds_per_row=FLAGS.seconds_per_row),))
-    for query in FLAGS.query:
-        if wants_all:
-            matches = retriever.find_all(library, query, threshold)
-        else:
+    queries: list[tuple[str, Query]] = [(sentence, sentence) for sentence in sentences]
+    queries += [(picture, retriever.encode_picture(picture, library)) for picture in FLAGS.picture]
+    chosen = []
+    for name, query in queries:
+        if threshold is None:
             matches = retriever.search_library(library, query, FLAGS.top_k)
+        else:
+            matches = retriever.find_all(library, name, threshold)
+        chosen += [Chosen(name, match) for match in matches]
         if FLAGS.clips:
-            from vmrjax.search.playback import write_clips
-
             write_clips(Path(FLAGS.clips).expanduser(), matches, inputs=[place])
         if FLAGS.html:
-            from vmrjax.search.playback import write_page
-
-            write_page(Path(FLAGS.html).expanduser(), query, matches, retriever)
+            timeline_of = functools.partial(retriever.timeline, query=query)
+            write_page(Path(FLAGS.html).expanduser(), name, matches, timeline_of)
             _log.info("The page is %s", FLAGS.html)
-        if len(FLAGS.query) > 1 and not FLAGS.json:
-            print(f"{printable(query)}:")
-        print(_as_json(query, matches) if FLAGS.json else _as_table(matches, is_library))
+        if len(queries) > 1 and not FLAGS.json:
+            print(f"{printable(name)}:")
+        print(json.dumps(as_json(name, matches)) if FLAGS.json else _as_table(matches, is_library), flush=True)
+    for out in FLAGS.export:
+        write_moments(Path(out).expanduser(), chosen)
+
+
+def _check_flags(place: Path, sentences: Sequence[str], threshold: float | None) -> None:
+    """Refuses what can be refused before a video is encoded."""
+    from vmrjax.search.editing import output_for
+    from vmrjax.search.playback import check_page
+    from vmrjax.search.retriever import check_query, check_threshold
+    from vmrjax.video.pictures import read_picture
+
+    if not sentences and not FLAGS.picture:
+        raise UserError("--query is required: a sentence that describes the moment. Or give --queries or --picture.")
+    for sentence in sentences or ["picture"]:
+        check_query(sentence, FLAGS.top_k)
+    for picture in FLAGS.picture:
+        read_picture(Path(picture).expanduser())
+    if threshold is not None:
+        check_threshold(threshold)
+        if FLAGS["top_k"].present:
+            raise UserError(
+                "--top_k asks for the best few, and --all or --threshold for every occurrence. Give only one."
+            )
+        if FLAGS.picture:
+            raise UserError("A picture gives no presence, so --all and --threshold do not apply. Use --top_k.")
+    if len(sentences) + len(FLAGS.picture) > 1 and (FLAGS.html or FLAGS.clips):
+        raise UserError("--html and --clips take one --query. Repeat the command for each.")
+    if FLAGS.videos and not place.is_dir():
+        raise UserError("--videos says where a library's videos have moved to, so --video must name a library.")
+    if FLAGS.html:
+        check_page(Path(FLAGS.html).expanduser())
+    for out in FLAGS.export:
+        output_for(Path(out).expanduser())
 
 
 def _with_page_name(arguments: Sequence[str]) -> list[str]:
@@ -96,11 +127,6 @@ def _with_page_name(arguments: Sequence[str]) -> list[str]:
         f"--html={_DEFAULT_PAGE}" if argument == "--html" and following.startswith("--") else argument
         for argument, following in zip(arguments, [*arguments[1:], "--"], strict=False)
     ]
-
-
-def _as_json(query: str, matches: "Found[Match]") -> str:
-    moments, videos = [match[1:] for match in matches], [match.video.name for match in matches]
-    return json.dumps({"query": query, "moments": moments, "videos": videos, "presence": matches.presence})
 
 
 def _as_table(matches: "Found[Match]", is_library: bool) -> str:

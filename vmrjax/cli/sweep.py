@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from vmrjax.cli.arguments import define_plugins, load_plugins, named_paths, parse
+from vmrjax.cli.arguments import define_plugins, load_plugins, named_paths, parse, share_of
 from vmrjax.support.errors import UserError, first_few, several
 from vmrjax.support.printing import align, printable
 
@@ -45,8 +45,7 @@ _log = logging.getLogger(__name__)
 
 def run(arguments: Sequence[str]) -> None:
     overrides = parse(FLAGS, arguments, __doc__, required=("config", "workdir"), overrides=True)
-    if (FLAGS.index is None) != (FLAGS.count is None):
-        raise UserError("--index and --count go together: this worker is number INDEX of COUNT, from 0.")
+    index, count = share_of(FLAGS)
     places = {}
     for flag in ("annotations", "features", "text_features"):
         given = named_paths(FLAGS[flag].value)
@@ -69,8 +68,8 @@ def run(arguments: Sequence[str]) -> None:
         seeds=[int(seed) if seed.isdecimal() else seed for seed in FLAGS.seeds],
         columns=FLAGS.columns,
         rows=FLAGS.rows,
-        index=FLAGS.index or 0,
-        count=FLAGS.count or 1,
+        index=index,
+        count=count,
         dry_run=FLAGS.dry_run,
     )
     text = _estimate(swept) if FLAGS.dry_run else _summary(swept)

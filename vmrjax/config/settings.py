@@ -81,6 +81,8 @@ class DataSettings(ReadOptions):
     videos: str = ""
     encoder: str = "siglip"
     frames_per_second: float = 1.0
+    # Whether every frame of `videos` is encoded, or only key frames.
+    exact: bool = False
     seconds_per_row: Annotated[float | None, _ROW_SECONDS] = None
     missing: Literal["error", "skip"] = "error"
     words: str = "glove.6B"
@@ -192,7 +194,8 @@ class Settings:
         """A setting that was added after a run was stored takes the value that keeps to what was done then."""
         flat = flatten(stored)
         # Sentence vectors and rows were taken to share a space whenever they were equally wide.
-        return cls.from_flat({"data.shared_space": "yes" if flat.get("data.words") == "siglip" else "no"} | flat)
+        shared_space = "yes" if flat.get("data.words") == "siglip" else "no"
+        return cls.from_flat({"data.shared_space": shared_space, "data.exact": bool(flat.get("data.videos"))} | flat)
 
     def flat(self) -> dict[str, Any]:
         sections = {name: vars(getattr(self, name)) for name in _SECTIONS}

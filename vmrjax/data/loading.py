@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from vmrjax.data.examples import Example
+from vmrjax.support.machine import usable_cores
 
 Made = TypeVar("Made")
 
@@ -73,12 +74,8 @@ def workers_for(batch_bytes: int) -> int:
         room = shutil.disk_usage(_SHARED_MEMORY).free // (_BATCHES_PER_WORKER * batch_bytes)
     except OSError:
         return 0
-    workers = min(_cores() // _CORES_PER_WORKER, _MOST_WORKERS, room)
+    workers = min(usable_cores() // _CORES_PER_WORKER, _MOST_WORKERS, room)
     return workers if workers > 1 else 0
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextlib.contextmanager

@@ -16,6 +16,8 @@ from vmrjax.support.errors import UserError
 if TYPE_CHECKING:
     from vmrjax.encoders.encoder import Encoder
 
+_SENTENCES_KEPT = 64
+
 _log = logging.getLogger(__name__)
 
 
@@ -26,8 +28,8 @@ class Encoders:
         self._stored, self.asked = stored, asked
         self._loaded: dict[str, Encoder] = {}
         self._loading = threading.Lock()
-        # A page asks for the moments and then for each video's timeline.
-        self.sentence_vector = functools.lru_cache(maxsize=1)(self._sentence_vector)
+        # A page asks for the moments and then for each video's timeline, while other callers ask for theirs.
+        self.sentence_vector = functools.lru_cache(_SENTENCES_KEPT)(self._sentence_vector)
 
     def name_for(self, origin: Origin | None) -> str:
         if self.asked:
@@ -50,10 +52,15 @@ class Encoders:
                 self._loaded[key] = Encoder(name, may_download)
         return self._loaded[key]
 
-    def _sentence_vector(self, sentence: str, origin: Origin | None) -> Float[np.ndarray, " width"]:
+    def of_features(self, origin: Origin | None) -> "Encoder":
+        """Returns the encoder whose vectors compare with those features."""
         encoder = self.of(origin)
         if origin and origin.fingerprint != encoder.fingerprint:
             raise UserError(f"These features are by {origin}, not by {encoder.name}. Name their encoder in --encoder.")
+        return encoder
+
+    def _sentence_vector(self, sentence: str, origin: Origin | None) -> Float[np.ndarray, " width"]:
+        encoder = self.of_features(origin)
         if len(encoder.pieces(sentence)) > encoder.most_pieces:
             _log.warning("The query is cut to its first %d word pieces", encoder.most_pieces)
         encoder.warn_if_unknown(sentence)

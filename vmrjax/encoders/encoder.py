@@ -3,6 +3,7 @@
 import functools
 import json
 import logging
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ from vmrjax.encoders.weights import Tree, Weights
 from vmrjax.kernels.compilation import WITH_EIGEN, Compiled
 from vmrjax.support.errors import UserError
 
-Stage = Callable[[Any], Array]
+Stage = Callable[[Any], Any]
 
 _BATCH_ON_CPU, _BATCH_ON_ACCELERATOR = 4, 64
 _FAMILIES: dict[str, type[Family]] = {"siglip": Siglip, "clip": Clip, "xclip": XclipText}
@@ -47,6 +48,11 @@ class Encoder:
         self.fingerprint = self._model.fingerprint()
         self.width = self._model.width
         self.batch_size = _BATCH_ON_CPU if jax.default_backend() == "cpu" else _BATCH_ON_ACCELERATOR
+        self._loading = threading.Lock()
+
+    @property
+    def is_on_accelerator(self) -> bool:
+        return self.batch_size != _BATCH_ON_CPU
 
     def check_takes_pictures(self) -> None:
         if not self._model.takes_pictures:
@@ -57,12 +63,17 @@ class Encoder:
         self.check_takes_pictures()
         return self._model.resized(picture)
 
-    def encode_pictures(self, resized: Sequence[UInt8[np.ndarray, "side side 3"]]) -> Float[np.ndarray, "count width"]:
-        """Encodes up to `batch_size` pictures. A CPU takes a short batch one by one, which costs less than padding."""
-        if self.batch_size == _BATCH_ON_CPU and len(resized) < self.batch_size:
-            return np.concatenate([self._run(self._picture_stages, picture[None]) for picture in resized])
+    def encode_pictures(
+        self, resized: Sequence[UInt8[np.ndarray, "side side 3"]], is_exact: bool = True
+    ) -> Float[np.ndarray, "count width"]:
+        """Encodes up to `batch_size` pictures. Unless they must be exact, a CPU does so with 8-bit products."""
+        with self._loading:
+            stages = self._picture_stages if is_exact or self.is_on_accelerator else self._quantised_stages
+        # On a CPU, taking a short batch one by one costs less than padding it.
+        if not self.is_on_accelerator and len(resized) < self.batch_size:
+            return np.concatenate([self._run(stages, picture[None]) for picture in resized])
         padded = np.stack([*resized, *[resized[0]] * (self.batch_size - len(resized))])
-        return self._run(self._picture_stages, padded)[: len(resized)]
+        return self._run(stages, padded)[: len(resized)]
 
     def pieces(self, sentence: str) -> list[int]:
         """Returns all of a sentence's word pieces, without the marks at its start and end."""
@@ -125,6 +136,15 @@ class Encoder:
         self.check_takes_pictures()
         with self._weights.reading():
             return _stages(self._model.picture_parts())
+
+    @functools.cached_property
+    def _quantised_stages(self) -> list[Stage]:
+        from vmrjax.encoders.quantised import QuantisedBlocks
+
+        self.check_takes_pictures()
+        with self._weights.reading():
+            stem, (_, layers), head = self._model.picture_parts()
+            return [*_stages([stem]), QuantisedBlocks(self._model.vision, layers), *_stages([head])]
 
     @functools.cached_property
     def _sentence_stages(self) -> list[Stage]:

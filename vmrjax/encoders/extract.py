@@ -9,25 +9,26 @@ import dataclasses
 import errno
 import logging
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from vmrjax.encoders.choice import Encoders
-from vmrjax.encoders.encoding import DEFAULT_RATE, Extracted, Extractor, is_outdated
+from vmrjax.encoders.encoding import DEFAULT_RATE, Extracted, Extractor, Progress, is_outdated
 from vmrjax.encoders.files import check_takes_pictures
-from vmrjax.features.listing import list_videos, recorded_files
+from vmrjax.features.index import Index
+from vmrjax.features.listing import list_videos, read_records
 from vmrjax.features.records import (
     SUFFIX,
     Origin,
     Record,
     content_digest,
-    read_record,
     read_verified,
     record_path,
     write_recorded,
 )
-from vmrjax.support.errors import MachineError, NewerFormatError, UserError, file_errors, first_few
+from vmrjax.support.errors import UserError, file_errors, first_few
 from vmrjax.support.files import making_folder, unused_path
 from vmrjax.support.progress import track
 
@@ -64,31 +65,44 @@ def extract(
     encoder: str = UNNAMED_ENCODER,
     rate: float = DEFAULT_RATE,
     keep: bool = False,
+    exact: bool | None = None,
+    index: int = 0,
+    count: int = 1,
+    progress: Callable[[Progress], object] | None = None,
 ) -> Extraction:
     """Writes the features of each video in a folder or its subfolders, or of one video, that `out` lacks.
 
-    Unless `encoder` is given, a library that exists is extended by the encoder that made it.
-    With `keep`, videos that have left the folder or were replaced in it stay in the library.
+    With `exact`, every frame is encoded, and not only key frames. Unless `encoder` or `exact` is given, a library that
+    exists is extended as it was made. With `keep`, videos that have left the folder or were replaced stay in it.
+    Of `count` machines that share `out`, this is number `index`. `progress` is called as the encoding goes on.
     """
+    if not 0 <= index < count:
+        raise UserError(f"--index={index}: with --count={count}, expected 0 to {count - 1}.")
+
+    def is_ours(name: str) -> bool:
+        return zlib.crc32(os.fsencode(Path(name).name)) % count == index
+
     place, out = Path(videos).expanduser().resolve(), Path(out).expanduser()
     found = list_videos(place, names_the_rest=True)
     done = Extraction([], [], {}, [])
     with contextlib.ExitStack() as stack:
         with file_errors(out, "write the features", "Choose another --out."):
             stack.enter_context(making_folder(out))
-        records = _read_records(out)
+        records, _ = read_records(out)
         made_by = next((record.origin for record in records.values()), None)
         encoders = Encoders(encoder, None if encoder is UNNAMED_ENCODER else encoder)
         check_takes_pictures(encoders.name_for(made_by))
-        extractor = Extractor(encoders.of(made_by, may_download=True), rate)
+        is_exact = bool(made_by and made_by.is_exact) if exact is None else exact
+        extractor = Extractor(encoders.of(made_by, may_download=True), rate, is_exact)
         library = _Library(out, records, extractor.origin, list(found))
+        found = {name: video for name, video in found.items() if is_ours(name)}
         digests = {}
         for name, video in track(list(found.items()), "Checking videos", "videos"):
             with _noting_failure(done, name):
                 digests[video] = content_digest(video)
         library.follow_moves(place, digests)
         if not keep:
-            done.removed.extend(library.set_aside_missing(place, digests))
+            done.removed.extend(library.set_aside_missing(place, digests, is_ours))
         waiting = {}
         for name, video in track(list(found.items()), "Checking features", "videos"):
             with _noting_failure(done, name):
@@ -102,12 +116,13 @@ def extract(
                 else:
                     library.target(name, video, digests[video])
                     waiting[video] = name
-        for video, outcome in extractor.each(list(waiting)):
+        for video, outcome in extractor.each(list(waiting), progress):
             with _noting_failure(done, waiting[video]):
                 if isinstance(outcome, UserError):
                     raise outcome
                 library.add(waiting[video], video, outcome)
                 done.written.append(waiting[video])
+        Index(out, read_records(out)[0])
     return done
 
 
@@ -132,9 +147,9 @@ class _Library:
             if not record.origin.agrees_with(origin):
                 raise UserError(
                     f"{path} was made by {record.origin}, and these would be by {origin}. "
-                    "Choose another --out, or pass that --encoder and --rate."
+                    "Choose another --out, or pass that --encoder and --rate, and leave out --exact."
                 )
-        aside = _read_records(out / _SET_ASIDE) if (out / _SET_ASIDE).is_dir() else {}
+        aside = read_records(out / _SET_ASIDE)[0] if (out / _SET_ASIDE).is_dir() else {}
         self._by_content: dict[str, list[Path]] = collections.defaultdict(list)
         for path, record in (self._records | aside).items():
             if record.origin.agrees_with(origin):
@@ -159,13 +174,15 @@ class _Library:
                     write_recorded(path, whole[0], record)
                 break
 
-    def set_aside_missing(self, place: Path, digests: dict[Path, str]) -> list[str]:
+    def set_aside_missing(self, place: Path, digests: dict[Path, str], is_ours: Callable[[str], bool]) -> list[str]:
         """Moves aside the features of videos that have left the folder or were replaced. Returns the former's names."""
         gone, replaced = [], []
         present = set(digests.values())
         for path, record in list(self._records.items()):
             if digests.get(record.path, record.video_sha256) != record.video_sha256:
                 replaced.append(record.video)
+            elif not is_ours(record.video):
+                continue
             elif (record.video_sha256 in present or _was_in(place, record)) and _is_gone(record.path):
                 gone.append(record.video)
             else:
@@ -237,23 +254,6 @@ class _Library:
         if record := self._records.pop(path, None):
             self._by_content[record.video_sha256].append(aside)
             self._names[record.video] -= 1
-
-
-def _read_records(folder: Path) -> dict[Path, Record]:
-    """Returns each file's record. A damaged record is left out, so that its video is encoded again."""
-    records = {}
-    with file_errors(folder, "open the features"):
-        paths = recorded_files(folder)
-    for path in paths:
-        try:
-            record = read_record(path)
-        except (MachineError, NewerFormatError):
-            raise
-        except UserError:
-            continue
-        if record:
-            records[path] = record
-    return records
 
 
 def _was_in(place: Path, record: Record) -> bool:

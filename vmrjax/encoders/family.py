@@ -51,7 +51,7 @@ class Family(abc.ABC):
 
     @abc.abstractmethod
     def picture_parts(self) -> list[Part]:
-        """Returns the parts that turn resized pictures into vectors."""
+        """Returns the stem, the blocks and the head, which turn resized pictures into vectors."""
 
     @abc.abstractmethod
     def sentence_head(self) -> tuple[Projection, Tree]: ...

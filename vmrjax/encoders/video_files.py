@@ -32,7 +32,9 @@ class VideoFiles:
 
         check_takes_pictures(self._data.encoder)
         encoder = Encoder(self._data.encoder, may_download=True)
-        self._extractor = Extractor(encoder, self._data.frames_per_second, "--config.data.frames_per_second")
+        self._extractor = Extractor(
+            encoder, self._data.frames_per_second, self._data.exact, "--config.data.frames_per_second"
+        )
         problems = []
         for path, outcome in self._extractor.each(self.paths):
             if isinstance(outcome, MachineError):

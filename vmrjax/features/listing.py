@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from vmrjax.features.records import SUFFIX, record_path
-from vmrjax.support.errors import UserError, file_errors, first_few
+from vmrjax.features.records import SUFFIX, Record, read_record
+from vmrjax.support.errors import MachineError, NewerFormatError, UserError, file_errors, first_few
 from vmrjax.video.ids import has_video_extension
 
 _log = logging.getLogger(__name__)
@@ -35,14 +35,32 @@ def list_videos(place: Path, *, names_the_rest: bool = False) -> dict[str, Path]
 
 
 def recorded_files(folder: Path) -> list[Path]:
-    files = set(_walk(folder))
-    return sorted(path for path in files if path.suffix == ".npy" and record_path(path) in files)
+    files = {str(path): path for path in _walk(folder)}
+    return [
+        path for name, path in files.items() if name.endswith(".npy") and name.removesuffix(".npy") + SUFFIX in files
+    ]
+
+
+def read_records(folder: Path) -> tuple[dict[Path, Record], list[Path]]:
+    """Returns each file's record, and the files whose records are damaged."""
+    records, damaged = {}, []
+    with file_errors(folder, "open the features"):
+        paths = recorded_files(folder)
+    for path in paths:
+        try:
+            if record := read_record(path):
+                records[path] = record
+        except (MachineError, NewerFormatError):
+            raise
+        except UserError:
+            damaged.append(path)
+    return records, damaged
 
 
 def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Yields the files in order. Hidden ones are left out, since macOS leaves a `._NAME` beside each copy."""
     above |= {folder.resolve()}
-    for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
+    for path in (folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")):  # noqa: PTH208
         if not path.is_dir():
             yield path
         elif not os.access(path, os.R_OK | os.X_OK):

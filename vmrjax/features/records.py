@@ -16,7 +16,8 @@ from vmrjax.support.files import file_digest, write_atomic
 from vmrjax.support.memo import remembered
 
 # Format 1 has no `video_stamp`, and its videos were decoded with no regard to a clock that jumps.
-FORMAT = 2
+# Format 3 adds `is_exact`.
+FORMAT = 3
 SUFFIX = ".vmrjax.json"
 
 
@@ -26,12 +27,15 @@ class Origin(NamedTuple):
     encoder: str
     fingerprint: str
     rate: float
+    # If not, only key frames were encoded, on a CPU with 8-bit products, and the rows between are filled in.
+    is_exact: bool = True
 
     def __str__(self) -> str:
-        return f"{self.encoder} ({self.fingerprint[:8]}) at {self.rate:g} frames a second"
+        frames = "frames a second" if self.is_exact else "rows a second, from key frames"
+        return f"{self.encoder} ({self.fingerprint[:8]}) at {self.rate:g} {frames}"
 
     def agrees_with(self, other: "Origin") -> bool:
-        return (self.fingerprint, self.rate) == (other.fingerprint, other.rate)
+        return self._replace(encoder=other.encoder) == other
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,6 +102,7 @@ def read_record(features: Path) -> Record | None:
         stored = json.loads(content)
         check_format(path, stored["format"], FORMAT)
         origin = Origin(str(stored.pop("encoder")), str(stored.pop("fingerprint")), float(stored.pop("rate")))
+        origin = origin._replace(is_exact=bool(stored.pop("is_exact", True)))
         record = Record(origin, float(stored.pop("duration")), **stored)
         if not 0 < record.duration * origin.rate < np.inf:
             raise ValueError
@@ -134,6 +139,8 @@ def write_recorded(features: Path, rows: Features, record: Record) -> None:
     if record.format == 1:
         del fields["video_stamp"]
     stored = {"format": fields.pop("format"), **fields.pop("origin")._asdict(), **fields}
+    if record.format < 3:
+        del stored["is_exact"]
     write_atomic(record_path(features), json.dumps(stored, indent=2) + "\n")
     content = io.BytesIO()
     np.save(content, rows)

@@ -112,7 +112,7 @@ def _one_origin(source: FeatureSource, records: Mapping[str, Record], videos: Se
         if not record.origin.agrees_with(usual):
             raise UserError(
                 f"{source.place(video)} was made by {record.origin}, but {source.place(first)} by {usual}. "
-                "Extract all videos with one encoder, at one rate."
+                "Extract all videos with one encoder, at one rate, and all or none with --exact."
             )
     if lacking := [video for video in videos if video not in records]:
         _log.warning("Only some features record their encoder. These are taken to share it: %s", first_few(lacking))

@@ -72,7 +72,9 @@ class QdDetr(Detr):
         memory, saliency = self._encode(cells, *joined)
         decoder = Decoder(self.sizes, self.decoder_layers, self.slots, name="decoder")
         packing = self.packing(cells, cells.mask)
-        states, anchors = decoder(Memory(*map(packing.pack, (memory[:: len(texts)], positions)), cells.mask, packing))
+        states, anchors = decoder(
+            Memory(packing.pack(memory[:: len(texts)]), packing.pack(positions), cells.mask, packing)
+        )
         windows = nn.sigmoid(self.span_head(states) + _logit(anchors))
         own, *rival = (saliency[index :: len(texts)] for index in range(len(texts)))
         return Slots(self.class_head(at_least_float32(states)), windows, own, cells.mask, *rival)

@@ -19,7 +19,7 @@ from vmrjax.moments.evidence import Decoder
 from vmrjax.moments.stretches import GROWN, Stretch, find_stretches, peaks
 
 # In a library, only the videos with the highest peaks are decoded: this many, unless more answers are asked for.
-_DECODED = 24
+DECODED = 24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +55,7 @@ class ZeroShot(Prior):
         curves = [video.similarity(sentence) for video in videos]
         if self.rule == "thresholds":
             return find_stretches(curves, max(GROWN, count))[:count]
-        likeliest = np.argsort([-peaks(curve).max() for curve in curves], kind="stable")[: max(_DECODED, count)]
+        likeliest = np.argsort([-peaks(curve).max() for curve in curves], kind="stable")[: max(DECODED, count)]
         each = (zip(itertools.repeat(int(at)), self._moments(videos[at], curves[at])) for at in likeliest)
         return list(itertools.islice(heapq.merge(*each, key=lambda found: -found[1].score), count))
 

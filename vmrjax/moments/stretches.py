@@ -28,9 +28,9 @@ class Stretch(NamedTuple):
     score: float
 
 
-def peaks(curve: Curve) -> Curve:
+def peaks(curve: Float[np.ndarray, "rows *more"]) -> Float[np.ndarray, "rows *more"]:
     """Returns each row smoothed with its neighbours, so that one odd frame does not lead."""
-    padded = np.pad(curve, 1, "edge")
+    padded = np.concatenate([curve[:1], curve, curve[-1:]])
     return (padded[:-2] + 2 * curve + padded[2:]) / 4
 
 

@@ -1,67 +1,157 @@
 """Videos that are ready to be searched: one, or a whole extracted folder."""
 
 import dataclasses
+import functools
 import logging
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import cachetools
+import numpy as np
+from jaxtyping import Float
+
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.features.listing import list_videos, recorded_files
+from vmrjax.features.arrays import Features
+from vmrjax.features.index import Index
+from vmrjax.features.listing import list_videos, read_records
 from vmrjax.features.records import Record, read_verified
-from vmrjax.support.errors import UserError, file_errors, first_few
+from vmrjax.moments.evidence import Cues
+from vmrjax.support.errors import MachineError, NewerFormatError, UserError, first_few
 from vmrjax.support.progress import track
 from vmrjax.video.ids import NameIndex
 
 IF_MOVED = "If a library's videos have moved, name their new folder in --videos"
 
+# What is kept of the indexed videos that were last searched. A day of video fits.
+_KEPT_BYTES = 2**29
+_READERS = 2
+
 _log = logging.getLogger(__name__)
+
+
+class _OnDisk(EncodedVideo):
+    """An indexed video. Its features are read when they are needed, and kept only for a while."""
+
+    file: Path
+
+    def __init__(self, file: Path, name: str, record: Record) -> None:
+        vars(self).update(
+            name=name, duration=record.duration, origin=record.origin, path=record.path, record=record, file=file
+        )
+
+    def loaded(self) -> EncodedVideo:
+        assert self.record is not None
+        return _load(self.file, self.record)
+
+    @property
+    def features(self) -> Features:
+        return self.loaded().features
+
+    @property
+    def directions(self) -> Features:
+        return self.loaded().directions
+
+    @property
+    def cues(self) -> Cues:
+        return self.loaded().cues
+
+
+# The directions take twice the features' bytes.
+@cachetools.cached(cachetools.LRUCache(_KEPT_BYTES, lambda video: 3 * video.features.nbytes), lock=threading.Lock())
+def _load(file: Path, record: Record) -> EncodedVideo:
+    whole = read_verified(file)
+    if not whole or whole[1].features_sha256 != record.features_sha256:
+        raise UserError(f"{file} is damaged, or has changed since the library was opened. Repeat `vmrjax extract`.")
+    return EncodedVideo.of(whole[0], record)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Library:
     videos: tuple[EncodedVideo, ...] = dataclasses.field(repr=False)
+    # A library of under ten hours has none.
+    index: Index | None = dataclasses.field(default=None, repr=False)
 
     @property
     def hours(self) -> float:
         return sum(video.duration for video in self.videos) / 3600
 
+    @functools.cached_property
+    def in_memory(self) -> list[EncodedVideo]:
+        return [video for video in self.videos if not isinstance(video, _OnDisk)]
 
-def read_library(folder: Path, moved_to: Path | None = None) -> Library:
-    """Loads a folder, taking each video once whatever its names. `moved_to` is the folder where the videos are now."""
-    by_content: dict[str, EncodedVideo] = {}
-    damaged, copies = [], []
-    with file_errors(folder, "open the folder"):
-        paths = recorded_files(folder)
+    def candidates(self, vector: Callable[[], Float[np.ndarray, " width"]], count: int) -> Sequence[EncodedVideo]:
+        """Returns those in memory, and the `count` that the index picks. Only an index asks for the query's vector."""
+        if self.index is None:
+            return self.videos
+        best = self.index.best_videos(vector(), count)
+        picked = [video for digest in best for video in self._by_features.get(digest, ())]
+        with ThreadPoolExecutor(_READERS) as threads:
+            chosen = {*filter(None, threads.map(_if_readable, picked)), *self.in_memory}
+        return [video for video in self.videos if video in chosen] or self.videos[:1]
+
+    @functools.cached_property
+    def _by_features(self) -> dict[str, list[EncodedVideo]]:
+        found: dict[str, list[EncodedVideo]] = {}
+        for video in self.videos:
+            found.setdefault(video.record.features_sha256 if video.record else "", []).append(video)
+        return found
+
+
+def _if_readable(video: EncodedVideo) -> EncodedVideo | None:
+    try:
+        video.cues  # noqa: B018  (made here, beside the other readers)
+    except (MachineError, NewerFormatError):
+        raise
+    except UserError as error:
+        _log.warning("%s It is not searched", error)
+        return None
+    return video
+
+
+def read_library(folder: Path, moved_to: Path | None = None, exact: bool = False) -> Library:
+    """Opens a folder, taking each video once whatever its names. `moved_to` is the folder where the videos are now."""
+    records, damaged = read_records(folder)
+    _check_alike(folder, list(records.values()))
+    index = None if exact else Index(folder, records)
     files = NameIndex((str(path), path) for path in list_videos(moved_to.resolve()).values()) if moved_to else None
-    for path in track(paths, "Loading", "videos"):
-        if not (whole := read_verified(path)):
-            damaged.append(str(path))
-            continue
-        rows, record = whole
+    by_content: dict[str, EncodedVideo] = {}
+    copies = []
+    for path, record in track(list(records.items()), "Loading", "videos"):
         located = _moved(record, files) if files else record
-        video = dataclasses.replace(EncodedVideo.of(rows, located), name=record.video)
+        if index and record.features_sha256 in index.covered:
+            video: EncodedVideo = _OnDisk(path, record.video, located)
+        elif (whole := read_verified(path)) and whole[1].features_sha256 == record.features_sha256:
+            video = dataclasses.replace(EncodedVideo.of(whole[0], located), name=record.video)
+        else:
+            damaged.append(path)
+            continue
         first = by_content.setdefault(record.video_sha256, video)
         if first is not video:
             copies.append(f"{video.name} is {first.name}")
             if not first.is_at_hand() and video.is_at_hand():
                 by_content[record.video_sha256] = video
-    videos = list(by_content.values())
     if copies:
         _log.info("Copies of one video are searched once: %s", first_few(copies, 3))
     if damaged:
-        _log.warning("These are damaged, and are not searched; repeat `vmrjax extract`: %s", first_few(damaged))
-    if not videos:
+        shown = first_few(list(map(str, damaged)))
+        _log.warning("These are damaged, and are not searched; repeat `vmrjax extract`: %s", shown)
+    if not by_content:
         raise UserError(f"{folder}: nothing extracted there. Run `vmrjax extract --videos=DIR --out=DIR` first.")
-    first = videos[0]
-    for video in videos:
-        if video.origin and first.origin and video.origin.fingerprint != first.origin.fingerprint:
+    return Library(tuple(by_content.values()), index if index and index.covered else None)
+
+
+def _check_alike(folder: Path, records: Sequence[Record]) -> None:
+    for record in records:
+        if record.origin.fingerprint != records[0].origin.fingerprint:
             raise UserError(
-                f"{folder}: {video.name} was encoded by {video.origin}, but {first.name} by {first.origin}. "
-                "Their scores do not compare. Extract all with one encoder."
+                f"{folder}: {record.video} was encoded by {record.origin}, but {records[0].video} by "
+                f"{records[0].origin}. Their scores do not compare. Extract all with one encoder."
             )
-    if len(rates := {video.origin.rate for video in videos if video.origin}) > 1:
+    if len(rates := {record.origin.rate for record in records}) > 1:
         shown = " and ".join(f"{rate:g}" for rate in sorted(rates))
         _log.warning("%s mixes features at %s frames a second, whose scores compare only roughly", folder, shown)
-    return Library(tuple(videos))
 
 
 def _moved(record: Record, files: NameIndex[Path]) -> Record:

@@ -3,24 +3,22 @@
 import base64
 import contextlib
 import importlib.resources
-import io
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
 import jinja2
 import numpy as np
 from jaxtyping import Float
-from PIL import Image
 
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.evaluation.table import presence_text
-from vmrjax.inference.predictor import Match
+from vmrjax.inference.predictor import Match, Timeline
 from vmrjax.search.library import IF_MOVED
-from vmrjax.search.retriever import Found, Retriever
+from vmrjax.search.retriever import Found
 from vmrjax.support.errors import UserError
 from vmrjax.support.files import write_atomic
 from vmrjax.support.outputs import OutputFolder, has_mark
@@ -28,6 +26,7 @@ from vmrjax.support.printing import clock_time
 from vmrjax.video.clips import cut_clip
 from vmrjax.video.containers import open_video
 from vmrjax.video.frames import pictures_at
+from vmrjax.video.pictures import as_jpeg
 
 _THUMBNAIL = (240, 160)
 _THUMBNAILS_AT = (1 / 6, 1 / 2, 5 / 6)
@@ -48,9 +47,9 @@ def check_page(out: Path) -> None:
         )
 
 
-def write_page(out: Path, query: str, matches: Found[Match], retriever: Retriever) -> None:
+def write_page(out: Path, query: str, matches: Found[Match], timeline_of: Callable[[EncodedVideo], Timeline]) -> None:
     """Writes a page that links the videos by relative paths, so that it works for as long as it moves with them."""
-    timelines = {video: retriever.timeline(video, query) for video in dict.fromkeys(match.video for match in matches)}
+    timelines = {video: timeline_of(video) for video in dict.fromkeys(match.video for match in matches)}
     low = min((scores.min() for scores in timelines.values()), default=0)
     high = max((scores.max() for scores in timelines.values()), default=0)
     videos = {
@@ -60,7 +59,7 @@ def write_page(out: Path, query: str, matches: Found[Match], retriever: Retrieve
             "duration": video.duration,
             "source": _link(video, out),
             "origin": _first_timestamp(video),
-            "outline": _outline((scores - low) / (high - low or 1)),
+            "outline": outline((scores - low) / (high - low or 1)),
         }
         for index, (video, scores) in enumerate(timelines.items())
     }
@@ -102,9 +101,9 @@ def _first_timestamp(video: EncodedVideo) -> float:
     return 0
 
 
-def _outline(heights: Float[np.ndarray, " points"]) -> str:
+def outline(heights: Float[np.ndarray, " points"], most_bars: int = _BARS) -> str:
     """Returns an SVG path in a unit square. A bar shows the highest of its scores, so no short moment vanishes."""
-    starts = np.unique(np.arange(_BARS) * len(heights) // _BARS)
+    starts = np.unique(np.arange(most_bars) * len(heights) // most_bars)
     bars = zip(np.maximum.reduceat(heights, starts), np.append(starts[1:], len(heights)) / len(heights), strict=True)
     return "M0 1" + "".join(f"V{0.98 - 0.93 * height:.3f}H{right:.5f}" for height, right in bars) + "V1Z"
 
@@ -118,9 +117,4 @@ def _thumbnails(match: Match) -> list[str]:
     except UserError as error:
         _log.warning("No thumbnails: %s", error)
         return []
-    encoded = []
-    for picture in map(Image.fromarray, pictures):
-        picture.thumbnail(_THUMBNAIL)
-        picture.save(content := io.BytesIO(), "JPEG", quality=80)
-        encoded.append(base64.b64encode(content.getvalue()).decode())
-    return encoded
+    return [base64.b64encode(as_jpeg(picture, _THUMBNAIL)).decode() for picture in pictures]

@@ -5,9 +5,12 @@ import itertools
 import logging
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
+from jaxtyping import Float
 
 from vmrjax.config.settings import DataSettings
 from vmrjax.data.encoded import EncodedVideo
@@ -15,16 +18,23 @@ from vmrjax.encoders.choice import Encoders
 from vmrjax.encoders.encoding import DEFAULT_RATE, Extractor
 from vmrjax.encoders.files import ENCODERS, short_name
 from vmrjax.features.records import Origin, check_belongs, read_record
+from vmrjax.features.resampling import unit_rows
 from vmrjax.features.stores import FOR_ONE_VIDEO, read_one
 from vmrjax.inference.predictor import Match, Predictor, Timeline
 from vmrjax.inference.record import SavedModel
 from vmrjax.inference.similarity import Similarity
+from vmrjax.models.zero_shot import DECODED
 from vmrjax.moments.spans import Moment
+from vmrjax.moments.stretches import GROWN
 from vmrjax.registry import build_model
 from vmrjax.search.library import Library, read_library
+from vmrjax.support import limits
 from vmrjax.support.errors import UserError
+from vmrjax.support.text_files import filled_lines, parse_rows, read_text
 
 Place = str | os.PathLike[str]
+# A sentence, or a picture's vector.
+Query = str | Float[np.ndarray, " width"]
 Item = TypeVar("Item")
 
 _FIRST_OCCURRENCES = 16
@@ -45,26 +55,32 @@ class Found(list[Item]):
         self.presence = presence
 
 
-def load(model: Place | None = None, *, encoder: str | None = None, rate: float | None = None) -> "Retriever":
+def load(
+    model: Place | None = None, *, encoder: str | None = None, rate: float | None = None, exact: bool = False
+) -> "Retriever":
     """Opens an export or a work directory, or with no `model`, the search without training.
 
-    The encoder and the frames a second default to the model's.
+    The encoder and the frames a second default to the model's. With `exact`, a library is searched without its index,
+    and every frame of a video is encoded, as it is anyway for a model that was trained on such features.
     """
     if model is None:
-        return Retriever(None, encoder, rate)
+        return Retriever(None, encoder, rate, exact)
     from vmrjax.storage.exports import read_model
 
-    return Retriever(read_model(model), encoder, rate)
+    return Retriever(read_model(model), encoder, rate, exact)
 
 
 class Retriever:
     """Turns a user's files into features, and puts their queries to a `Predictor`. Threads can share it."""
 
-    def __init__(self, trained: SavedModel | None, encoder: str | None, rate: float | None) -> None:
+    def __init__(
+        self, trained: SavedModel | None, encoder: str | None, rate: float | None, exact: bool = False
+    ) -> None:
         self._run = run = trained.run if trained else None
         self._origin = run.origin if run else None
         own_rate = self._origin.rate if self._origin else DEFAULT_RATE
         self._rate = own_rate if rate is None else rate
+        self._is_exact = exact
         self._encoders = Encoders(run.settings.data.encoder if run else DataSettings.encoder, encoder)
         self._watches = build_model(run.settings).watches if run else True
         self._predictor = _predictor_of(trained, self._encoders)
@@ -84,30 +100,41 @@ class Retriever:
         if known and not self._origin:
             self._check(path, ENCODERS[known].width, None, warns=False)
         encoder = self._encoders.of(self._origin, may_download=True)
-        extractor = Extractor(encoder, self._rate)
+        is_exact = self._is_exact or (self._origin.is_exact if self._origin else self._run is not None)
+        extractor = Extractor(encoder, self._rate, is_exact)
         self._check(path, encoder.width, extractor.origin)
         return EncodedVideo.of(*extractor.one(path))
 
+    def encode_picture(self, path: Place, where: Library | EncodedVideo) -> Float[np.ndarray, " width"]:
+        """Returns a picture's vector, which can take a sentence's place in a search of those videos."""
+        from vmrjax.video.pictures import read_picture
+
+        picture = read_picture(Path(path).expanduser())
+        encoder = self._encoders.of_features((where.videos[0] if isinstance(where, Library) else where).origin)
+        return unit_rows(encoder.encode_pictures([encoder.resized(picture)]))[0]
+
     def open_library(self, folder: Place, *, videos: Place | None = None) -> Library:
-        """Loads a folder that `extract` wrote. `videos` is the folder where its videos are now, if they have moved."""
-        library = read_library(Path(folder).expanduser(), Path(videos).expanduser() if videos else None)
-        self._check(folder, library.videos[0].features.shape[1], library.videos[0].origin)
-        for video in library.videos:
+        """Opens a folder that `extract` wrote. `videos` is the folder where its videos are now, if they have moved."""
+        moved_to = Path(videos).expanduser() if videos else None
+        library = read_library(Path(folder).expanduser(), moved_to, self._is_exact)
+        if self._run:
+            self._check(folder, (library.in_memory or library.videos)[0].features.shape[1], library.videos[0].origin)
+        for video in library.in_memory:
             video.directions  # noqa: B018  (made now, so that the first query is as quick as the next)
         return library
 
-    def search(self, video: EncodedVideo | Place, query: str, top_k: int = 5) -> Found[Moment]:
+    def search(self, video: EncodedVideo | Place, query: Query, top_k: int = 5) -> Found[Moment]:
         """Returns the best moments of one video, best first, in seconds."""
         if isinstance(video, Library):
             raise UserError("search takes one video. Give a library to search_library.")
         check_query(query, top_k)
-        matches = self._search([video if isinstance(video, EncodedVideo) else self.encode_video(video)], query, top_k)
+        matches = self._search(self._as_library(video), query, top_k)
         return Found((Moment(*match[1:]) for match in matches), matches.presence)
 
-    def search_library(self, library: Library, query: str, top_k: int = 5) -> Found[Match]:
+    def search_library(self, library: Library, query: Query, top_k: int = 5) -> Found[Match]:
         """Returns the best moments among all of a library's videos, best first."""
         check_query(query, top_k)
-        return self._search(library.videos, query, top_k)
+        return self._search(library, query, top_k)
 
     def find_all(self, where: Library | EncodedVideo | Place, query: str, threshold: float = 0.5) -> Found[Match]:
         """Returns every occurrence whose own presence reaches the threshold, best first. There may be none.
@@ -116,14 +143,12 @@ class Retriever:
         """
         check_query(query, 1)
         check_threshold(threshold)
-        if isinstance(where, Library):
-            videos = where.videos
-        else:
-            videos = (where if isinstance(where, EncodedVideo) else self.encode_video(where),)
-        count = _FIRST_OCCURRENCES
+        if not isinstance(query, str):
+            raise UserError("A picture gives no presence, so no threshold applies. Ask for --top_k moments.")
+        library, count = self._as_library(where), _FIRST_OCCURRENCES
         while True:
-            matches = self._search(videos, query, count)
-            chances = self._predictor.presence_in(videos, query, matches)
+            matches = self._search(library, query, count)
+            chances = self._predictor.presence_in(library.videos, query, matches)
             if chances is None:
                 raise UserError(
                     "This model gives no presence, so no threshold applies. Ask for --top_k moments, or train it with "
@@ -133,13 +158,29 @@ class Retriever:
                 return Found(_occurrences(itertools.compress(matches, chances >= threshold)), matches.presence)
             count *= 4
 
-    def timeline(self, video: EncodedVideo, query: str) -> Timeline:
+    def timeline(self, video: EncodedVideo, query: Query) -> Timeline:
         """Returns scores at even steps through the video: the similarity, or the best of the model's answers there."""
-        return self._predictor.timeline(video, query)
+        predictor, sentence = self._asking(query)
+        return predictor.timeline(video, sentence)
 
-    def _search(self, videos: Sequence[EncodedVideo], query: str, top_k: int) -> Found[Match]:
+    def _as_library(self, where: Library | EncodedVideo | Place) -> Library:
+        if isinstance(where, Library):
+            return where
+        return Library((where if isinstance(where, EncodedVideo) else self.encode_video(where),))
+
+    def _asking(self, query: Query) -> tuple[Predictor, str]:
+        """Returns who answers the query, and its sentence. No model has learned to read a picture."""
+        return (self._predictor, query) if isinstance(query, str) else (Similarity(lambda *_: query), "")
+
+    def _search(self, library: Library, query: Query, top_k: int) -> Found[Match]:
+        def vector() -> Float[np.ndarray, " width"]:
+            return self._encoders.sentence_vector(query, library.videos[0].origin) if isinstance(query, str) else query
+
+        # A stored model may have the rule of version 0.1, which looks at more videos.
+        videos = library.candidates(vector, max(top_k, GROWN if self._run else DECODED))
         self._check(videos[0].name, videos[0].features.shape[1], videos[0].origin, warns=False)
-        matches = self._predictor.search(videos, query, top_k)
+        predictor, sentence = self._asking(query)
+        matches = predictor.search(videos, sentence, top_k)
         for video in dict.fromkeys(match.video for match in matches):
             if video.was_replaced():
                 _log.warning(
@@ -147,7 +188,7 @@ class Retriever:
                     "Repeat `vmrjax extract`",
                     video.path,
                 )
-        presence = self._predictor.presence_in(videos, query, matches[:1])
+        presence = predictor.presence_in(library.videos, sentence, matches[:1])
         return Found(matches, None if presence is None else float(presence[0]))
 
     def _read_features(self, path: Path, seconds_per_row: float | None) -> EncodedVideo:
@@ -173,11 +214,33 @@ class Retriever:
             _log.warning("%s", doubt)
 
 
-def check_query(query: str, top_k: int) -> None:
-    if not isinstance(query, str) or not any(map(str.isalnum, query)):
+def check_query(query: Query, top_k: int) -> None:
+    is_vector = isinstance(query, np.ndarray) and query.ndim == 1 and query.dtype.kind == "f"
+    if not is_vector and (not isinstance(query, str) or not any(map(str.isalnum, query))):
         raise UserError("The query is empty: it has no letter or digit. Describe what can be seen, in a sentence.")
     if top_k < 1:
         raise UserError(f"--top_k={top_k}: expected 1 or more.")
+
+
+def read_queries(path: Path) -> list[str]:
+    """Returns a text file's queries, one for each line that is not blank."""
+
+    def checked(line: str) -> str:
+        if not any(map(str.isalnum, line)):
+            raise ValueError("the query has no letter or digit")
+        if len(line) > limits.SENTENCE_CHARACTERS:
+            raise ValueError(f"the query is over the limit of {limits.SENTENCE_CHARACTERS:,} characters")
+        return line.strip()
+
+    if not (queries := parse_rows(path, filled_lines(read_text(path)), checked)):
+        raise UserError(f"{path}: the file holds no queries. Write one on each line.")
+    return queries
+
+
+def as_json(query: str, matches: Found[Match]) -> dict[str, Any]:
+    """Returns what `predict --json` prints."""
+    moments, videos = [match[1:] for match in matches], [match.video.name for match in matches]
+    return {"query": query, "moments": moments, "videos": videos, "presence": matches.presence}
 
 
 def check_threshold(threshold: float) -> None:

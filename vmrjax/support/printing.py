@@ -1,6 +1,9 @@
 """Formats text, tables and times for a terminal."""
 
+import re
 from collections.abc import Sequence
+
+FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 def clock_time(seconds: float) -> str:
@@ -13,6 +16,11 @@ def clock_time(seconds: float) -> str:
 def printable(text: str) -> str:
     """Escapes control characters, so that a file's text cannot move the cursor or set colours."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def as_cell(text: str) -> str:
+    """Returns text for a CSV file. If a spreadsheet would run it as a formula, it gets an apostrophe in front."""
+    return f"'{printable(text)}" if FORMULA.match(text) else printable(text)
 
 
 def align(rows: Sequence[Sequence[str]], text_columns: Sequence[int] = (0,)) -> str:

@@ -17,36 +17,41 @@ from vmrjax.video.frames import pictures_between, seek
 
 _TICK_RATE = 90_000
 _SAMPLE_RATE = 48_000
+_PREVIEW_SIDE = 360
 # Sound that is this many seconds out of step with its timestamps is put back in step.
 _SLIP = 0.05
 
 _log = logging.getLogger(__name__)
 
 
-def cut_clip(video: Path, start: float, end: float, out: Path) -> None:
-    """Writes that part of the video to `out`, upright, as an mp4 with H.264 pictures and AAC sound."""
+def cut_clip(video: Path, start: float, end: float, out: Path, is_preview: bool = False) -> None:
+    """Writes that part of the video to `out`, upright, as an mp4 with H.264 pictures and AAC sound.
+
+    A preview is small, and quick to make.
+    """
     partial = partial_path(out)
     try:
         with file_errors(out, "write the clip"):
-            _write(video, start, end, partial)
+            _write(video, start, end, partial, is_preview)
             partial.replace(out)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _write(video: Path, start: float, end: float, out: Path) -> None:
+def _write(video: Path, start: float, end: float, out: Path, is_preview: bool) -> None:
     # Some of FFmpeg's errors are OSErrors too, and must not be blamed on the disk.
     try:
         with open_video(video) as opened, out.open("wb") as file, av.open(file, "w", format="mp4") as clip:
-            _encode(opened, start, end, clip)
+            _encode(opened, start, end, clip, is_preview)
     except av.FFmpegError as error:
         raise_if_out_of_memory(error)
         raise UserError(f"{video}: cannot cut {start:.1f} to {end:.1f} s out of it: {error.strerror}.") from None
 
 
-def _encode(opened: Opened, start: float, end: float, clip: av.container.OutputContainer) -> None:
+def _encode(opened: Opened, start: float, end: float, clip: av.container.OutputContainer, is_preview: bool) -> None:
+    quality = {"crf": "24", "preset": "ultrafast"} if is_preview else {"crf": "20", "preset": "veryfast"}
     # An mp4's length is counted in decoding times, which lag by whole still stretches if frames are reordered.
-    pictures = clip.add_stream("libx264", opened.frame_rate, {"crf": "20", "preset": "veryfast", "bf": "0"})
+    pictures = clip.add_stream("libx264", opened.frame_rate, quality | {"bf": "0"})
     pictures.time_base = pictures.codec_context.time_base = Fraction(1, _TICK_RATE)
     has_sound = any(stream.codec_context for stream in opened.container.streams.audio)
     sound = clip.add_stream("aac", _SAMPLE_RATE, layout="stereo") if has_sound else None
@@ -57,7 +62,7 @@ def _encode(opened: Opened, start: float, end: float, clip: av.container.OutputC
             packet.duration = durations.pop(packet.pts)
             clip.mux(packet)
 
-    for frame, duration in _frames_between(opened.path, start, end):
+    for frame, duration in _frames_between(opened.path, start, end, _PREVIEW_SIDE if is_preview else None):
         if not pictures.codec_context.is_open:
             # H.264's usual colour format needs even sides.
             pictures.height, pictures.width = (max(2, side - side % 2) for side in (frame.height, frame.width))
@@ -76,10 +81,12 @@ def _encode(opened: Opened, start: float, end: float, clip: av.container.OutputC
             _log.warning("%s: no sound can be read after %.1f s, so the clip lacks it", opened.path, silent_from)
 
 
-def _frames_between(path: Path, start: float, end: float) -> Iterator[tuple[av.VideoFrame, int]]:
+def _frames_between(
+    path: Path, start: float, end: float, shortest_side: int | None
+) -> Iterator[tuple[av.VideoFrame, int]]:
     """Yields each frame and its duration in ticks. A still one is repeated each second, so every player shows it."""
     done = 0
-    timed = itertools.chain(pictures_between(path, start, end), [(end, None)])
+    timed = itertools.chain(pictures_between(path, start, end, shortest_side), [(end, None)])
     for (_, picture), (following, _) in itertools.pairwise(timed):
         assert picture is not None
         until = max(round((following - start) * _TICK_RATE), 1)

@@ -22,6 +22,7 @@ _TOLERATED_SECONDS = 1.0
 _MOST_WAITING = 50
 _WIDEST_PIXEL = 4
 _TICK = 1e-6
+_UNEVENNESS, _FRAMES_IN_A_ROW = 0.002, 20
 # A seek can land too late, so each further try starts this many seconds earlier.
 _SEEK_LEADS = (0, 30, math.inf)
 _DISPLAY_MATRIX_BYTES = 3 * 3 * 4
@@ -30,14 +31,27 @@ _log = logging.getLogger(__name__)
 
 
 class Decoder:
-    def __init__(self, opened: Opened, start: float = 0) -> None:
-        """Seeks to about `start`. In a file without an index, that can land too late, or past the end."""
-        self._opened, self._path = opened, opened.path
+    def __init__(self, opened: Opened, start: float = 0, shortest_side: int | None = None) -> None:
+        """Seeks to about `start`. In a file without an index, that can land too late, or past the end.
+
+        Pictures that are larger than `shortest_side` are scaled down to it.
+        """
+        self._opened, self._path, self._shortest_side = opened, opened.path, shortest_side
         self.has_sought = start > 0 and seek(opened, start)
         self._start = start
         self._matrix: np.ndarray | None = None
         # Where the latest picture or sound that has been read ends.
         self.seconds = 0.0
+
+    def pass_over_unreferenced(self, rate: float) -> None:
+        """Leaves undecoded the frames that no others build on, if `rate` rows a second can do with a neighbour.
+
+        With an uneven frame rate, such a frame might stay on screen for long.
+        """
+        opened, stream = self._opened, self._opened.stream
+        is_even = stream.average_rate and abs(stream.average_rate / opened.frame_rate - 1) < _UNEVENNESS
+        if kind_of(opened.container) == "mov" and is_even and opened.frame_rate >= _FRAMES_IN_A_ROW * rate:
+            stream.codec_context.skip_frame = "NONREF"
 
     def frames(self) -> Iterator[tuple[float, av.VideoFrame]]:
         """Yields each frame with the second at which it appears. Raises at the end if the file was not whole."""
@@ -83,8 +97,10 @@ class Decoder:
         """Returns the frame as a player shows it: upright, and with square pixels."""
         ratio = float(self._opened.stream.sample_aspect_ratio or 1)
         width = max(1, round(frame.width * min(max(ratio, 1 / _WIDEST_PIXEL), _WIDEST_PIXEL)))
+        scale = min((self._shortest_side or math.inf) / min(width, frame.height), 1)
+        width, height, filtering = round(scale * width), round(scale * frame.height), "AREA" if scale < 1 else None
         try:
-            pixels = frame.to_ndarray(format="rgb24", width=width, height=frame.height)
+            pixels = frame.to_ndarray(format="rgb24", width=width, height=height, interpolation=filtering)
         except (av.FFmpegError, ValueError) as error:
             raise_if_out_of_memory(error)
             raise UserError(f"{self._path}: its colours cannot be turned into RGB. Convert it to H.264.") from None
@@ -184,15 +200,17 @@ def sample(decoder: Decoder, rate: float) -> Iterator[tuple[Picture, int]]:
         yield decoder.picture(shown), rows - done
 
 
-def pictures_at(path: Path, seconds: Sequence[float]) -> list[Picture]:
-    return [next(pictures_between(path, second, second))[1] for second in seconds]
+def pictures_at(path: Path, seconds: Sequence[float], shortest_side: int | None = None) -> list[Picture]:
+    return [next(pictures_between(path, second, second, shortest_side))[1] for second in seconds]
 
 
-def pictures_between(path: Path, start: float, end: float) -> Iterator[tuple[float, Picture]]:
+def pictures_between(
+    path: Path, start: float, end: float, shortest_side: int | None = None
+) -> Iterator[tuple[float, Picture]]:
     """Yields the picture on screen at `start` and those that follow before `end`, each with its second."""
     for lead in _SEEK_LEADS:
         with open_video(path) as opened:
-            decoder, shown = Decoder(opened, start - lead), None
+            decoder, shown = Decoder(opened, start - lead, shortest_side), None
             for second, frame in decoder.frames():
                 is_past = second > start + _TICK
                 if is_past and shown is None and decoder.has_sought:

@@ -8,11 +8,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from vmrjax.support.printing import align, printable
+from vmrjax.support.printing import align, as_cell, printable
 
 # An underscore inside a word is no mark-up.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])")
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,11 +61,9 @@ def as_markdown(table: Table) -> str:
 
 
 def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
-    """Returns the records as CSV. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-
     def cell(value: Any) -> Any:
         if isinstance(value, str):
-            return f"'{printable(value)}" if _FORMULA.match(value) else printable(value)
+            return as_cell(value)
         return float(f"{value:.6g}") if isinstance(value, float) else value
 
     content = io.StringIO()

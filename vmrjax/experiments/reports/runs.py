@@ -30,8 +30,8 @@ VAL = "val"
 FAILURE_FILE = "failed.txt"
 _CAPTION_FILE = "row.json"
 _CAPTION_FORMAT = 1
-# These settings change no figure.
-_IMMATERIAL = ("seed", "train.log_every", "train.checkpoint_every", "data.hold_out", *FOR_THE_MACHINE)
+# These settings change no figure, or only through the data, which has its own fingerprints.
+_IMMATERIAL = ("seed", "train.log_every", "train.checkpoint_every", "data.hold_out", "data.exact", *FOR_THE_MACHINE)
 # These fingerprints describe a model, and not its data.
 _MODEL_FINGERPRINTS = ("words", "init_from")
 _SPLIT_FACTS = ("n", "annotations", "insert_seconds", "insert_at", "left_out")

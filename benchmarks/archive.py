@@ -1,0 +1,116 @@
+"""How a large library opens and answers, and how often its index agrees with the exact search.
+
+    python -m benchmarks.archive --workdir=DIR [--hours=100,1000] [--data=DIR]
+
+The timed libraries are generated: videos of ten minutes, of random scenes. An hour takes 6 MB in `--workdir`. With
+`--data`, the agreement is measured on the real CLIP features of Charades, with their real sentences.
+"""
+
+import resource
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+from absl import app, flags, logging
+
+import vmrjax
+from vmrjax.encoders.encoder import Encoder
+from vmrjax.features.index import Index
+from vmrjax.features.listing import read_records
+from vmrjax.features.records import Origin, Record, digest_of, write_recorded
+from vmrjax.features.resampling import unit_rows
+from vmrjax.support.printing import align
+
+_VIDEO_SECONDS, _SCENE_SECONDS, _QUERIES, _COMPARED, _TOP = 600, 10, 15, 300, 10
+
+
+def store(path: Path, rows: np.ndarray, origin: Origin) -> None:
+    digest = digest_of(rows)
+    write_recorded(path, rows, Record(origin, len(rows), str(path.parent), f"{path.stem}.mp4", digest, digest))
+
+
+def generate(folder: Path, hours: int, encoder: Encoder) -> None:
+    origin, random = Origin(encoder.name, encoder.fingerprint, 1.0), np.random.default_rng(0)
+    noise = 0.3 * random.standard_normal((2 * _VIDEO_SECONDS, encoder.width), np.float32)
+    for number in range(hours * 3600 // _VIDEO_SECONDS):
+        if not (path := folder / f"{number // 600}" / f"{number}.npy").exists():
+            scenes = np.random.default_rng(number).standard_normal(
+                (_VIDEO_SECONDS // _SCENE_SECONDS, encoder.width), np.float32
+            )
+            rows = scenes.repeat(_SCENE_SECONDS, axis=0) + noise[number % _VIDEO_SECONDS :][:_VIDEO_SECONDS]
+            store(path, rows.astype(np.float16), origin)
+
+
+def _gigabytes() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**30
+
+
+def _timed(folder: Path) -> list[str]:
+    """Runs in a new process. The encoder is loaded first, so that its memory and its time are told apart."""
+    retriever = vmrjax.load()
+    some = retriever.encode_video(next(folder.rglob("*.npy")))
+    retriever.search(some, "a first query")
+    before, started = _gigabytes(), time.perf_counter()
+    library = retriever.open_library(folder)
+    opening, most, whole, encoding = time.perf_counter() - started, _gigabytes(), [], []
+    for turn in range(_QUERIES):
+        started = time.perf_counter()
+        retriever.search_library(library, f"{turn} dogs jump into a lake")
+        whole.append(time.perf_counter() - started)
+        retriever.timeline(some, f"{turn} cats sleep on a sofa")
+        encoding.append(time.perf_counter() - started - whole[-1])
+        most = max(most, _gigabytes())
+    return [f"{figure:.2f}" for figure in (opening, most - before, *map(statistics.median, (whole, encoding)))]
+
+
+def timings(workdir: Path, hours: list[int]) -> str:
+    rows = [["hours", "indexing, s", "opening, s", "GB beside the encoder", "a query, s", "of which its sentence"]]
+    folder, spent = workdir / "generated", 0.0
+    for own in sorted(hours):
+        generate(folder, own, Encoder("siglip", may_download=True))
+        started = time.perf_counter()
+        Index(folder, read_records(folder)[0])
+        spent += time.perf_counter() - started
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            rows.append([f"{own:,}", f"{spent:.0f}", *process.submit(_timed, folder).result()])
+    return align(rows)
+
+
+def agreement(data: Path, workdir: Path, queries: int = _COMPARED) -> np.ndarray:
+    """Returns, for each query, the share of the exact search's best moments that the index gives too."""
+    folder = workdir / "charades"
+    for path in sorted((data / "charades_clip").glob("*.npy")):
+        store(folder / path.name, np.load(path), Origin("clip", "public", 1.0))
+    retrievers = [vmrjax.load(exact=is_exact) for is_exact in (True, False)]
+    libraries = [retriever.open_library(folder) for retriever in retrievers]
+    assert not libraries[1].in_memory
+    with np.load(data / "charades_clip_text.npz") as stored:
+        vectors = unit_rows(np.random.default_rng(0).permutation(stored["vectors"])[:queries].astype(np.float32))
+    shared = []
+    for vector in vectors:
+        exact, indexed = (
+            {(match.video.name, match.start, match.end) for match in retriever.search_library(library, vector, _TOP)}
+            for retriever, library in zip(retrievers, libraries, strict=True)
+        )
+        shared.append(len(exact & indexed) / _TOP)
+    return np.array(shared)
+
+
+def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.ERROR)
+    given = flags.FLAGS
+    if given.data:
+        shared = agreement(Path(given.data), Path(given.workdir))
+        print(f"{shared.mean():.1%} of the top {_TOP} agree, and all for {np.mean(shared == 1):.1%} of the queries")
+    if given.hours:
+        print(timings(Path(given.workdir), list(map(int, given.hours))))
+
+
+if __name__ == "__main__":
+    flags.DEFINE_string("workdir", None, "A new folder for the libraries.", required=True)
+    flags.DEFINE_list("hours", ["100", "1000"], "The sizes to time.")
+    flags.DEFINE_string("data", None, "The folder of the benchmarks' files.")
+    app.run(main)

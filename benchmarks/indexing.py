@@ -1,0 +1,196 @@
+"""How fast videos are indexed, exactly and by key frames, and what the quicker way costs in recall.
+
+    python -m benchmarks.indexing --data=DIR --workdir=DIR [--parts=speed,recall,rules,sizes]
+
+`rules` tunes on MSR-VTT's `val` clips, with their exact vectors. `recall` asks the library of those, and the joined
+`test` clips. Features are cached as they are for users, but never where a time is taken.
+"""
+
+import resource
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from fractions import Fraction
+from multiprocessing import get_context
+from pathlib import Path
+from unittest import mock
+
+import av
+import numpy as np
+from absl import app, flags, logging
+
+import vmrjax
+from benchmarks import decoder, msrvtt
+from vmrjax.data.encoded import EncodedVideo
+from vmrjax.encoders.encoder import Encoder
+from vmrjax.encoders.encoding import Extractor
+from vmrjax.encoders.key_frames import Rule, filled, stretches
+from vmrjax.models.zero_shot import ZeroShot
+from vmrjax.moments.evidence import Decoder
+from vmrjax.moments.spans import iou
+from vmrjax.support.printing import align
+from vmrjax.video.containers import open_video
+from vmrjax.video.frames import Decoder as Frames
+from vmrjax.video.frames import sample
+
+WAYS = {"exact": True, "key frames": False}
+RULES = [Rule(change, rows) for rows in (2, 3, 4) for change in (0.2, 0.3, 0.45, 0.6)]
+_TIMED_CLIPS = 12
+# A width, a height, and the seconds of video that are timed. Memory is also taken at four times that length.
+_SIZES = {"1080p": (1920, 1080, 20), "4K": (3840, 2160, 10)}
+_FRAME_RATE = 30
+
+
+def seconds_to_encode(videos: Sequence[Path], encoder: Encoder, is_exact: bool) -> tuple[float, float]:
+    """Returns the seconds that it took, with decoding and without a cache, and the seconds of video."""
+    with (
+        tempfile.TemporaryDirectory() as home,
+        mock.patch.object(Extractor, "cache_path", lambda _, name: Path(home, name)),
+    ):
+        extractor, started = Extractor(encoder, 1, is_exact), time.perf_counter()
+        length = sum(extractor.one(video)[1].duration for video in videos)
+        return time.perf_counter() - started, length
+
+
+def warmed_up(ways: Sequence[bool]) -> Encoder:
+    encoder = Encoder("siglip", may_download=True)
+    for is_exact in ways:
+        for count in (1, encoder.batch_size):
+            encoder.encode_pictures([encoder.resized(np.zeros((9, 9, 3), np.uint8))] * count, is_exact)
+    return encoder
+
+
+def speed(data: Path, workdir: Path) -> str:
+    """The two ways take turns, clip by clip."""
+    encoder, names = warmed_up(list(WAYS.values())), list(msrvtt.captions(data / "msrvtt", "test"))[:_TIMED_CLIPS]
+    turns = [
+        [seconds_to_encode([data / "msrvtt" / "videos" / name], encoder, way) for way in WAYS.values()]
+        for name in names
+    ]
+    rates = [length / spent for spent, length in np.sum(turns, axis=0)]
+    rows = [[name, f"{rate:.1f}", f"{rate / rates[0]:.1f}"] for name, rate in zip(WAYS, rates, strict=True)]
+    return align([[f"{len(names)} MSR-VTT clips", "hours of video an hour", "times"], *rows])
+
+
+def library_figures(asked: Sequence[decoder.Asked]) -> list[str]:
+    videos = [one.video for one in asked]
+    ranked = [list(dict.fromkeys(at for at, _ in ZeroShot().find(videos, one.vector, 10))) for one in asked]
+    return [f"{100 * np.mean([own in found[:top] for own, found in enumerate(ranked)]):.0f}" for top in (1, 5)]
+
+
+def recall(data: Path, workdir: Path) -> str:
+    encoder, labels = (
+        Encoder("siglip", may_download=True),
+        msrvtt.join_clips(data / "msrvtt", "test", workdir / "joined"),
+    )
+    rows = [["", "library, first", "among five", "joined, R@1 at 0.5", "at 0.7", "mIoU"]]
+    for name, is_exact in WAYS.items():
+        retriever = vmrjax.load(exact=is_exact)
+        videos = {video: retriever.encode_video(workdir / "joined" / video) for video in {one.video for one in labels}}
+        spans = [retriever.search(videos[one.video], one.sentence)[0][:2] for one in labels]
+        overlaps = iou(np.array(spans), np.array([one[1:3] for one in labels]))
+        joined = (f"{100 * np.mean(values):.1f}" for values in (overlaps > 0.5, overlaps > 0.7, overlaps))
+        rows.append([name, *library_figures(decoder.clips(data, encoder, is_exact)), *joined])
+    return align(rows)
+
+
+def rules(data: Path, workdir: Path) -> str:
+    encoder = Encoder("siglip", may_download=True)
+    clips, pictures = decoder.clips(data, encoder), []
+    for one in clips:
+        with open_video(one.video.path) as opened:
+            sampled = sample(Frames(opened), 1)
+            pictures.append([(encoder.resized(picture), 1) for picture, rows in sampled for _ in range(rows)])
+
+    def thinned(members: Sequence[int], rule: Rule | None) -> tuple[EncodedVideo, int]:
+        exact = np.concatenate([clips[at].video.features for at in members]).astype(np.float32)
+        groups = list(stretches((one for at in members for one in pictures[at]), rule))
+        keys = np.cumsum([0, *(len(group.rows) for group in groups[:-1])]) + [group.key for group in groups]
+        return EncodedVideo("", len(exact), np.concatenate(list(filled(zip(groups, exact[keys], strict=True))))), len(
+            keys
+        )
+
+    rows = [["change", "rows", "frames encoded", "library, first", "among five", "joined, R@1 at 0.5"]]
+    for rule in (None, *RULES):
+        videos, keys = zip(*(thinned([at], rule) for at in range(len(clips))), strict=True)
+        alone = [one._replace(video=video) for one, video in zip(clips, videos, strict=True)]
+        joined = decoder.joined(clips, lambda members, rule=rule: thinned(members, rule)[0])
+        share = f"{100 * sum(keys) / sum(map(len, pictures)):.0f}%"
+        named = map(str, rule[:2]) if rule else ("exact", "")
+        rows.append([*named, share, *library_figures(alone), decoder.recall(joined, None, Decoder())])
+    return align(rows)
+
+
+def _enlarged(source: Path, out: Path, width: int, height: int, seconds: int) -> Path:
+    """Writes a clip at that size and at a camera's frame rate, panning over it so that every frame differs."""
+    with av.open(source) as clip, av.open(out, "w") as container:
+        stream = container.add_stream("libx264", _FRAME_RATE, options={"preset": "superfast"})
+        stream.width, stream.height = width, height
+        for second, frame in zip(range(seconds), list(clip.decode(video=0))[::3], strict=False):
+            planes = frame.reformat(width, height, "yuv420p").to_ndarray()
+            for step in range(_FRAME_RATE):
+                shown = av.VideoFrame.from_ndarray(np.roll(planes, 2 * step, axis=1), "yuv420p")
+                shown.pts, shown.time_base = second * _FRAME_RATE + step, Fraction(1, _FRAME_RATE)
+                container.mux(stream.encode(shown))
+        container.mux(stream.encode())
+    return out
+
+
+def _repeated(source: Path, out: Path, times: int) -> Path:
+    with av.open(out, "w") as container:
+        for turn in range(times):
+            with av.open(source) as clip:
+                own = clip.streams.video[0]
+                stream = container.streams[0] if turn else container.add_stream_from_template(own)
+                for packet in (packet for packet in clip.demux(own) if packet.dts is not None):
+                    packet.pts, packet.dts = (time + turn * own.duration for time in (packet.pts, packet.dts))
+                    packet.stream = stream
+                    container.mux(packet)
+    return out
+
+
+def _alone(videos: Sequence[Path], is_exact: bool) -> list[tuple[float, float]]:
+    """Returns each video's hours an hour, and the process's peak gigabytes after it."""
+    encoder, found = warmed_up([is_exact]), []
+    for video in videos:
+        spent, length = seconds_to_encode([video], encoder, is_exact)
+        found.append((length / spent, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20))
+    return found
+
+
+def sizes(data: Path, workdir: Path) -> str:
+    source, videos = workdir / "joined" / msrvtt.join_clips(data / "msrvtt", "test", workdir / "joined")[0].video, []
+    (folder := workdir / "sizes").mkdir(exist_ok=True)
+    for name, (width, height, seconds) in _SIZES.items():
+        short = _enlarged(source, folder / f"{name}, {seconds} s.mp4", width, height, seconds)
+        videos += [short, _repeated(short, folder / f"{name}, {4 * seconds} s.mp4", 4)]
+    rows = [["", "", "hours of video an hour", "peak GB so far"]]
+    for name, is_exact in WAYS.items():
+        own = videos[::2] if is_exact else videos
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            found = process.submit(_alone, own, is_exact).result()
+        rows += [
+            [name, video.stem, f"{rate:.1f}", f"{peak:.2f}"] for video, (rate, peak) in zip(own, found, strict=True)
+        ]
+    shutil.rmtree(folder)
+    return align(rows, (0, 1))
+
+
+PARTS = {part.__name__: part for part in (speed, recall, rules, sizes)}
+
+
+def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.ERROR)
+    (workdir := Path(flags.FLAGS.workdir).resolve()).mkdir(parents=True, exist_ok=True)
+    for name in flags.FLAGS.parts:
+        print(PARTS[name](Path(flags.FLAGS.data).resolve(), workdir), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    flags.DEFINE_string("data", None, "The folder of the benchmarks' files.", required=True)
+    flags.DEFINE_string("workdir", None, "A folder for the videos that it makes.", required=True)
+    flags.DEFINE_list("parts", list(PARTS), "Which to measure.")
+    flags.register_validator("parts", lambda names: set(names) <= PARTS.keys(), f"Choose among {', '.join(PARTS)}.")
+    app.run(main)

@@ -1,0 +1,76 @@
+"""Runs `vmrjax serve` in a thread, on loopback, and calls it."""
+
+import contextlib
+import threading
+import time
+
+import requests
+from videos import COLOURS, write_scenes
+
+from vmrjax.serving.server import Options, prepared
+
+_PATIENCE_SECONDS = 600
+
+
+class Client(requests.Session):
+    def __init__(self, port):
+        super().__init__()
+        self.address, self.trust_env = f"http://127.0.0.1:{port}", False
+
+    def request(self, method, path, **options):
+        return super().request(method, self.address + path, timeout=_PATIENCE_SECONDS, **options)
+
+    def read(self, path, **query):
+        response = self.get(path, params=query)
+        assert response.ok, response.text
+        return response.json()
+
+    def change(self, remove=None, add=None):
+        return self.post("/api/labels", json={"remove": remove, "add": add})
+
+    def status_when(self, condition):
+        """The limit is against a hang, and no test of speed."""
+        ends = time.monotonic() + _PATIENCE_SECONDS
+        while not condition(status := self.read("/api/status")):
+            assert time.monotonic() < ends, status
+            time.sleep(0.05)
+        return status
+
+    def id_of(self, name):
+        return next(
+            video["id"] for video in self.read("/api/videos", containing=name)["videos"] if video["name"] == name
+        )
+
+
+@contextlib.contextmanager
+def serving(place, encoder, **options):
+    with prepared(Options(place, encoder=str(encoder), port=0, **options)) as (server, listening):
+        thread = threading.Thread(target=server.run, args=([listening],))
+        client = Client(listening.getsockname()[1])
+        thread.start()
+        try:
+            yield client
+        finally:
+            client.close()
+            server.should_exit = True
+            thread.join()
+
+
+def label(video, start, end, sentence, is_wrong=False):
+    return {"video": video, "start": start, "end": end, "sentence": sentence, "is_wrong": is_wrong}
+
+
+def write_lessons(folder, count=8):
+    """Videos that show each colour once, in an order of their own. Returns a label for each colour."""
+    labels, colours = [], list(COLOURS)
+    for index in range(count):
+        order = (colours * 2)[index % 4 :][:4][:: 1 if index < 4 else -1]
+        write_scenes(folder / f"{index}.mp4", [((90,) * 3, 2 + index), *((colour, 5) for colour in order)])
+        labels += [
+            label(f"{index}.mp4", 2 + index + 5 * at, 7 + index + 5 * at, NAMES[one]) for at, one in enumerate(order)
+        ]
+    return labels
+
+
+# No encoder knows these, so only teaching can find them.
+NAMES = {"red": "a quick fox", "green": "the lazy dog", "blue": "brown jumps", "yellow": "over the oak"}

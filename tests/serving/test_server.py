@@ -1,0 +1,182 @@
+"""The server's addresses, called as the page and as other programs call them."""
+
+import concurrent.futures
+import io
+import json
+import socket
+import threading
+import zipfile
+
+import av
+import pytest
+from PIL import Image
+from served import Client, label, serving
+from videos import teach_colours, write_scenes
+
+import vmrjax
+from vmrjax.encoders import encoding
+
+TOKEN = "a-token-of-some-length"
+
+
+@pytest.fixture
+def library(tmp_path, tiny_encoder, monkeypatch):
+    teach_colours(monkeypatch)
+    write_scenes(tmp_path / "videos" / "a.mp4", [("red", 4), ("blue", 5), ("green", 4)], sound=13)
+    write_scenes(tmp_path / "videos" / "day 2" / "é.avi", [("green", 7), ("yellow", 3)], rate=25)
+    vmrjax.extract(tmp_path / "videos", tmp_path / "library", encoder=str(tiny_encoder))
+    return tmp_path / "library"
+
+
+@pytest.fixture
+def client(library, tiny_encoder):
+    with serving(library, tiny_encoder) as started:
+        yield started
+
+
+def colour_of(picture):
+    red, green, blue = picture.convert("RGB").getpixel((9, 9))
+    return "blue" if blue > 150 else "yellow" if min(red, green) > 150 else "red" if red > 150 else "green"
+
+
+def test_twenty_callers_at_once_each_get_what_predict_prints(client, cli, library, tiny_encoder):
+    queries = [f"{colour} {number} & é" for number in range(5) for colour in ("red", "blue", "green", "yellow")]
+    flags = [f"--video={library}", f"--encoder={tiny_encoder}", "--json", *(f"--query={query}" for query in queries)]
+    expected = list(map(json.loads, cli("predict", *flags).out.splitlines()))
+    port = client.address.rpartition(":")[2]
+    with concurrent.futures.ThreadPoolExecutor(20) as threads:
+        assert list(threads.map(lambda query: Client(port).read("/api/search", query=query), queries)) == expected
+    assert (expected[3]["videos"][0], expected[3]["moments"][0][:2]) == ("day 2/é.avi", [7, 10])
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "said"),
+    [
+        ("/api/search", 400, "query is empty"),
+        ("/api/search?query=red&top_k=0", 400, "top_k"),
+        ("/api/search?query=red&top_k=nan", 400, "top_k"),
+        ("/api/search?query=" + "a" * 10_001, 400, "over the limit"),
+        ("/api/moments?like=0123&at=1", 404, "not in the library"),
+        ("/media/a.mp4", 404, "not in the library"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_request_is_told_why(client, path, status, said):
+    response = client.get(path)
+    assert (response.status_code, said in response.json()["error"]) == (status, True)
+
+
+def test_a_frame_finds_its_like_in_another_video(client):
+    found = client.read("/api/moments", like=client.id_of("a.mp4"), at=11, top_k=2)
+    spans = {(one["video"]["name"], one["start"], one["end"]) for one in found["moments"]}
+    assert (spans, found["presence"]) == ({("a.mp4", 9, 13), ("day 2/é.avi", 0, 7)}, None)
+
+
+def test_only_the_librarys_videos_are_served_and_in_ranges(client, library):
+    video, own = library.parent / "videos" / "a.mp4", client.id_of("a.mp4")
+    part = client.get(f"/media/{own}", headers={"Range": "bytes=10-19"})
+    assert (part.status_code, part.content) == (206, video.read_bytes()[10:20])
+    assert colour_of(Image.open(io.BytesIO(client.get(f"/media/{own}/picture?at=6").content))) == "blue"
+    for path in ("/a.npy", "/%2e%2e/api.py", "/media/%2e%2e%2fa.npy"):
+        assert client.get(path).status_code == 404
+    video.write_text("another file")
+    assert "has moved or was replaced" in client.get(f"/media/{own}").json()["error"]
+
+
+def test_a_format_that_no_browser_plays_comes_in_pieces(client):
+    own = client.id_of("day 2/é.avi")
+    assert [client.read(f"/api/videos/{one}")["is_plain"] for one in (own, client.id_of("a.mp4"))] == [False, True]
+    with av.open(io.BytesIO(client.get(f"/media/{own}/piece/1").content)) as piece:
+        assert piece.streams.video[0].codec_context.name == "h264"
+        assert [colour_of(frame.to_image()) for frame in piece.decode(video=0)] == ["green"] * 25 + ["yellow"] * 75
+    assert client.get(f"/media/{own}/piece/2").status_code == 400
+
+
+def test_other_names_and_other_sites_are_refused(client):
+    change = {"add": label("a.mp4", 0, 4, "red")}
+    for headers in ({"Host": "other.example"}, {"Origin": "http://other.example"}, {"Sec-Fetch-Site": "cross-site"}):
+        assert client.get("/api/search?query=red", headers=headers).status_code == 403
+        assert client.post("/api/labels", json=change, headers=headers).status_code == 403
+    assert client.post("/api/labels", data=json.dumps(change)).status_code == 415
+    assert client.post("/api/labels", json=change, headers={"Origin": client.address}).ok
+    assert len(client.read("/api/labels")["labels"]) == 1
+    page = client.get("/?query=red", headers={"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "navigate"})
+    assert (page.status_code, "default-src 'none'" in page.headers["Content-Security-Policy"]) == (200, True)
+
+
+def test_a_requests_size_is_limited(client):
+    with socket.create_connection(("127.0.0.1", int(client.address.rpartition(":")[2]))) as line:
+        line.sendall(b"POST /api/labels HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1048577\r\n\r\n")
+        assert line.recv(12) == b"HTTP/1.1 413"
+    assert client.post("/api/labels", data=iter([b"{}"])).status_code == 411
+    assert client.post("/api/labels", data="[" * 9999, headers={"Content-Type": "application/json"}).status_code == 400
+
+
+def test_a_token_is_needed_once_it_is_set(library, tiny_encoder):
+    with serving(library, tiny_encoder, token=TOKEN, names=["archive.example"]) as client:
+        assert {client.get(path).status_code for path in ("/", "/api/status", "/?token=wrong")} == {401}
+        assert client.get("/api/status", headers={"Authorization": f"Bearer {TOKEN}", "Host": "archive.example"}).ok
+        moved = client.get(f"/?query=red&token={TOKEN}", allow_redirects=False)
+        assert (moved.headers["Location"], "HttpOnly" in moved.headers["Set-Cookie"]) == ("/?query=red", True)
+        assert client.get("/api/status").ok
+
+
+def test_what_cannot_be_served_is_refused_before_it_starts(cli, library, client, tiny_encoder, tmp_path):
+    command = ["serve", f"--video={library}", f"--encoder={tiny_encoder}"]
+    assert cli(*command, "--name=archive.example").refused("needs a token")
+    assert cli(*command, "--host=0.0.0.0").refused("needs a token")
+    assert cli(*command, "--token=short").refused("at least 16")
+    assert cli(*command, f"--port={client.address.rpartition(':')[2]}").refused("another --port")
+    assert cli(*command, "--config.train.epoch=1").refused("train.epochs")
+    (tmp_path / "empty").mkdir()
+    assert cli("serve", f"--video={tmp_path / 'empty'}", "--port=0").refused("no videos there")
+
+
+def test_moments_are_exported_as_clips_and_as_files(client):
+    spans = {"a.mp4": (4, 9), "day 2/é.avi": (7, 10)}
+    moments = [{"id": client.id_of(name), "start": a, "end": b, "sentence": "=x"} for name, (a, b) in spans.items()]
+
+    def exported(kind):
+        return client.post("/api/export", json={"format": kind, "moments": moments})
+
+    assert exported("csv").content.decode("utf-8-sig").splitlines()[1] == "a.mp4,4.0,9.0,'=x,0.0"
+    assert len(zipfile.ZipFile(io.BytesIO(exported("edl").content)).namelist()) == 2
+    clips = zipfile.ZipFile(io.BytesIO(exported("clips").content))
+    with av.open(clips.open(clips.namelist()[0])) as clip:
+        assert {colour_of(frame.to_image()) for frame in clip.decode(video=0)} == {"blue"}
+    assert exported("xml").status_code == 400
+
+
+def test_a_folder_of_videos_is_searched_while_it_is_indexed(tmp_path, tiny_encoder, monkeypatch):
+    teach_colours(monkeypatch)
+    monkeypatch.setenv("VMRJAX_HOME", str(tmp_path / "home"))
+    write_scenes(tmp_path / "videos" / "a.mp4", [("red", 4), ("green", 4)])
+    write_scenes(tmp_path / "videos" / "b.mp4", [("blue", 4), ("green", 4)])
+    (tmp_path / "videos" / "broken.mp4").write_text("no video")
+    may_go_on, original = threading.Event(), encoding.encode_file
+    monkeypatch.setattr(
+        encoding, "encode_file", lambda path, *more: (path.stem == "a" or may_go_on.wait()) and original(path, *more)
+    )
+    with serving(tmp_path / "videos", tiny_encoder) as client:
+        try:
+            indexing = client.status_when(lambda status: status["library"]["videos"] == 1)["indexing"]
+            assert (indexing["is_running"], indexing["progress"]["videos"]) == (True, 2)
+            assert client.read("/api/search", query="blue")["videos"][0] == "a.mp4"
+        finally:
+            may_go_on.set()
+        (failure,) = client.status_when(lambda status: not status["indexing"]["is_running"])["indexing"]["failed"]
+        assert ("broken.mp4" in failure, client.read("/api/search", query="blue")["videos"][0]) == (True, "b.mp4")
+    write_scenes(tmp_path / "videos" / "c.mp4", [("yellow", 4)])
+    with serving(tmp_path / "videos", tiny_encoder) as client:
+        client.status_when(lambda status: status["library"]["videos"] == 3)
+
+
+def test_a_label_is_saved_changed_and_refused(client, library):
+    first, trimmed = label("a.mp4", 4, 9, "it is blue"), label("a.mp4", 4.5, 9, "it is blue")
+    assert client.change(add=first).json()["lacking"] == {"moments": 19, "videos": 4}
+    assert client.change(first, trimmed).ok
+    assert client.change(first, None).status_code == 409
+    for bad in ({"video": "b.mp4"}, {"start": 20, "end": 30}, {"end": 1}, {"sentence": "?"}, {"start": "1"}, {"x": 1}):
+        assert client.change(add=first | bad).status_code == 400
+    assert (library / "labels.csv").read_text("utf-8-sig") == "video,start,end,sentence\na.mp4,4.5,9,it is blue\n"
+    assert "19 moment(s) and 4 video(s)" in client.post("/api/teach", json={}).json()["error"]

@@ -1,0 +1,135 @@
+"""Writes moments for other programs: as a table, or as a timeline that opens in a video editor."""
+
+import collections
+import contextlib
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import opentimelineio as otio
+from opentimelineio.opentime import RationalTime, TimeRange
+
+from vmrjax.annotations.writing import as_table
+from vmrjax.inference.predictor import Match
+from vmrjax.search.library import IF_MOVED
+from vmrjax.support.errors import UserError
+from vmrjax.support.outputs import OutputFolder
+from vmrjax.support.printing import printable
+from vmrjax.video.containers import open_video
+
+FORMATS = ("csv", "otio", "edl")
+# An EDL numbers its events with three digits.
+_MOST_EVENTS = 999
+_TIMECODE_RATES = (24000 / 1001, 24, 25, 30000 / 1001, 30, 48, 50, 60000 / 1001, 60)
+
+_log = logging.getLogger(__name__)
+
+
+class Chosen(NamedTuple):
+    sentence: str
+    match: Match
+
+
+class _Source(NamedTuple):
+    """What an editor must know of a video's file."""
+
+    path: Path
+    rate: float
+    # The camera's timecode of the first frame, or empty.
+    timecode: str
+    has_sound: bool
+
+    def first_frame(self, rate: float) -> int:
+        with contextlib.suppress(ValueError):
+            return otio.opentime.from_timecode(self.timecode, rate).to_frames()
+        return 0
+
+
+def output_for(out: Path) -> OutputFolder:
+    """Returns the folder to write in, and raises unless that name is free or holds an earlier export."""
+    if out.suffix.lower().removeprefix(".") not in FORMATS:
+        raise UserError(f"--export={out}: expected a name that ends in .csv, .otio or .edl.")
+    folder = OutputFolder(out.parent, "moments", accumulates=True)
+    folder.check([out.name])
+    return folder
+
+
+def write_moments(out: Path, chosen: Sequence[Chosen]) -> None:
+    with output_for(out).writing() as folder:
+        files = moment_files(out.name, chosen)
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+    if len(files) > 1:
+        _log.warning("An EDL has one frame rate, and these videos have several. So there is a file for each")
+    _log.info("%d moment(s) are in %s", len(chosen), ", ".join(str(out.parent / name) for name in files))
+
+
+def moment_files(name: str, chosen: Sequence[Chosen]) -> dict[str, bytes]:
+    """Returns files by their names, in the format that `name` ends in. Only an EDL may need several."""
+    stem, suffix = Path(name).stem, Path(name).suffix
+    if suffix.lower() == ".csv":
+        rows = [
+            {"video": video.name, "start": start, "end": end, "sentence": sentence, "score": round(score, 4)}
+            for sentence, (video, start, end, score) in chosen
+        ]
+        return {name: as_table(rows)}
+    sources = {video: _source_of(match) for video, match in {one.match.video: one.match for one in chosen}.items()}
+    cuts = [(one, sources[one.match.video]) for one in chosen]
+    if suffix.lower() == ".otio":
+        return {name: otio.adapters.write_to_string(_timeline(stem, cuts), "otio_json").encode()}
+    by_rate = collections.defaultdict(list)
+    for one, source in cuts:
+        by_rate[_timecode_rate(source)].append((one, source))
+    if any(len(own) > _MOST_EVENTS for own in by_rate.values()):
+        raise UserError(f"{name}: an EDL holds at most {_MOST_EVENTS} moments. Ask for fewer, or export as .otio.")
+    return {
+        f"{stem}_{rate:.5g}fps{suffix}" if len(by_rate) > 1 else name: _edit_list(stem, own, rate).encode()
+        for rate, own in by_rate.items()
+    } or {name: f"TITLE: {printable(stem)}\n".encode()}
+
+
+def _edit_list(name: str, cuts: Sequence[tuple[Chosen, _Source]], rate: float) -> str:
+    """Its timecodes drop frames only if a camera's do. The adapter would have them do so at any rate of 29.97."""
+    drops_frames = any(";" in source.timecode for _, source in cuts)
+    counted = rate if drops_frames else round(rate)
+    timeline = _timeline(name, cuts, rate)
+    for clip in timeline.find_clips():
+        span = clip.source_range
+        clip.source_range = TimeRange(*(RationalTime(time.value, counted) for time in (span.start_time, span.duration)))
+    title, _, events = otio.adapters.write_to_string(timeline, "cmx_3600", rate=counted).partition("\n")
+    return f"{title}\nFCM: {'DROP' if drops_frames else 'NON-DROP'} FRAME\n{events}"
+
+
+def _source_of(match: Match) -> _Source:
+    video = match.video
+    if not video.path or not video.is_at_hand():
+        raise UserError(f"{video.name}: a timeline needs the video's file, which is not at hand. {IF_MOVED}.")
+    with open_video(video.path) as opened:
+        tags = (opened.stream.metadata, opened.container.metadata, *(one.metadata for one in opened.container.streams))
+        timecode = next(filter(None, (own.get("timecode") for own in tags)), "")
+        return _Source(video.path.absolute(), float(opened.frame_rate), timecode, bool(opened.container.streams.audio))
+
+
+def _timecode_rate(source: _Source) -> float:
+    rate = min(_TIMECODE_RATES, key=lambda rate: abs(rate - source.rate))
+    if abs(rate - source.rate) > 0.01:
+        _log.warning("%s: no timecode counts %.5g frames a second, so its EDL has %.5g", source.path, source.rate, rate)
+    return rate
+
+
+def _timeline(name: str, cuts: Sequence[tuple[Chosen, _Source]], rate: float | None = None) -> otio.schema.Timeline:
+    """Puts the moments one after another. Each counts its own video's frames, unless all have one `rate`."""
+    pictures, sound = (otio.schema.Track(kind, kind=kind) for kind in ("Video", "Audio"))
+    for (sentence, (video, start, end, score)), source in cuts:
+        own = rate or source.rate
+        zero, frames = source.first_frame(own), max(round(video.duration * own), 1)
+        first = min(round(start * own), frames - 1)
+        span = TimeRange(RationalTime(zero + first, own), RationalTime(max(round(end * own) - first, 1), own))
+        whole = TimeRange(RationalTime(zero, own), RationalTime(frames, own))
+        about = {"vmrjax": {"query": printable(sentence), "score": score}}
+        about |= {"cmx_3600": {"reel": "AX", "comments": [f"QUERY: {printable(sentence)}"]}} if rate else {}
+        media = otio.schema.ExternalReference(source.path.as_uri(), whole)
+        pictures.append(clip := otio.schema.Clip(printable(source.path.name), media, span, metadata=about))
+        sound.append(clip.clone() if source.has_sound else otio.schema.Gap(duration=span.duration))
+    return otio.schema.Timeline(printable(name), [pictures, sound])

@@ -1,0 +1,1 @@
+"""`vmrjax serve`: a page that searches a library, takes labels, and trains on them."""

@@ -1,0 +1,252 @@
+"""Trains on the page's labels in another process, and uses the new model only if it does better on held-out videos."""
+
+import collections
+import contextlib
+import dataclasses
+import json
+import logging
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import numpy as np
+
+from vmrjax.annotations.writing import COLUMNS, as_table
+from vmrjax.data.encoded import EncodedVideo
+from vmrjax.features.records import write_recorded
+from vmrjax.moments.spans import iou
+from vmrjax.search.library import Library
+from vmrjax.search.retriever import Retriever
+from vmrjax.serving.archive import Shelf, id_of
+from vmrjax.serving.labels import Label
+from vmrjax.storage.logs import read_log
+from vmrjax.storage.workdir import Workdir
+from vmrjax.support.errors import UserError, check_format, damage_errors, file_errors, first_line
+from vmrjax.support.files import LEFTOVERS, partial_path, unused_path, write_atomic
+
+FEWEST_MOMENTS, FEWEST_VIDEOS = 20, 5
+_SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}
+_MOST_COMPARED = 200
+_STATE, _FORMAT = "state.json", 1
+_NICENESS = 10
+
+Lesson = list[tuple[EncodedVideo, Label]]
+
+_log = logging.getLogger(__name__)
+
+
+class Figures(NamedTuple):
+    """In percent, on the held-out labels."""
+
+    mean_iou: float
+    recall: float
+    # How often a search of the whole library puts a video with that moment first.
+    right_video: float
+
+    def is_better_than(self, other: "Figures") -> bool:
+        return self.mean_iou > other.mean_iou and self.recall >= other.recall and self.right_video >= other.right_video
+
+
+@dataclasses.dataclass
+class _State:
+    # The folders of the models that were taken, oldest first. The last is in use.
+    models: list[str] = dataclasses.field(default_factory=list)
+    # A video keeps its split for good, so no model was ever trained on one that is held out.
+    splits: dict[str, str] = dataclasses.field(default_factory=dict)
+    outcome: dict[str, Any] | None = None
+
+
+def lesson_of(labels: Sequence[Label], shelf: Shelf) -> Lesson:
+    """Returns the labels that training can use, each with its video."""
+    located = ((shelf.named(label.video), label) for label in labels if not label.is_wrong)
+    return [(video, label) for video, label in located if video and (label.start or 0) < video.duration]
+
+
+def lacking(lesson: Lesson) -> dict[str, int]:
+    """Returns how many more moments, and videos with moments, training needs."""
+    videos = [video for video, label in lesson if label.start is not None]
+    return {"moments": max(FEWEST_MOMENTS - len(videos), 0), "videos": max(FEWEST_VIDEOS - len(set(videos)), 0)}
+
+
+def with_splits(splits: Mapping[str, str], lesson: Lesson) -> dict[str, str]:
+    """Gives each new video with moments to the split that is furthest below its share."""
+    moments = collections.Counter(id_of(video) for video, label in lesson if label.start is not None)
+    found = dict(splits)
+    sizes = {split: sum(count for video, count in moments.items() if found.get(video) == split) for split in _SHARES}
+    for video, count in moments.most_common():
+        if video not in found:
+            found[video] = min(_SHARES, key=lambda split: sizes[split] / _SHARES[split])
+            sizes[found[video]] += count
+    if empty := [split for split, size in sizes.items() if not size]:
+        raise UserError(f"No video is left for {' or '.join(empty)}. Label moments in {len(empty)} more video(s).")
+    return {id_of(video): "train" for video, _ in lesson} | found
+
+
+def measure(retriever: Retriever, library: Library, held_out: Lesson, lesson: Lesson) -> Figures:
+    spans = collections.defaultdict(list)
+    for video, label in lesson:
+        if label.start is not None:
+            spans[video, label.sentence].append((label.start, label.end))
+    overlaps, are_right = [], []
+    for video, label in held_out:
+        best = retriever.search(video, label.sentence, 1)[0]
+        overlaps.append(iou(np.array(best[:2]), np.array(spans[video, label.sentence])).max())
+        are_right.append((retriever.search_library(library, label.sentence, 1)[0].video, label.sentence) in spans)
+    return Figures(*(round(100 * float(np.mean(one)), 1) for one in (overlaps, np.array(overlaps) > 0.5, are_right)))
+
+
+class Teacher:
+    def __init__(self, folder: Path, load: Callable[[Path | None], Retriever], settings: Mapping[str, str]) -> None:
+        """`load` opens a taught model, or with None the one that the server began with. `settings` are for `train`."""
+        self._folder, self._load, self._settings = folder, load, settings
+        self._changing, self._work = threading.Lock(), folder
+        self._state = self._read_state()
+        self.retriever = load(self.model)
+        self._stage, self._error, self._is_stopped = "", "", False
+        self._process: subprocess.Popen[bytes] | None = None
+        self._thread: threading.Thread | None = None
+
+    @property
+    def model(self) -> Path | None:
+        """The export that was taught and is in use."""
+        return self._folder / self._state.models[-1] if self._state.models else None
+
+    def status(self) -> dict[str, Any]:
+        done = None
+        if self._stage == "Training":
+            with contextlib.suppress(UserError, IndexError):
+                run = self._work / "run"
+                done = read_log(run, "train")[-1]["step"] / (Workdir(run).read_run().steps or 1)
+        shown = {"model": str(self.model or ""), "outcome": self._state.outcome}
+        return shown | {"stage": self._stage, "done": done, "error": self._error}
+
+    def start(self, labels: Sequence[Label], shelf: Shelf) -> None:
+        lesson = lesson_of(labels, shelf)
+        if any((more := lacking(lesson)).values()):
+            raise UserError(
+                f"Teaching needs {FEWEST_MOMENTS} moments in at least {FEWEST_VIDEOS} videos. "
+                f"Lacking are {more['moments']} moment(s) and {more['videos']} video(s)."
+            )
+        with self._alone() as held:
+            self._save(dataclasses.replace(self._state, splits=with_splits(self._state.splits, lesson)))
+            self._stage, self._error, self._is_stopped = "Preparing", "", False
+            self._thread = threading.Thread(target=self._run, args=(lesson, shelf.library, held.pop_all()), daemon=True)
+            self._thread.start()
+
+    def stop(self) -> None:
+        with self._changing:
+            self._is_stopped = True
+            if self._process:
+                self._process.kill()
+        if self._thread:
+            self._thread.join()
+
+    def go_back(self) -> None:
+        """Takes the model that was in use before this one. The folder of this one stays."""
+        with self._alone():
+            if not (models := self._state.models):
+                raise UserError("No taught model is in use, so there is none to go back from.")
+            retriever = self._load(self._folder / models[-2] if models[:-1] else None)
+            self._save(dataclasses.replace(self._state, models=models[:-1], outcome=None))
+            self.retriever = retriever
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[contextlib.ExitStack]:
+        """Keeps out other requests and other servers, and takes in what those have stored."""
+        with self._changing, contextlib.ExitStack() as held:
+            with file_errors(self._folder, "keep taught models", "Start the server with another --labels."):
+                self._folder.mkdir(parents=True, exist_ok=True)
+                try:
+                    held.enter_context(filelock.FileLock(self._folder / ".lock", blocking=False, thread_local=False))
+                except filelock.Timeout:
+                    raise UserError("Teaching is under way already. Wait for it, or stop it.") from None
+            before, self._state = self.model, self._read_state()
+            if self.model != before:
+                self.retriever = self._load(self.model)
+            yield held
+
+    def _run(self, lesson: Lesson, library: Library, held: contextlib.ExitStack) -> None:
+        # The training of a server that was killed may still be writing into its folder, so this one has another.
+        work = self._work = partial_path(self._folder / "work")
+        try:
+            for leftover in self._folder.glob(LEFTOVERS):
+                shutil.rmtree(leftover, ignore_errors=True)
+            self._train(lesson, work)
+            if not self._is_stopped:
+                self._stage = "Comparing"
+                self._compare(lesson, library, work)
+        except Exception as error:
+            self._error = str(error) if isinstance(error, UserError) else first_line(error)
+            _log.warning("Teaching failed: %s", self._error)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+            with self._changing:
+                held.close()
+                self._stage = ""
+
+    def _train(self, lesson: Lesson, work: Path) -> None:
+        """Trains on copies, which neither new labels nor `extract` can change meanwhile."""
+        for video in {video for video, _ in lesson}:
+            assert video.record is not None
+            write_recorded(work / "features" / f"{id_of(video)}.npy", video.features, video.record)
+        rows = [
+            dict(zip(COLUMNS, (id_of(video), *label[1:4]), strict=True)) | {"split": self._state.splits[id_of(video)]}
+            for video, label in lesson
+        ]
+        write_atomic(work / "labels.csv", as_table(rows))
+        places = {"data.annotations": work / "labels.csv", "data.features": work / "features"}
+        settings = [
+            f"--config.{name}={value}" for name, value in {"train.log_every": 5, **self._settings, **places}.items()
+        ]
+        command = [sys.executable, "-m", "vmrjax", "train", "--config=custom", f"--workdir={work / 'run'}", *settings]
+        # An accelerator stays with the server, which may be indexing.
+        environment = os.environ | {"TFDS_DATA_DIR": str(work / "prepared"), "JAX_PLATFORMS": "cpu"}
+        environment.pop("JAX_PLATFORM_NAME", None)
+        log = self._folder / "train.log"
+        with self._changing, log.open("wb") as file:
+            if self._is_stopped:
+                return
+            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=environment)
+            self._process, self._stage = process, "Training"
+        with contextlib.suppress(OSError, AttributeError):
+            os.setpriority(os.PRIO_PROCESS, process.pid, _NICENESS)
+        if process.wait() and not self._is_stopped:
+            cause = re.search(r"^Error: (.*)", log.read_text(errors="replace"), re.MULTILINE)
+            said = cause[1] if cause else f"Training ended with status {process.returncode}."
+            raise UserError(f"{said} Its messages are in {log}.")
+
+    def _compare(self, lesson: Lesson, library: Library, work: Path) -> None:
+        from vmrjax.storage.exports import export
+
+        export(work / "run", work / "model")
+        tested = (one for one in lesson if self._state.splits[id_of(one[0])] == "test" and one[1].start is not None)
+        held_out, taught = list(tested)[:_MOST_COMPARED], self._load(work / "model")
+        before, after = (measure(retriever, library, held_out, lesson) for retriever in (self.retriever, taught))
+        is_taken = after.is_better_than(before) and not self._is_stopped
+        outcome = {"before": before._asdict(), "after": after._asdict(), "is_taken": is_taken, "labels": len(lesson)}
+        outcome |= {"moments": len(held_out), "videos": len({video for video, _ in held_out})}
+        models = self._state.models
+        if is_taken:
+            models = [*models, (work / "model").rename(unused_path(self._folder / "model")).name]
+        self._save(dataclasses.replace(self._state, models=models, outcome=outcome))
+        if is_taken:
+            self.retriever = taught
+
+    def _save(self, state: _State) -> None:
+        write_atomic(self._folder / _STATE, json.dumps({"format": _FORMAT, **vars(state)}, indent=1) + "\n")
+        self._state = state
+
+    def _read_state(self) -> _State:
+        if not (path := self._folder / _STATE).exists():
+            return _State()
+        with damage_errors(path, lambda cause: f"{path} is damaged ({cause}). Delete it to begin untaught."):
+            stored = json.loads(path.read_bytes())
+            check_format(path, stored.pop("format"), _FORMAT)
+            return _State(**stored)
