@@ -59,12 +59,12 @@ def slow_but(quick, names):
 @pytest.mark.parametrize("model", slow_but(("", "robust_export", "kept_zero_shot"), ANSWERS["searches"]))
 def test_a_model_and_a_library_give_their_answers(stored, model, monkeypatch):
     if not model:
-        # Nothing stores the search without a model, so it has today's rule unless it is given the former one.
+        # Nothing stores the search without a model, so it has today's rule and key frames unless told otherwise.
         former = ZeroShot(rule="thresholds")
         monkeypatch.setattr(
             "vmrjax.search.retriever.Similarity", lambda vector_of, **_: Similarity(vector_of, model=former)
         )
-    retriever = vmrjax.load(model or None, encoder="encoder")
+    retriever = vmrjax.load(model or None, encoder="encoder", exact=not model)
     library = retriever.open_library("library")
     for query, expected in ANSWERS["searches"][model].items():
         moments, matches = retriever.search("videos/v3.mp4", query), retriever.search_library(library, query)

@@ -8,6 +8,7 @@ import threading
 import zipfile
 
 import av
+import numpy as np
 import pytest
 from PIL import Image
 from served import Client, label, serving
@@ -15,6 +16,7 @@ from videos import teach_colours, write_scenes
 
 import vmrjax
 from vmrjax.encoders import encoding
+from vmrjax.encoders.encoder import Encoder
 
 TOKEN = "a-token-of-some-length"
 
@@ -70,6 +72,13 @@ def test_a_frame_finds_its_like_in_another_video(client):
     found = client.read("/api/moments", like=client.id_of("a.mp4"), at=11, top_k=2)
     spans = {(one["video"]["name"], one["start"], one["end"]) for one in found["moments"]}
     assert (spans, found["presence"]) == ({("a.mp4", 9, 13), ("day 2/é.avi", 0, 7)}, None)
+
+
+def test_the_page_is_told_when_nothing_matches(client, library, monkeypatch):
+    assert not client.read("/api/moments", query="blue")["is_unlikely"]
+    rows = np.concatenate([np.load(path) for path in library.rglob("*.npy")]).astype(np.float32)
+    monkeypatch.setattr(Encoder, "encode_sentence", lambda *_: np.linalg.svd(rows)[2][-1])
+    assert client.read("/api/moments", query="unlike every frame")["is_unlikely"]
 
 
 def test_only_the_librarys_videos_are_served_and_in_ranges(client, library):

@@ -31,8 +31,8 @@ class Origin(NamedTuple):
     is_exact: bool = True
 
     def __str__(self) -> str:
-        frames = "frames a second" if self.is_exact else "rows a second, from key frames"
-        return f"{self.encoder} ({self.fingerprint[:8]}) at {self.rate:g} {frames}"
+        way = "" if self.is_exact else ", from key frames"
+        return f"{self.encoder} ({self.fingerprint[:8]}) at {self.rate:g} frames a second{way}"
 
     def agrees_with(self, other: "Origin") -> bool:
         return self._replace(encoder=other.encoder) == other

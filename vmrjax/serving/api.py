@@ -17,6 +17,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from vmrjax.data.encoded import EncodedVideo
+from vmrjax.inference.calibrated import FOOTAGE_POWER
 from vmrjax.inference.predictor import Match
 from vmrjax.search.editing import Chosen
 from vmrjax.search.library import Library
@@ -35,6 +36,9 @@ Asked = Mapping[str, Any]
 _MOST_MOMENTS, _MOST_EXPORTED, _LISTED_VIDEOS, _BARS = 100, 200, 24, 4000
 # Further searches, and further videos to decode, wait for their turn. Memory thus does not grow with the callers.
 _AT_ONCE = 2
+# Below these odds, the page says that nothing matches well. They are taken for this much footage at most, since in an
+# archive even a clear match has low odds.
+_UNLIKELY_ODDS, _JUDGED_HOURS = 0.15, 0.5
 
 
 class Api:
@@ -67,9 +71,12 @@ class Api:
         return as_json(sentence, self._teacher.retriever.search_library(self._library(), sentence, _count(asked)))
 
     def moments(self, asked: Asked) -> dict[str, Any]:
-        matches = self._teacher.retriever.search_library(self._library(), self._query(asked), _count(asked))
+        library = self._library()
+        matches = self._teacher.retriever.search_library(library, self._query(asked), _count(asked))
         moments = [match._asdict() | {"video": _about(match.video)} for match in matches]
-        return {"moments": moments, "presence": matches.presence}
+        least_odds = _UNLIKELY_ODDS / max(library.hours / _JUDGED_HOURS, 1) ** FOOTAGE_POWER
+        is_unlikely = matches.presence is not None and matches.presence < least_odds * (1 - matches.presence)
+        return {"moments": moments, "presence": matches.presence, "is_unlikely": is_unlikely}
 
     def status(self, _: Asked) -> dict[str, Any]:
         archive = self._archive

@@ -8,8 +8,6 @@ import { get } from "./server.js";
 import { teachScreen } from "./teach.js";
 
 const [PAGE, MOST_MOMENTS, MOST_LABELS_SHOWN, NEW_SECONDS] = [12, 96, 120, 5];
-// Below this presence, the page says that nothing matches.
-const UNLIKELY = 0.1;
 const POLL_MILLISECONDS = 1000;
 
 let status = null;
@@ -93,15 +91,14 @@ async function homeScreen() {
 async function searchScreen({ query, like, at }, count) {
   if (!status.library.videos) return noVideos;
   const [asked, videos] = [like ? { like, at } : { query }, status.library.videos];
-  const { moments, presence } = await get("/api/moments", { ...asked, top_k: count });
+  const { moments, is_unlikely } = await get("/api/moments", { ...asked, top_k: count });
   const found = moments.map((moment) => ({ ...moment, sentence: query ?? "", title: spanText(moment), subtitle: moment.video.name }));
-  const chance = presence === null ? "" : ` Chance that it is there at all: ${Math.min(Math.max(Math.round(100 * presence), 1), 99)}%.`;
   const isFull = moments.length === count && count < MOST_MOMENTS;
   return () => {
     searched = videos;
     return [
-      heading(query ?? "Like that frame", `The best in ${counted(videos, "video")}.${chance}`, exporter()),
-      presence !== null && presence < UNLIKELY &&
+      heading(query ?? "Like that frame", `The best in ${counted(videos, "video")}.`, exporter()),
+      is_unlikely &&
         el("p.notice", { id: "nothing" }, el("strong", "Nothing matches well. "), "These are only the nearest moments. Only what can be seen is searched, so say what it would look like."),
       cards(found, asked),
       isFull && el("p.more", el("button", { id: "more", onclick: () => show(count + PAGE) }, "Show more")),

@@ -65,9 +65,9 @@ function draw() {
     "#view-start": clock(view[0], 0),
     "#view-end": clock(view[1], 0),
     "#span-text": `${clock(start)} – ${clock(end)} (${(end - start).toFixed(1)} s)`,
-    "#clock": `${clock(player.time)} / ${clock(duration, 0)}`,
+    "#clock": clock(player.time),
     "#play": player.isPlaying ? "Pause" : "Play",
-    "#accept": label && kindOf(label) === "Accepted" ? "Save changes" : "Accept",
+    "#accept": label && kindOf(label) === "Accepted" ? "Save" : "Accept",
   };
   for (const [selector, text] of Object.entries(texts)) if ($(selector).textContent !== text) $(selector).textContent = text;
   $("#delete").hidden = $("#another").hidden = !label;
