@@ -31,7 +31,7 @@ _RANKS, _MOMENTS, _ROUNDS = (1, 5), 200, 5
 
 def ranks_of(encoder: str, rows: list[dict[str, str]]) -> Float[np.ndarray, " captions"]:
     """Returns the rank of each caption's video, where a video stands at its best moment, or infinity for a miss."""
-    retriever = vmrjax.load(encoder=encoder)
+    retriever = vmrjax.load(encoder=encoder, exact=True)
     names = list(dict.fromkeys(row["video"] for row in rows))
     videos = {name: retriever.encode_video(Path(VIDEOS.value, name)) for name in track(names, encoder, "videos")}
     library, ranks = vmrjax.Library(tuple(videos.values())), []

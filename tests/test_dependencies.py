@@ -23,6 +23,7 @@ from mirror import vectors
 from packaging.requirements import Requirement
 from packaging.version import Version
 from processes import COMMAND, run
+from served import label, serving
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tiny import ROOT, contents, read_lines
 from videos import plain, teach_colours, write_clip, write_scenes
@@ -107,14 +108,29 @@ def test_a_video_is_extracted_searched_shown_and_cut(tiny_encoder, tmp_path, cli
     write_scenes(tmp_path / "videos" / "a.mp4", [("red", 8), ("blue", 5), ("green", 8)], sound=21)
     write_scenes(tmp_path / "videos" / "b.webm", [("red", 3), ("yellow", 3)])
     vmrjax.extract(tmp_path / "videos", tmp_path / "library", encoder=str(tiny_encoder))
-    outputs = [f"--html={tmp_path / 'page.html'}", f"--clips={tmp_path / 'clips'}", "--top_k=1"]
+    outputs = [f"--export={tmp_path / 'moments'}.{kind}" for kind in ("otio", "edl")]
+    outputs += [f"--html={tmp_path / 'page.html'}", f"--clips={tmp_path / 'clips'}", "--top_k=1"]
     succeeded(cli("predict", f"--encoder={tiny_encoder}", f"--video={tmp_path / 'library'}", "--query=blue", *outputs))
+    assert "00:00:08:00 00:00:13:00" in (tmp_path / "moments.edl").read_text()
     assert "data:image/" in (tmp_path / "page.html").read_text()
     (clip,) = (tmp_path / "clips").glob("*.mp4")
     assert clip.name == "1_a_8.0-13.0s.mp4"
     with av.open(clip) as container:
         assert container.streams.audio
         np.testing.assert_allclose(next(container.decode(video=0)).to_ndarray(format="rgb24"), plain("blue"), atol=10)
+
+
+def test_an_indexed_library_is_served(tiny_encoder, tmp_path, monkeypatch):
+    teach_colours(monkeypatch)
+    monkeypatch.setattr("vmrjax.features.index.FEWEST_ROWS", 10)
+    video = write_scenes(tmp_path / "videos" / "a.mp4", [("red", 8), ("blue", 5), ("green", 8)])
+    vmrjax.extract(video, tmp_path / "library", encoder=str(tiny_encoder))
+    assert list((tmp_path / "library" / ".index").iterdir())
+    with serving(tmp_path / "library", tiny_encoder) as client:
+        assert client.read("/api/search", query="blue")["moments"][0][:2] == [8, 13]
+        assert client.get(f"/media/{client.id_of('a.mp4')}", headers={"Range": "bytes=4-7"}).content == b"ftyp"
+        assert client.change(add=label("a.mp4", 8, 13, "blue")).ok
+        assert "<title>" in client.get("/").text
 
 
 def test_clip_reads_a_sentence(tmp_path):

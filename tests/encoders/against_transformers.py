@@ -24,6 +24,10 @@ def check_sentences(encoder, model, tokenizer):
     assert list(map(encoder.token_ids, SENTENCES)) == ids.tolist()
     expected = model.get_text_features(input_ids=ids).pooler_output.detach().numpy()
     assert cosines(np.array(list(map(encoder.encode_sentence, SENTENCES))), expected).min() > 0.9999
+    states = model.text_model(input_ids=ids[:1]).last_hidden_state[0].detach().numpy()
+    tokens = encoder.encode_tokens(SENTENCES[0])
+    assert len(tokens) == (len(encoder.pieces(SENTENCES[0])) + 2 if encoder.family == "clip" else length)
+    assert cosines(tokens, states[: len(tokens)]).min() > 0.9999
     assert np.isclose(encoder.logit_scale, model.logit_scale.exp().item())
     assert encoder.logit_bias == (model.logit_bias.item() if hasattr(model, "logit_bias") else None)
 

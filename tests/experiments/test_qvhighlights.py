@@ -11,8 +11,10 @@ import jax
 import numpy as np
 import pytest
 from tiny import read_lines, small_config
+from videos import write_clip
 
 import vmrjax
+from vmrjax.encoders.encoder import Encoder
 from vmrjax.evaluation.highlights import METRICS, saliency_of
 from vmrjax.storage.exports import read_model
 
@@ -147,3 +149,19 @@ def test_a_lighthouse_checkpoint_is_imported_and_reads_its_folders(reference, fi
     for more, cause in (({"a_feat_dim": 2048}, "audio"), ({"model_name": "cg_detr"}, "checkpoint of cg_detr")):
         with pytest.raises(vmrjax.UserError, match=cause):
             vmrjax.import_checkpoint(save(**more), tmp_path / "other", dataset="qvhighlights")
+
+
+def test_an_encoder_gives_the_tokens_of_a_new_sentence(files, tmp_path):
+    encoder = Encoder(str(write_clip(tmp_path / "clip")))
+    (tmp_path / "text").mkdir()
+    for qid in range(1, 1 + sum(SIZES.values())):
+        np.savez(tmp_path / "text" / f"qid{qid}.npz", last_hidden_state=encoder.encode_tokens(f"Thing {qid}."))
+    overrides = places(files) | {"data.text_features": tmp_path / "text", "model.decoder_layers": 1}
+    vmrjax.train(small_config("qvhighlights:moment_detr", overrides | {"train.steps": 1}), tmp_path / "run")
+    video = vmrjax.EncodedVideo("new", 32, np.random.default_rng(0).normal(size=(16, 12)).astype(np.float32))
+    saved = read_model(tmp_path / "run")
+    without = saved._replace(vocabulary=saved.vocabulary.only(saved.vocabulary.words[:3]))
+    with pytest.raises(vmrjax.UserError, match="name the encoder"):
+        vmrjax.Retriever(without, None, None).search(video, "Thing 77.")
+    encoded = vmrjax.Retriever(without, str(tmp_path / "clip"), None).search(video, "Thing 77.")
+    np.testing.assert_allclose(encoded, vmrjax.load(tmp_path / "run").search(video, "Thing 77."), atol=1e-3)

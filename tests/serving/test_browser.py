@@ -139,9 +139,10 @@ def test_labels_are_made_by_keys_and_by_dragging_in_two_tabs(browser, client, tm
     page.until("$('#screen').textContent.includes('line 2')")
 
 
+@pytest.mark.optimised
 def test_teaching_takes_a_better_model_and_can_go_back(browser, tmp_path, tiny_encoder):
     labels, page = write_lessons(tmp_path / "videos"), Page(browser)
-    small = {"model.width": "16", "model.members": "1", "model.layers": "1", "train.steps": "150"}
+    small = {"model.width": "16", "model.members": "1", "model.layers": "1", "train.steps": "80"}
     with serving(tmp_path / "videos", tiny_encoder, settings=small) as client:
         client.status_when(lambda status: not status["indexing"]["is_running"])
         untaught = client.read("/api/search", query=NAMES["red"])

@@ -73,18 +73,18 @@ class Index:
 
     def best_videos(self, vector: Float[np.ndarray, " width"], count: int) -> list[str]:
         """Returns the hashes of the videos whose smoothed similarity to the vector peaks highest, best first."""
-        around = {}
+        digests, around, are_inside = [], [], []
         for digest, places in self._likely_places(vector, _SPARE * count).items():
             # A video that has just left the library is no answer.
             with contextlib.suppress(OSError, ValueError):
-                around[digest] = _rows_around(self._files[digest], (self.covered[digest], len(vector)), places)
+                around.append(_rows_around(self._files[digest], (self.covered[digest], len(vector)), places))
+                are_inside += [(place > 0, True, place + 1 < self.covered[digest]) for place in places]
+                digests += [digest] * len(places)
         if not around:
             return []
-        rows = np.concatenate(list(around.values()))
-        cosines = (unit_rows(to_float32(rows.reshape(-1, len(vector)))) @ vector).reshape(rows.shape[:2])
-        firsts = np.cumsum([0, *map(len, around.values())])[:-1]
-        heights = np.maximum.reduceat(peaks(cosines.T)[1:-1].max(axis=0), firsts)
-        return np.array(list(around))[np.argsort(-heights, kind="stable")[:count]].tolist()
+        cosines = unit_rows(to_float32(np.concatenate(around).reshape(-1, len(vector)))) @ vector
+        heights = np.where(are_inside, peaks(cosines.reshape(len(digests), -1).T)[1:-1].T, -np.inf).max(axis=1)
+        return list(dict.fromkeys(digests[at] for at in np.argsort(-heights, kind="stable")))[:count]
 
     def _likely_places(self, vector: Float[np.ndarray, " width"], count: int) -> dict[str, list[int]]:
         """Returns the videos with the best codes, each with the rows of its best few."""
