@@ -36,7 +36,7 @@ from vmrjax.video.frames import Decoder as Frames
 from vmrjax.video.frames import sample
 
 WAYS = {"exact": True, "key frames": False}
-RULES = [Rule(change, rows) for rows in (2, 3, 4) for change in (0.2, 0.3, 0.45, 0.6)]
+RULES = [Rule(change, rows) for rows in (3, 4) for change in (0.3, 0.45, 0.6)]
 _TIMED_CLIPS = 12
 # A width, a height, and the seconds of video that are timed. Memory is also taken at four times that length.
 _SIZES = {"1080p": (1920, 1080, 20), "4K": (3840, 2160, 10)}
@@ -108,9 +108,8 @@ def rules(data: Path, workdir: Path) -> str:
         exact = np.concatenate([clips[at].video.features for at in members]).astype(np.float32)
         groups = list(stretches((one for at in members for one in pictures[at]), rule))
         keys = np.cumsum([0, *(len(group.rows) for group in groups[:-1])]) + [group.key for group in groups]
-        return EncodedVideo("", len(exact), np.concatenate(list(filled(zip(groups, exact[keys], strict=True))))), len(
-            keys
-        )
+        rows = np.concatenate(list(filled(zip(groups, exact[keys], strict=True))))
+        return EncodedVideo("", len(rows), rows, clips[0].video.origin._replace(is_exact=rule is None)), len(keys)
 
     rows = [["change", "rows", "frames encoded", "library, first", "among five", "joined, R@1 at 0.5"]]
     for rule in (None, *RULES):

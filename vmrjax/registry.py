@@ -153,6 +153,7 @@ def build_model(settings: Settings, vocabulary: Vocabulary | None = None) -> "Mo
         vocabulary.model_fields if vocabulary else {"learned_rows": 0, "alphabet_rows": 0, "whole_sentences": False}
     )
     shared["shared_space"] = shared["whole_sentences"] and settings.data.shared_space == "yes"
+    shared["from_key_frames"] = not settings.data.exact and bool(settings.data.videos or settings.data.features)
     shared |= choose_arithmetic(shared, jax.devices()[0])
     backbone = _build("backbone", name, flat, shared)
     backbone.check()

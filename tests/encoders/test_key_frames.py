@@ -14,6 +14,7 @@ from vmrjax.encoders import batching
 from vmrjax.encoders import encoder as encoder_module
 from vmrjax.encoders.encoder import Encoder
 from vmrjax.encoders.key_frames import Rule, filled, stretches
+from vmrjax.features.records import Origin
 from vmrjax.features.resampling import unit_rows
 
 
@@ -111,3 +112,13 @@ def test_an_accelerators_batches_hold_several_videos(tiny_encoder, tmp_path, mon
     assert (sizes, list(done.failed)) == ([6, 6], ["broken.mp4"])
     for path in (tmp_path / "alone").glob("*.npy"):
         np.testing.assert_allclose(np.load(tmp_path / "together" / path.name), np.load(path), atol=2e-3)
+
+
+def test_a_key_frames_jump_within_a_shot_is_no_cut():
+    random, origin = np.random.default_rng(0), Origin("some", "encoder", 1.0)
+    scenes = random.normal(size=(2, 64)).repeat(15, axis=0)
+    rows = scenes + 0.25 * random.normal(size=(10, 64)).repeat(3, axis=0) + 0.06 * random.normal(size=(30, 64))
+    exact, quick = (
+        vmrjax.EncodedVideo("", 30, rows, origin._replace(is_exact=way)).cues.closes[0] for way in (True, False)
+    )
+    assert (np.flatnonzero(quick > 0.5).tolist(), (exact > 0.5).sum()) == ([14, 29], 10)

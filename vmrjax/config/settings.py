@@ -81,7 +81,7 @@ class DataSettings(ReadOptions):
     videos: str = ""
     encoder: str = "siglip"
     frames_per_second: float = 1.0
-    # Whether every frame of `videos` is encoded, or only key frames.
+    # Whether every frame of `videos` is encoded, or only key frames. Features say so themselves.
     exact: bool = False
     seconds_per_row: Annotated[float | None, _ROW_SECONDS] = None
     missing: Literal["error", "skip"] = "error"
@@ -195,7 +195,7 @@ class Settings:
         flat = flatten(stored)
         # Sentence vectors and rows were taken to share a space whenever they were equally wide.
         shared_space = "yes" if flat.get("data.words") == "siglip" else "no"
-        return cls.from_flat({"data.shared_space": shared_space, "data.exact": bool(flat.get("data.videos"))} | flat)
+        return cls.from_flat({"data.shared_space": shared_space, "data.exact": True} | flat)
 
     def flat(self) -> dict[str, Any]:
         sections = {name: vars(getattr(self, name)) for name in _SECTIONS}

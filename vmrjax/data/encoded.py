@@ -52,7 +52,8 @@ class EncodedVideo:
 
     @functools.cached_property
     def cues(self) -> Cues:
-        return cues_of(self.directions[None], np.ones((1, len(self.features)), bool))
+        from_key_frames = bool(self.origin and not self.origin.is_exact)
+        return cues_of(self.directions[None], np.ones((1, len(self.features)), bool), from_key_frames)
 
     def as_video(self) -> Video:
         return Video(self.name, self.duration, len(self.features), lambda: self.features)

@@ -24,7 +24,7 @@ class Rule(NamedTuple):
     """Distances are between sketches. Two unrelated pictures are about 1 apart."""
 
     # A picture this far from the stretch's mean begins another.
-    change: float = 0.45
+    change: float = 0.6
     # So does one after this many rows, unless it is no further than `still`.
     rows: int = 3
     still: float = 0.03

@@ -163,20 +163,22 @@ def _of_rows(rows: Rows, most_tokens: int) -> Vocabulary:
 
 
 def with_settled_words(data: DataSettings) -> DataSettings:
-    """Decides `auto` in `data.words` and `data.shared_space`.
+    """Decides `auto` in `data.words` and `data.shared_space`, and takes `data.exact` from the features.
 
     The encoder of the features reads the sentences too, if it is known; otherwise words are learned. Sentences and rows
     share a space only if one encoder made both. Text features leave `data.words` empty, and only the user can know
     their space.
     """
-    if data.text_features:
-        return dataclasses.replace(data, words="", shared_space="yes" if data.shared_space == "yes" else "no")
     folder = Path(data.features).expanduser()
     origin = None
-    if data.words in (AUTO, ENCODED) and data.features and folder.is_dir():
+    if data.features and folder.is_dir():
         with file_errors(folder, "open the features"):
             record = next(map(read_record, recorded_files(folder)), None)
         origin = record.origin if record else None
+    if not data.videos:
+        data = dataclasses.replace(data, exact=origin is None or origin.is_exact)
+    if data.text_features:
+        return dataclasses.replace(data, words="", shared_space="yes" if data.shared_space == "yes" else "no")
     if data.words == AUTO:
         if origin and (published := short_name(origin.encoder)):
             data = dataclasses.replace(data, words=ENCODED, encoder=published)

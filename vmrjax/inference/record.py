@@ -90,6 +90,9 @@ class RunRecord:
             return f"{place}: no encoder is recorded for {unknown}. If the two differ, the answers mean nothing"
         if own.rate != origin.rate:
             return f"{place}: these features have {origin.rate:g} frames a second, and the model's had {own.rate:g}"
+        if own.is_exact != origin.is_exact:
+            way = "with" if own.is_exact else "without"
+            return f"{place}: the model's features were extracted {way} --exact, and these not, so it may do worse"
         return None
 
 

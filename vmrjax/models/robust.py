@@ -91,6 +91,7 @@ class Robust(Backbone):
     length_by_query: bool = True
     # Whether a sentence comes as one vector, in the space of the rows.
     shared_space: Annotated[bool, FROM_THE_RUN] = False
+    from_key_frames: Annotated[bool, FROM_THE_RUN] = False
 
     reads_unit_rows: ClassVar[bool] = True
     own_methods: ClassVar[tuple[str, ...]] = ("negatives", "shift")
@@ -201,7 +202,7 @@ class Robust(Backbone):
         if self.shared_space:
             extras["rows"] = rows
         if self.cues:
-            extras |= cues_of(normalise(rows), mask)._asdict()
+            extras |= cues_of(normalise(rows), mask, self.from_key_frames)._asdict()
         return Cells(_joined(self.row_projection(changes)), mask, shared_grid(mask.shape[1]), extras)
 
     def embed_words(self, tokens: Tokens) -> Text:

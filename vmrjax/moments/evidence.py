@@ -27,6 +27,8 @@ _LEAST_SPREAD = 1e-6
 _LEAST_DISTANCE = 0.01
 # A step from row to row of twice the video's usual distance is as likely a cut as not. These are in its log.
 _CUT_PACE, _CUT_SLOPE = 0.7, 5
+# Rows that are filled in between key frames hardly move, so the usual step is shorter, and a cut stands out further.
+_CUT_PACE_BY_KEY_FRAMES = 2.1
 # In standard deviations of the video's similarity.
 _USUAL_CONTRAST, _LEAST_CONTRAST, _LEAST_NOISE = 2.0, 0.5, 0.05
 # Keeps the scan statistic of the whole video finite.
@@ -74,13 +76,16 @@ class Cues(NamedTuple):
     closes: Float[Any, "batch rows"]
 
 
-def cues_of(directions: Float[Any, "batch rows width"], mask: Bool[Any, "batch rows"]) -> Cues:
+def cues_of(
+    directions: Float[Any, "batch rows width"], mask: Bool[Any, "batch rows"], from_key_frames: bool = False
+) -> Cues:
     """Returns the cues of videos, from their rows at unit length. Padding follows the rows."""
     xp = directions.__array_namespace__()
     goes_on = xp.pad(mask[:, 1:], ((0, 0), (0, 1)))
     steps = xp.log(xp.linalg.norm(xp.roll(directions, -1, axis=1) - directions, axis=2) + _LEAST_DISTANCE)
     pace = steps - xp.nanmedian(xp.where(goes_on | ~goes_on[:, :1], steps, xp.nan), axis=1, keepdims=True)
-    closes = xp.where(goes_on, _sigmoid(_CUT_SLOPE * (pace - _CUT_PACE)), 1)
+    cut_pace = _CUT_PACE_BY_KEY_FRAMES if from_key_frames else _CUT_PACE
+    closes = xp.where(goes_on, _sigmoid(_CUT_SLOPE * (pace - cut_pace)), 1)
     within_shots = xp.clip(pace, -1, 1) * (1 - closes)
     typical = (directions @ (xp.astype(mask, directions.dtype)[:, None] @ directions).mT)[..., 0]
     oddity = -_standardised(typical / xp.sum(mask, axis=1, keepdims=True), mask, _LEAST_DISTANCE**2)
