@@ -24,7 +24,14 @@ from vmrjax.features.records import Origin, Record, digest_of, write_recorded
 from vmrjax.features.resampling import unit_rows
 from vmrjax.support.printing import align
 
-_VIDEO_SECONDS, _SCENE_SECONDS, _QUERIES, _COMPARED, _TOP = 600, 10, 15, 300, 10
+_VIDEO_SECONDS, _SCENE_SECONDS, _COMPARED, _TOP = 600, 10, 300, 10
+# They are unlike each other, or their videos would be in memory from the query before.
+_QUERIES = [
+    "a dog jumps into a lake", "fireworks over the harbour", "someone chops onions", "a red tractor ploughs a field",
+    "children build a snowman", "a violinist on a stage", "the goalkeeper dives", "a chart of share prices",
+    "an aeroplane lands in fog", "a bride throws her bouquet", "hands fold a paper crane", "a lion yawns",
+    "traffic on a bridge", "a surgeon puts on gloves", "a cartoon robot waves",
+]  # fmt: skip
 
 
 def store(path: Path, rows: np.ndarray, origin: Origin) -> None:
@@ -56,11 +63,11 @@ def _timed(folder: Path) -> list[str]:
     before, started = _gigabytes(), time.perf_counter()
     library = retriever.open_library(folder)
     opening, most, whole, encoding = time.perf_counter() - started, _gigabytes(), [], []
-    for turn in range(_QUERIES):
+    for query in _QUERIES:
         started = time.perf_counter()
-        retriever.search_library(library, f"{turn} dogs jump into a lake")
+        retriever.search_library(library, query)
         whole.append(time.perf_counter() - started)
-        retriever.timeline(some, f"{turn} cats sleep on a sofa")
+        retriever.timeline(some, f"{query} at night")
         encoding.append(time.perf_counter() - started - whole[-1])
         most = max(most, _gigabytes())
     return [f"{figure:.2f}" for figure in (opening, most - before, *map(statistics.median, (whole, encoding)))]

@@ -76,13 +76,13 @@ class Index:
         digests, around, are_inside = [], [], []
         for digest, places in self._likely_places(vector, _SPARE * count).items():
             # A video that has just left the library is no answer.
-            with contextlib.suppress(OSError, ValueError):
+            with contextlib.suppress(OSError):
                 around.append(_rows_around(self._files[digest], (self.covered[digest], len(vector)), places))
                 are_inside += [(place > 0, True, place + 1 < self.covered[digest]) for place in places]
                 digests += [digest] * len(places)
         if not around:
             return []
-        cosines = unit_rows(to_float32(np.concatenate(around).reshape(-1, len(vector)))) @ vector
+        cosines = unit_rows(to_float32(np.frombuffer(b"".join(around), np.float16).reshape(-1, len(vector)))) @ vector
         heights = np.where(are_inside, peaks(cosines.reshape(len(digests), -1).T)[1:-1].T, -np.inf).max(axis=1)
         return list(dict.fromkeys(digests[at] for at in np.argsort(-heights, kind="stable")))[:count]
 
@@ -203,16 +203,19 @@ def _read_part(path: Path) -> _Part | None:
         return None
 
 
-def _rows_around(path: Path, shape: tuple[int, int], places: Sequence[int]) -> Float[np.ndarray, "places 5 width"]:
-    """Reads only those rows and their neighbours. They are counted from the file's end, which spares its header."""
-    found = []
+def _rows_around(path: Path, shape: tuple[int, int], places: Sequence[int]) -> bytes:
+    """Reads five rows around each place, and repeats the first or last row for those beyond it.
+
+    Rows are counted from the file's end, which spares its header.
+    """
+    found, (rows, size) = [], (shape[0], 2 * shape[1])
     with path.open("rb", buffering=0) as file:
         for place in places:
-            wanted = [min(max(row, 0), shape[0] - 1) for row in range(place - _STRIDE, place + _STRIDE + 1)]
-            file.seek(2 * shape[1] * (wanted[0] - shape[0]), os.SEEK_END)
-            read = np.frombuffer(file.read(2 * shape[1] * (wanted[-1] + 1 - wanted[0])), np.float16)
-            found.append(read.reshape(-1, shape[1])[[row - wanted[0] for row in wanted]])
-    return np.stack(found)
+            before, after = min(place, _STRIDE), min(rows - 1 - place, _STRIDE)
+            file.seek(size * (place - before - rows), os.SEEK_END)
+            read = file.read(size * (before + 1 + after))
+            found += [read[:size] * (_STRIDE - before), read, read[-size:] * (_STRIDE - after)]
+    return b"".join(found)
 
 
 def _padded(rows: Features) -> Features:

@@ -19,7 +19,7 @@ def list_videos(place: Path, *, names_the_rest: bool = False) -> dict[str, Path]
         if not place.is_dir():
             place.stat()
             return {place.name: place}
-        files = list(_walk(place))
+        files = list(map(Path, _walk(place)))
     found = {path.relative_to(place).as_posix(): path for path in files if has_video_extension(path.name)}
     others = (path for path in files if not has_video_extension(path.name) and not path.name.endswith((".npy", SUFFIX)))
     kinds = collections.Counter(path.suffix.lower() or "without an extension" for path in others)
@@ -35,10 +35,8 @@ def list_videos(place: Path, *, names_the_rest: bool = False) -> dict[str, Path]
 
 
 def recorded_files(folder: Path) -> list[Path]:
-    files = {str(path): path for path in _walk(folder)}
-    return [
-        path for name, path in files.items() if name.endswith(".npy") and name.removesuffix(".npy") + SUFFIX in files
-    ]
+    files = dict.fromkeys(_walk(folder))
+    return [Path(name) for name in files if name.endswith(".npy") and name.removesuffix(".npy") + SUFFIX in files]
 
 
 def read_records(folder: Path) -> tuple[dict[Path, Record], list[Path]]:
@@ -57,13 +55,16 @@ def read_records(folder: Path) -> tuple[dict[Path, Record], list[Path]]:
     return records, damaged
 
 
-def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[str]:
     """Yields the files in order. Hidden ones are left out, since macOS leaves a `._NAME` beside each copy."""
     above |= {folder.resolve()}
-    for path in (folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")):  # noqa: PTH208
-        if not path.is_dir():
-            yield path
-        elif not os.access(path, os.R_OK | os.X_OK):
+    with os.scandir(folder) as entries:
+        shown = sorted((entry for entry in entries if not entry.name.startswith(".")), key=lambda entry: entry.name)
+    for entry in shown:
+        # An entry knows its kind without asking the disk, but fails on a loop of links.
+        if not (Path(entry) if entry.is_symlink() else entry).is_dir():
+            yield entry.path
+        elif not os.access(path := Path(entry), os.R_OK | os.X_OK):
             _log.warning("%s may not be read, so whatever is in it is left out", path)
         elif path.resolve() not in above:
             yield from _walk(path, above)

@@ -35,15 +35,17 @@ class _OnDisk(EncodedVideo):
     """An indexed video. Its features are read when they are needed, and kept only for a while."""
 
     file: Path
+    record: Record
 
     def __init__(self, file: Path, name: str, record: Record) -> None:
-        vars(self).update(
-            name=name, duration=record.duration, origin=record.origin, path=record.path, record=record, file=file
-        )
+        vars(self).update(name=name, duration=record.duration, origin=record.origin, record=record, file=file)
 
     def loaded(self) -> EncodedVideo:
-        assert self.record is not None
         return _load(self.file, self.record)
+
+    @property
+    def path(self) -> Path:
+        return self.record.path
 
     @property
     def features(self) -> Features:
