@@ -50,6 +50,12 @@ def test_a_table_that_cannot_be_read_is_left_as_it_is(labels, text, said):
     assert labels.path.read_text() == text
 
 
+@pytest.mark.parametrize("sentence", ["گربه می\u200cپرد", "a \U0001f469\u200d\U0001f4bb types", "a new \U0001fae9"])
+def test_a_sentence_keeps_its_spelling(labels, sentence):
+    labels.change(None, Label.of("a.mp4", 1, 2, f"\ufeff{sentence}\0"))
+    assert labels.read() == [Label("a.mp4", 1, 2, sentence)]
+
+
 def test_writers_lose_nothing_of_each_others(labels):
     given = [Label("a.mp4", number, number + 1, "one") for number in range(24)]
     with concurrent.futures.ThreadPoolExecutor(8) as threads:

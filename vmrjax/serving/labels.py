@@ -5,6 +5,7 @@ spreadsheet lose nothing of each other's.
 """
 
 import math
+import unicodedata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,7 +48,7 @@ class Label(NamedTuple):
             raise ValueError("the sentence has no letter or digit")
         if len(sentence) > limits.SENTENCE_CHARACTERS:
             raise ValueError(f"the sentence is over the limit of {limits.SENTENCE_CHARACTERS:,} characters")
-        sentence = " ".join("".join(one for one in sentence if one.isspace() or one.isprintable()).split())
+        sentence = " ".join("".join(filter(_is_text, sentence)).split())
         if sentence.startswith("'") and FORMULA.match(sentence[1:]):
             sentence = sentence[1:].strip()
         if start is None and end is None and not is_wrong:
@@ -57,6 +58,13 @@ class Label(NamedTuple):
         if end - start < _SHORTEST_SECONDS:
             raise ValueError(f"a moment lasts at least {_SHORTEST_SECONDS} s")
         return cls(video.removeprefix("./"), round(start, 3), round(end, 3), sentence, bool(is_wrong))
+
+
+def _is_text(character: str) -> bool:
+    """Control and formatting codes are not, but for the two joiners that Persian and emoji are spelled with."""
+    return (
+        character.isspace() or character in "\u200c\u200d" or unicodedata.category(character) not in ("Cc", "Cf", "Cs")
+    )
 
 
 # Each label, with the cells of any columns that its user added.
