@@ -1,9 +1,11 @@
 """The layers of docs/contributing.md, and what each part may import."""
 
 import ast
+import builtins
 import importlib.metadata
 import re
 import subprocess
+import symtable
 import sys
 import tomllib
 
@@ -60,6 +62,21 @@ def test_imports_point_only_down():
             if package == "vmrjax" and target != "__version__" and depth(target) < depth(own):
                 upward.append(f"{path} imports {name}")
     assert not upward
+
+
+def test_every_name_is_defined():
+    """ruff and mypy would take jaxtyping's shapes for names, so their checks of this are off."""
+
+    def scopes(scope):
+        return [scope, *(inner for child in scope.get_children() for inner in scopes(child))]
+
+    undefined = []
+    for path in (path for folder in ("vmrjax", "benchmarks", "configs") for path in (ROOT / folder).rglob("*.py")):
+        module = symtable.symtable(path.read_text(), str(path), "exec")
+        known = {*dir(builtins), *(one.get_name() for one in module.get_symbols() if one.is_local())}
+        used = {one.get_name() for scope in scopes(module) for one in scope.get_symbols() if one.is_global()}
+        undefined += [f"{path}: {name}" for name in used - known if not name.startswith("__")]
+    assert not undefined
 
 
 def test_presets_compose_only_through_the_config():

@@ -145,7 +145,7 @@ def test_mistakes_are_named_and_a_foreign_page_is_kept(trained, tmp_path, cli):
     assert cli("report", tmp_path).refused("No finished run")
     assert cli("report", runs, "--against=cim").refused("Did you mean 'cmi'")
     assert cli("report", runs, "--metric=miou").refused("no such metric")
-    assert cli("report", runs, "--splits=val").refused("there is no 'val'")
+    assert cli("report", runs, "--splits=dev").refused("there is no 'dev'")
     damaged = shutil.copytree(runs / "cmi-0", tmp_path / "damaged") / "predictions" / "test_ood.jsonl"
     damaged.write_text(damaged.read_text().partition("\n")[2])
     assert cli("report", tmp_path / "damaged").refused(damaged, "does not answer")

@@ -77,7 +77,9 @@ def test_a_frame_finds_its_like_in_another_video(client):
 def test_the_page_is_told_when_nothing_matches(client, library, monkeypatch):
     assert not client.read("/api/moments", query="blue")["is_unlikely"]
     rows = np.concatenate([np.load(path) for path in library.rglob("*.npy")]).astype(np.float32)
-    monkeypatch.setattr(Encoder, "encode_sentence", lambda *_: np.linalg.svd(rows)[2][-1])
+    opposite = np.linalg.lstsq(rows, -np.ones(len(rows), np.float32), rcond=0.01)[0]
+    assert (rows @ opposite < 0).all()
+    monkeypatch.setattr(Encoder, "encode_sentence", lambda *_: opposite / np.linalg.norm(opposite))
     assert client.read("/api/moments", query="unlike every frame")["is_unlikely"]
 
 

@@ -55,7 +55,7 @@ def training_batches(
         return
     made = grain.MapDataset.source(steps).map(make_step)
     if not workers:
-        threads = min(_PREFETCHED, math.ceil(_cores() / _CORES_PER_THREAD))
+        threads = min(_PREFETCHED, math.ceil(usable_cores() / _CORES_PER_THREAD))
         options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=_PREFETCHED)
         with contextlib.closing(iter(made.map(then).to_iter_dataset(options))) as batches:
             yield batches

@@ -128,7 +128,7 @@ def _vslnet(names: Collection[str]) -> Layout:
         tensors += _pointwise(f"predictor.{side}_block.0", f"backbone/{side}_hidden", inputs=Size("width", 2))
         tensors += _pointwise(f"predictor.{side}_block.2", f"backbone/{side}_logit", outputs=1)
         if is_transformer:
-            tensors += norm(f"predictor.{side}_layer_norm", f"backbone/{side}norm")
+            tensors += norm(f"predictor.{side}_layer_norm", f"backbone/{side}_norm")
         else:
             tensors += _lstm(f"predictor.{side}_encoder.lstm", 0, f"backbone/{side}_lstm", WIDTH)
     # Its weights have learned to live with the padding that they were trained with.
