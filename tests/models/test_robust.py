@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 from tiny import TinyModel, example, read_lines, small_config
-from videos import COLOURS, teach_colours, write_scenes
+from videos import COLOURS, plain, teach_colours, write_scenes
 
 import vmrjax
 from vmrjax.config.settings import Settings
@@ -14,7 +14,7 @@ from vmrjax.data.encoded import EncodedVideo
 from vmrjax.data.examples import Example, Video
 from vmrjax.encoders.encoder import Encoder
 from vmrjax.evaluation.presence import best_scores, calibrate, mismatched, presence_metrics
-from vmrjax.features.resampling import even_edges, resample
+from vmrjax.features.resampling import even_edges, resample, unit_rows
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.methods.negatives import Negatives
 from vmrjax.methods.shift import Shift
@@ -213,14 +213,22 @@ def test_calibration_recovers_the_true_probability_and_its_error_shows_a_wrong_o
     assert calibration(present, chances=10).mean() < calibration(present).mean()
 
 
+DULL = {name: tuple(np.clip(colour, 42, 188)) for name, colour in COLOURS.items()}
+
+
 @pytest.fixture(scope="module")
 def hundred_labels(tmp_path_factory):
-    """Fifty videos, each with two of the four colours among grey scenes."""
+    """Fifty videos, each with two of the four colours among grey scenes.
+
+    In a few, whose colours are not neighbours in `COLOURS`, they are dull.
+    """
     root, random, rows = tmp_path_factory.mktemp("hundred"), np.random.default_rng(0), ["video,start,end,sentence"]
     for index in range(50):
-        shown = [*random.choice(list(COLOURS), 2, replace=False).tolist(), *[(level,) * 3 for level in (60, 160)]]
+        pair = random.choice(len(COLOURS), 2, replace=False)
+        shown = [*(list(COLOURS)[at] for at in pair), *[(level,) * 3 for level in (60, 160)]]
         scenes = [(shown[at], int(random.integers(4, 10))) for at in random.permutation(4)]
-        write_scenes(root / "videos" / f"{index}.mp4", scenes, rate=1)
+        shades = DULL if pair.sum() % 2 == 0 and index % 3 == 0 else {}
+        write_scenes(root / "videos" / f"{index}.mp4", [(shades.get(one, one), n) for one, n in scenes], rate=1)
         ends = np.cumsum([length for _, length in scenes])
         rows += [
             f"{index}.mp4,{end - n},{end},it is {colour}"
@@ -240,11 +248,14 @@ def test_a_custom_run_keeps_zero_shot_only_where_validation_prefers_it(
     monkeypatch.setenv("VMRJAX_HOME", str(tmp_path / "home"))
     teach_colours(monkeypatch)
     if not encoder_knows:
-        # It takes each colour's name for the next one's, which only the labels can put right.
-        taught, names = Encoder.encode_sentence, list(COLOURS)
-        monkeypatch.setattr(
-            Encoder, "encode_sentence", lambda self, text: taught(self, names[names.index(text.split()[-1]) - 1])
-        )
+        # It takes each colour's name for a neighbour's dull shade, so luck never gives it a right video.
+        names = list(COLOURS)
+
+        def confused(self, text):
+            shade = DULL[names[names.index(text.split()[-1]) - 1]]
+            return unit_rows(self.encode_pictures([self.resized(plain(shade))]))[0]
+
+        monkeypatch.setattr(Encoder, "encode_sentence", confused)
     data = {"annotations": hundred_labels / "labels.csv", "videos": hundred_labels / "videos", "encoder": tiny_encoder}
     # Exactly five videos each for `val` and `test`.
     flags = [f"--config.data.{name}={value}" for name, value in (data | {"hold_out": "by_rank"}).items()]
@@ -258,6 +269,7 @@ def test_a_custom_run_keeps_zero_shot_only_where_validation_prefers_it(
     assert test["trained"][RECALL] >= 90 if encoder_knows else test["zero_shot"][RECALL] < 30
     assert test["blind"][RECALL] < 60
     assert f"best blind guess ({test['blind']['name']})" in trained.out
+    assert ("and the search without training for 0." in trained.out) != encoder_knows
     assert ("So the model chooses the videos" in trained.out) != encoder_knows
     assert vmrjax.evaluate(tmp_path / "run")["test"] == test
 

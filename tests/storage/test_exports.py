@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,6 +44,8 @@ def test_an_export_alone_gives_the_runs_own_predictions(model, files, tmp_path, 
         contents(tmp_path / "run" / "predictions"),
         read_lines(tmp_path / "run/predictions/test_iid.jsonl"),
     )
+    # Only training answers the validation split.
+    del expected[Path("val.jsonl")]
     moved = shutil.move(tmp_path / "made", tmp_path / "elsewhere")
     for folder in ("run", "data"):
         shutil.rmtree(tmp_path / folder)
