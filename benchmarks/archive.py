@@ -1,11 +1,12 @@
 """How a large library opens and answers, and how often its index agrees with the exact search.
 
-    python -m benchmarks.archive --workdir=DIR [--hours=100,1000] [--data=DIR]
+    python -m benchmarks.archive --workdir=DIR [--hours=100,1000] [--minutes=10] [--data=DIR]
 
-The timed libraries are generated: videos of ten minutes, of random scenes. An hour takes 6 MB in `--workdir`. With
+The timed libraries are generated: videos of `--minutes`, of random scenes. An hour takes 6 MB in `--workdir`. With
 `--data`, the agreement is measured on the real CLIP features of Charades, with their real sentences.
 """
 
+import os
 import resource
 import statistics
 import time
@@ -24,7 +25,7 @@ from vmrjax.features.records import Origin, Record, digest_of, write_recorded
 from vmrjax.features.resampling import unit_rows
 from vmrjax.support.printing import align
 
-_VIDEO_SECONDS, _SCENE_SECONDS, _COMPARED, _TOP = 600, 10, 300, 10
+_SCENE_SECONDS, _COMPARED, _TOP = 10, 300, 10
 # They are unlike each other, or their videos would be in memory from the query before.
 _QUERIES = [
     "a dog jumps into a lake", "fireworks over the harbour", "someone chops onions", "a red tractor ploughs a field",
@@ -39,15 +40,15 @@ def store(path: Path, rows: np.ndarray, origin: Origin) -> None:
     write_recorded(path, rows, Record(origin, len(rows), str(path.parent), f"{path.stem}.mp4", digest, digest))
 
 
-def generate(folder: Path, hours: int, encoder: Encoder) -> None:
+def generate(folder: Path, hours: int, seconds: int, encoder: Encoder) -> None:
     origin, random = Origin(encoder.name, encoder.fingerprint, 1.0), np.random.default_rng(0)
-    noise = 0.3 * random.standard_normal((2 * _VIDEO_SECONDS, encoder.width), np.float32)
-    for number in range(hours * 3600 // _VIDEO_SECONDS):
+    noise = 0.3 * random.standard_normal((2 * seconds, encoder.width), np.float32)
+    for number in range(hours * 3600 // seconds):
         if not (path := folder / f"{number // 600}" / f"{number}.npy").exists():
             scenes = np.random.default_rng(number).standard_normal(
-                (_VIDEO_SECONDS // _SCENE_SECONDS, encoder.width), np.float32
+                (seconds // _SCENE_SECONDS, encoder.width), np.float32
             )
-            rows = scenes.repeat(_SCENE_SECONDS, axis=0) + noise[number % _VIDEO_SECONDS :][:_VIDEO_SECONDS]
+            rows = scenes.repeat(_SCENE_SECONDS, axis=0) + noise[number % seconds :][:seconds]
             store(path, rows.astype(np.float16), origin)
 
 
@@ -73,14 +74,16 @@ def _timed(folder: Path) -> list[str]:
     return [f"{figure:.2f}" for figure in (opening, most - before, *map(statistics.median, (whole, encoding)))]
 
 
-def timings(workdir: Path, hours: list[int]) -> str:
+def timings(workdir: Path, hours: list[int], minutes: int = 10) -> str:
     rows = [["hours", "indexing, s", "opening, s", "GB beside the encoder", "a query, s", "of which its sentence"]]
-    folder, spent = workdir / "generated", 0.0
+    folder, spent = workdir / f"generated_{minutes}", 0.0
     for own in sorted(hours):
-        generate(folder, own, Encoder("siglip", may_download=True))
+        generate(folder, own, 60 * minutes, Encoder("siglip", may_download=True))
         started = time.perf_counter()
         Index(folder, read_records(folder)[0])
         spent += time.perf_counter() - started
+        # Or the gigabytes that were just generated would be written out while the queries are timed.
+        os.sync()
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             rows.append([f"{own:,}", f"{spent:.0f}", *process.submit(_timed, folder).result()])
     return align(rows)
@@ -113,11 +116,12 @@ def main(_: list[str]) -> None:
         shared = agreement(Path(given.data), Path(given.workdir))
         print(f"{shared.mean():.1%} of the top {_TOP} agree, and all for {np.mean(shared == 1):.1%} of the queries")
     if given.hours:
-        print(timings(Path(given.workdir), list(map(int, given.hours))))
+        print(timings(Path(given.workdir), list(map(int, given.hours)), given.minutes))
 
 
 if __name__ == "__main__":
     flags.DEFINE_string("workdir", None, "A new folder for the libraries.", required=True)
     flags.DEFINE_list("hours", ["100", "1000"], "The sizes to time.")
+    flags.DEFINE_integer("minutes", 10, "The length of each video.", lower_bound=1)
     flags.DEFINE_string("data", None, "The folder of the benchmarks' files.")
     app.run(main)

@@ -43,7 +43,8 @@ class EncodedVideo:
         return seconds_at(row, rows=len(self.features), duration=self.duration, rate=rate)
 
     def similarity(self, sentence: Float[np.ndarray, " width"]) -> Float[np.ndarray, " rows"]:
-        return self.directions @ sentence
+        # A matrix product would wake the threads of BLAS, which then spin on the cores that the encoder needs.
+        return np.vecdot(self.directions, sentence)
 
     @functools.cached_property
     def directions(self) -> Features:

@@ -82,7 +82,8 @@ class Index:
                 digests += [digest] * len(places)
         if not around:
             return []
-        cosines = unit_rows(to_float32(np.frombuffer(b"".join(around), np.float16).reshape(-1, len(vector)))) @ vector
+        rows = np.frombuffer(b"".join(around), np.float16).reshape(-1, len(vector))
+        cosines = np.vecdot(unit_rows(to_float32(rows)), vector)
         heights = np.where(are_inside, peaks(cosines.reshape(len(digests), -1).T)[1:-1].T, -np.inf).max(axis=1)
         return list(dict.fromkeys(digests[at] for at in np.argsort(-heights, kind="stable")))[:count]
 

@@ -87,7 +87,8 @@ def cues_of(
     cut_pace = _CUT_PACE_BY_KEY_FRAMES if from_key_frames else _CUT_PACE
     closes = xp.where(goes_on, _sigmoid(_CUT_SLOPE * (pace - cut_pace)), 1)
     within_shots = xp.clip(pace, -1, 1) * (1 - closes)
-    typical = (directions @ (xp.astype(mask, directions.dtype)[:, None] @ directions).mT)[..., 0]
+    total = xp.einsum("br,brw->bw", xp.astype(mask, directions.dtype), directions)
+    typical = xp.einsum("brw,bw->br", directions, total)
     oddity = -_standardised(typical / xp.sum(mask, axis=1, keepdims=True), mask, _LEAST_DISTANCE**2)
     return Cues(oddity, (within_shots + xp.roll(within_shots, 1, axis=1)) / 2, xp.roll(closes, 1, axis=1), closes)
 
