@@ -6,7 +6,6 @@
 `test` clips. Features are cached as they are for users, but never where a time is taken.
 """
 
-import resource
 import shutil
 import tempfile
 import time
@@ -23,6 +22,7 @@ from absl import app, flags, logging
 
 import vmrjax
 from benchmarks import decoder, msrvtt
+from benchmarks.workers import peak_bytes
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.encoders.encoder import Encoder
 from vmrjax.encoders.encoding import Extractor
@@ -151,11 +151,12 @@ def _repeated(source: Path, out: Path, times: int) -> Path:
 
 
 def _alone(videos: Sequence[Path], is_exact: bool) -> list[tuple[float, float]]:
-    """Returns each video's hours an hour, and the process's peak gigabytes after it."""
+    """Returns each video's hours an hour, and the process's peak gigabytes while it is encoded."""
     encoder, found = warmed_up([is_exact]), []
+    peak_bytes()
     for video in videos:
         spent, length = seconds_to_encode([video], encoder, is_exact)
-        found.append((length / spent, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20))
+        found.append((length / spent, peak_bytes() / 2**30))
     return found
 
 
@@ -165,7 +166,7 @@ def sizes(data: Path, workdir: Path) -> str:
     for name, (width, height, seconds) in _SIZES.items():
         short = _enlarged(source, folder / f"{name}, {seconds} s.mp4", width, height, seconds)
         videos += [short, _repeated(short, folder / f"{name}, {4 * seconds} s.mp4", 4)]
-    rows = [["", "", "hours of video an hour", "peak GB so far"]]
+    rows = [["", "", "hours of video an hour", "peak GB"]]
     for name, is_exact in WAYS.items():
         own = videos[::2] if is_exact else videos
         with ProcessPoolExecutor(1, get_context("spawn")) as process:

@@ -13,6 +13,15 @@ from pathlib import Path
 from typing import Any
 
 
+def peak_bytes() -> int:
+    """Returns the process's peak memory. Linux then starts the count again."""
+    with contextlib.suppress(OSError):
+        peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+        Path("/proc/self/clear_refs").write_text("5")
+        return int(peak) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 class WorkerError(Exception):
     pass
 
@@ -58,14 +67,7 @@ class _Measured:
         return time.perf_counter() - started
 
     def peak_memory(self) -> int:
-        """The device's, or on a CPU the process's. Linux then starts the count again."""
-        if on_device := self._contender.device_memory():
-            return on_device
-        with contextlib.suppress(OSError):
-            peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-            Path("/proc/self/clear_refs").write_text("5")
-            return int(peak) * 1024
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return self._contender.device_memory() or peak_bytes()
 
 
 def _serve(line: Connection, maker: str, arguments: tuple[Any, ...]) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -30,6 +31,12 @@ def run(*arguments, cwd=None, status=0, **environment):
 def after(preamble):
     """The command, in a process that first runs some code."""
     return [sys.executable, "-c", f"import sys\n{preamble}\nfrom vmrjax.cli.main import main\nmain(sys.argv[1:])"]
+
+
+def peak_megabytes(*arguments):
+    """The command's peak memory. `ru_maxrss` would not do, since it starts from the peak of the tests' own process."""
+    report = after("import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))")
+    return int(re.findall(r"VmHWM:\s*(\d+)", run(*report, *arguments).stdout)[0]) / 1024
 
 
 def signalled_in(function, call, signal="SIGKILL"):

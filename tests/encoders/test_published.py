@@ -9,7 +9,7 @@ import pytest
 import skimage.data
 from against_transformers import check_pictures, check_sentences
 from PIL import Image
-from processes import COMMAND, after, run
+from processes import COMMAND, after, peak_megabytes, run
 from videos import write_scenes, write_video
 
 import vmrjax
@@ -103,12 +103,11 @@ def test_a_download_is_announced_and_its_failure_named(tmp_path):
 
 
 def test_an_hour_takes_no_more_memory_than_a_minute(tiny_encoder, tmp_path):
-    def peak_megabytes(seconds):
+    def peak(seconds):
         timed = ((at, np.full((120, 160, 3), (at * 7 % 256, at % 256, 0), np.uint8)) for at in range(seconds))
         video = write_video(tmp_path / f"{seconds}.avi", timed, rate=1)
-        report = after("import atexit, resource; atexit.register(lambda: print(resource.getrusage(0).ru_maxrss))")
         flags = [f"--videos={video}", f"--out={tmp_path / 'out'}", f"--encoder={tiny_encoder}"]
-        return int(run(*report, "extract", *flags).stdout.split()[-1]) / 1024
+        return peak_megabytes("extract", *flags)
 
     # Its decoded frames alone are 200 MB.
-    assert peak_megabytes(3600) < peak_megabytes(60) + 30
+    assert peak(3600) < peak(60) + 30

@@ -5,7 +5,7 @@ import shutil
 import signal
 
 import pytest
-from processes import COMMAND, after, ended, run, signalled_in, started, wait_for
+from processes import COMMAND, after, ended, peak_megabytes, run, signalled_in, started, wait_for
 from tiny import TinyFiles, assert_same_run, contents, read_lines
 
 from vmrjax.storage.workdir import Workdir
@@ -106,12 +106,11 @@ def test_a_second_run_reuses_the_compiled_step_and_a_damaged_cache_costs_only_ti
 
 
 def test_memory_stays_flat_over_a_run_ten_times_as_long(unbroken, tmp_path):
-    def peak_megabytes(steps):
-        report = "import atexit, resource; atexit.register(lambda: print(resource.getrusage(0).ru_maxrss))"
+    def peak(steps):
         flags = [f"--config.train.steps={steps}", "--config.train.checkpoint_every=500"]
-        return int(run(*after(report), *unbroken.command(tmp_path / str(steps), *flags)).stdout.split()[-1]) / 1024
+        return peak_megabytes(*unbroken.command(tmp_path / str(steps), *flags))
 
-    assert peak_megabytes(10 * STEPS) < 1.08 * peak_megabytes(STEPS)
+    assert peak(10 * STEPS) < 1.08 * peak(STEPS)
 
 
 def test_a_run_cannot_take_over_a_live_one(unbroken, tmp_path):
