@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import re
 import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -35,8 +35,12 @@ def after(preamble):
 
 def peak_megabytes(*arguments):
     """The command's peak memory. `ru_maxrss` would not do, since it starts from the peak of the tests' own process."""
-    report = after("import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))")
-    return int(re.findall(r"VmHWM:\s*(\d+)", run(*report, *arguments).stdout)[0]) / 1024
+    report = after(
+        f"sys.path.append({str(Path(__file__).parents[1])!r})\n"
+        "import atexit, benchmarks.workers\n"
+        "atexit.register(lambda: print(benchmarks.workers.peak_bytes()))"
+    )
+    return int(run(*report, *arguments).stdout.split()[-1]) / 2**20
 
 
 def signalled_in(function, call, signal="SIGKILL"):
