@@ -20,6 +20,7 @@ def source_ranges(rows: int, count: int) -> Int[np.ndarray, "count 2"]:
     return np.stack([bounds[:-1], np.maximum(bounds[1:], bounds[:-1] + 1)], axis=1)
 
 
+@functools.lru_cache(maxsize=512)
 def distinct_edges(rows: int, count: int) -> Int[np.ndarray, " distinct+1"]:
     """Returns the edges of `source_ranges`, which adjoin each other once their repeats are left out."""
     return np.unique(source_ranges(rows, count))
@@ -55,12 +56,20 @@ def resample(
     scales = _inverse_lengths(features) if to_unit else np.ones(len(features), features.dtype)
     if edges[-1] == count:
         return np.einsum("rw,r->rw", features[:count], scales[:count], out=out)
-    lows, highs = edges[:-1, None], edges[1:, None]
-    touched = lows.astype(int) + np.arange(int((np.ceil(highs) - np.floor(lows)).max()))
-    shares = np.maximum(np.minimum(highs, touched + 1) - np.maximum(lows, touched), 0) / (highs - lows)
-    touched = np.minimum(touched, len(features) - 1)
+    touched, shares = _overlaps(tuple(edges.tolist()), len(features))
     weights = (shares * scales[touched]).astype(features.dtype)
     return np.matmul(weights[:, None], features[touched], out=out[:, None])[:, 0]
+
+
+@functools.lru_cache(maxsize=512)
+def _overlaps(
+    edges: tuple[float, ...], rows: int
+) -> tuple[Int[np.ndarray, "count taps"], Float[np.ndarray, "count taps"]]:
+    """Returns the rows that each stretch touches, and the share of the stretch that each makes up."""
+    lows, highs = np.array(edges[:-1])[:, None], np.array(edges[1:])[:, None]
+    touched = lows.astype(int) + np.arange(int((np.ceil(highs) - np.floor(lows)).max()))
+    shares = np.maximum(np.minimum(highs, touched + 1) - np.maximum(lows, touched), 0) / (highs - lows)
+    return np.minimum(touched, rows - 1), shares
 
 
 def to_float32(features: Features) -> Features:
