@@ -16,6 +16,7 @@ from benchmarks.handover import inputs_of, settings_of, weights_of
 from vmrjax.data.batches import Batch, PadShapes, Pool
 from vmrjax.data.examples import Example
 from vmrjax.inference.network import CompiledNetwork, Network
+from vmrjax.kernels.compilation import Compiled
 from vmrjax.kernels.sharding import make_mesh, replicate
 from vmrjax.model import Model
 from vmrjax.registry import build_model
@@ -71,6 +72,11 @@ class WithVmrjax:
         """Returns the seconds that compiling took."""
         self.run()
         return (self._network.compiled if self._case.scored else self._trainer.step).seconds_compiling
+
+    def programs(self) -> list[str]:
+        """Returns the text of all that has been compiled for `run`."""
+        owner = self._network.compiled if self._case.scored else self._trainer.step
+        return [text for part in vars(owner).values() if isinstance(part, Compiled) for text in part.programs()]
 
     def device_memory(self) -> int | None:
         return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")

@@ -64,6 +64,10 @@ class Compiled:
             self.seconds += time.perf_counter() - started
         return self._executables[shapes](*arguments)
 
+    def programs(self) -> list[str]:
+        """Returns the optimised HLO of each shape that has been compiled."""
+        return [executable.as_text() or "" for executable in self._executables.values()]
+
     def _compile(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
         if self._tuning:
             # Another release of XLA may lack the option. Any other fault comes up again below.
