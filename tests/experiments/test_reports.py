@@ -60,7 +60,7 @@ def test_a_report_averages_the_runs_own_figures_and_tests_a_method_against_its_b
             assert (one["against"], one["p_covers_seeds"]) == ("cmi", True)
             assert one["difference"] == pytest.approx(np.mean(own) - np.mean(backbone))
     drawn = {path.stem for path in (tmp_path / "figures").glob("*.png")}
-    assert drawn >= {"locations", "verbs", "length", "temporal_words", "dcor", "query_1"}
+    assert drawn >= {"locations", "verbs", "length", "temporal_words", "learning", "dcor", "query_1"}
     assert "No score maps" not in finished.err
     for name in ("tables.md", "tables.tex", "index.html"):
         assert all(phrase in (tmp_path / name).read_text() for phrase in ("width 5", "chosen on val", "a tie is none"))

@@ -49,6 +49,7 @@ class Gallery:
         yield from self._drops()
         yield self._by_length()
         yield self._by_temporal_words()
+        yield from self._learning()
         yield from self._dependence()
 
     def single_queries(self, count: int, containing: str) -> Iterator[Picture]:
@@ -152,6 +153,22 @@ class Gallery:
         metric = short_name(self._metric)
         caption = f"{metric} on {self._usual}, {subject}. Small groups are noisy."
         return Picture.of(self._prefix + name, caption, draw_bars, ticks, heights, self._colours, xlabel, metric)
+
+    def _learning(self) -> Iterator[Picture]:
+        runs = {one.name: [run for run in one.runs if run.record.chosen_on == VAL] for one in self._table.systems}
+        logs = {name: [read_log(run.workdir.path, "validation") for run in own] for name, own in runs.items()}
+        curves = {
+            name: [
+                ([line["step"] for line in log], [line[self._metric] for line in log])
+                for log in seeds
+                if log and self._metric in log[0]
+            ]
+            for name, seeds in logs.items()
+        }
+        if curves := {name: found for name, found in curves.items() if found}:
+            metric = short_name(self._metric)
+            caption = f"{metric} on val in training. A line a seed. One that still rises at its end had more to learn."
+            yield Picture.of(f"{self._prefix}learning", caption, draw_curves, curves, self._colours, "step", metric)
 
     def _dependence(self) -> Iterator[Picture]:
         logs = {one.name: [read_log(run.workdir.path, "train") for run in one.runs] for one in self._table.systems}
