@@ -176,3 +176,20 @@ def test_training_lowers_the_measured_dependence(dependence, measure):
         return measure(cells.values, cells.extras["location"])
 
     assert trained(dependence) < 0.5 * trained("none")
+
+
+def test_the_decoders_share_scales_its_term_alone():
+    whole, none = (
+        TinyModel("cmi+dfm", {"dfm.dependence_weight": 0.5, "dfm.decoder_share": share}).outcome() for share in (1, 0)
+    )
+    assert whole.loss - none.loss == pytest.approx(0.5 * whole.terms["decoder"], rel=1e-4)
+
+
+def test_the_dependence_is_measured_on_as_many_cells_as_asked_and_on_no_padding():
+    tiny = TinyModel("vslnet+dfm", {"dfm.dependence": "dcor", "dfm.dependence_cells": 50})
+    cells = tiny.call(Model.encode_videos, tiny.batch.videos)
+    chosen = np.random.default_rng(0).permutation(cells.mask.size)[:50]
+    real = chosen[np.ravel(cells.mask)[chosen]]
+    assert 2 < len(real) < 50
+    content, location = (np.reshape(rows, (-1, 8))[real] for rows in (cells.values, cells.extras["location"]))
+    assert tiny.outcome().terms["dcor"] == pytest.approx(losses.distance_correlation(content, location), rel=1e-4)

@@ -67,38 +67,58 @@ def probed(tiny):
     )
 
 
-@pytest.mark.slow
-def test_the_probe_finds_the_place_in_a_backbone_and_less_of_it_under_dcm_at_a_large_weight():
-    """At the paper's weight of 0.001 it finds as much as without DCM."""
-    plain, with_dcm = probed(trained("cmi", {})), probed(trained("cmi+dcm", {"dcm.dependence_weight": 1}))
-    assert plain.middle > 90 > with_dcm.middle + 5
-    assert min(plain.action, with_dcm.action) > 95
-
-
 @functools.cache
-def against_club(standardise):
-    weights = {"dfm.dependence_weight": 1, "dfm.reconstruction_weight": 30, "dfm.estimator_width": 32}
-    tiny = trained("cmi+dfm", weights | {"dfm.mixup": "none", "dfm.standardise": standardise})
-    return tiny, tiny.outcome().terms["club"]
+def trained_once(name, **overrides):
+    small = {"dfm.mixup": "none", "dfm.estimator_width": 32} if "dfm" in name else {}
+    return trained(name, small | overrides)
+
+
+HEAVY_DCOR = {
+    "cmi+dcm": {"dcm.dependence_weight": 10},
+    "cmi+dfm": {
+        **{"dfm.dependence": "dcor", "dfm.dependence_weight": 10},
+        **{"dfm.reconstruction_weight": 1, "dfm.decoder_share": 0},
+    },
+}
+HEAVY_CLUB = {"dfm.dependence_weight": 1, "dfm.reconstruction_weight": 30}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", HEAVY_DCOR)
+def test_at_a_large_weight_a_method_hides_much_of_the_place_and_none_of_the_action(name):
+    plain = probed(trained_once("cmi"))
+    hidden = probed(trained_once(name, **HEAVY_DCOR[name], **{"train.schedule": "linear"}))
+    assert plain.middle > 90 > 1.5 * hidden.middle
+    assert min(plain.action, hidden.action) > 95
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", HEAVY_DCOR)
+def test_at_its_own_weights_a_method_leaves_the_place_readable(name):
+    assert probed(trained_once(name)).middle > 90
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("standardise", [False, True])
-def test_only_on_standardised_rows_does_club_see_what_the_probe_sees(standardise):
-    tiny, reported = against_club(standardise)
-    found = probed(tiny)
+def test_only_on_standardised_rows_does_a_heavy_club_see_what_the_probe_sees(standardise):
+    tiny = trained_once("cmi+dfm", **HEAVY_CLUB, **{"dfm.standardise": standardise})
+    found, reported = probed(tiny), tiny.outcome().terms["club"]
     assert min(found.middle, found.action) > 90
     assert reported > 1 if standardise else reported < 0.1
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="It reads 5 where a fresh one reads 42: docs/models.md.")
-def test_clubs_estimator_keeps_up_in_training():
-    tiny, reported = against_club(True)
+@pytest.mark.parametrize(
+    ("overrides", "keeps_up"),
+    [({}, True), (HEAVY_CLUB | {"dfm.standardise": True}, True), ({"train.estimator_limit": 0}, False)],
+)
+def test_clubs_estimator_keeps_up_in_training_unless_its_rate_is_too_high(overrides, keeps_up):
+    tiny = trained_once("cmi+dfm", **overrides)
 
     def rows_of(videos):
         cells = tiny.call(Model.encode_videos, videos)
-        return list(map(losses.standardised, (cells.values, cells.extras["location"])))
+        both = cells.values, cells.extras["location"]
+        return list(map(losses.standardised, both)) if tiny.config.dfm.standardise else both
 
     # On the batch itself, a fresh estimator would learn its few videos by heart.
     others = [one.video for one in videos_with_a_clock(200, 2)]
@@ -110,4 +130,6 @@ def test_clubs_estimator_keeps_up_in_training():
 
     fresh = losses.init_club_estimator(jax.random.key(1), 16, 16, 32)
     fitted, _ = jax.lax.fori_loop(0, 500, step, (fresh, optimiser.init(fresh)))
-    assert reported > losses.club_bound(fitted, *rows_of(tiny.batch.videos)) / 2 > 1
+    half = losses.club_bound(fitted, *rows_of(tiny.batch.videos)) / 2
+    assert half > 1
+    assert (tiny.outcome().terms["club"] > half) == keeps_up

@@ -131,6 +131,8 @@ class TrainSettings:
     decayed: Literal["matrices", "all"] = "matrices"
     clip_norm: NotNegative = 0.0
     estimator_speed: Positive = 10.0
+    # The highest rate that this may give. 0 is no limit.
+    estimator_limit: NotNegative = 0.0
     deterministic: bool = False
     loader: Literal["auto", "resident", "stream"] = "auto"
     workers: Annotated[int | None, NOT_NEGATIVE] = None

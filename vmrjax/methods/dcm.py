@@ -94,7 +94,9 @@ class Dcm(Disentangling):
 
     draws_stored_rows: ClassVar[bool] = True
     presets: ClassVar[Presets] = {ACTIVITYNET: {"train.epochs": 20}, "didemo": {"dcm.reconstruction_weight": 0.5}}
-    former: ClassVar[Presets] = {EVERY_DATASET: {"dcm.standardise": False}}
+    former: ClassVar[Presets] = {
+        EVERY_DATASET: {"dcm.standardise": False, "dcm.dependence_cells": 0, "train.estimator_limit": 0.0}
+    }
 
     def setup(self) -> None:
         super().setup()

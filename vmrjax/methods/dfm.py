@@ -62,6 +62,9 @@ class Dfm(Disentangling):
     # The paper gives neither λ₁ nor λ₂. `docs/results.md` says how they were chosen.
     reconstruction_weight: NotNegative = 0.1
     dependence: Literal["dcor", "club", "none"] = "club"
+    # The decoder's weight, as a share of λ₂. At the paper's 1, nothing asks the content to forget its place: l is a
+    # function of v, so MI(c; l) − MI(c; v) = −MI(c; v | l).
+    decoder_share: NotNegative = 1.0
     mixup: Literal["word", "sentence", "none"] = "sentence"
     alpha: Positive = 8.0
     rounds: Count = 3
@@ -69,7 +72,15 @@ class Dfm(Disentangling):
     size: Annotated[int, NOT_NEGATIVE] = 0
 
     draws_stored_rows: ClassVar[bool] = True
-    former: ClassVar[Presets] = {EVERY_DATASET: {"data.words": "glove.840B", "dfm.standardise": False}}
+    former: ClassVar[Presets] = {
+        EVERY_DATASET: {
+            "data.words": "glove.840B",
+            "dfm.standardise": False,
+            "dfm.dependence_cells": 0,
+            "dfm.decoder_share": 1.0,
+            "train.estimator_limit": 0.0,
+        }
+    }
     without_projection: ClassVar[str] = " For DFM's mixup alone, pass --config.dfm.disentangle=false."
 
     def setup(self) -> None:
@@ -136,5 +147,6 @@ class Dfm(Disentangling):
         if not self.disentangle:
             return {}
         decoded = self.decoder_output(nn.relu(self.decoder_hidden(cells.values)))
-        decoder = Term(decoder_loss(decoded, cells.extras["entangled"], cells.mask), self.dependence_weight)
+        weight = self.decoder_share * self.dependence_weight
+        decoder = Term(decoder_loss(decoded, cells.extras["entangled"], cells.mask), weight)
         return super().terms(cells, backbone) | {"decoder": decoder}

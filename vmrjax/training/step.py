@@ -1,6 +1,7 @@
 """The training state, the optimiser, and the step that advances them."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -57,7 +58,7 @@ def make_optimiser(train: TrainSettings, steps: int, per_epoch: int = 1) -> opta
     for_model = optax.adamw(rate, weight_decay=train.weight_decay, mask=None if train.decayed == "all" else decays)
     if train.clip_norm:
         for_model = optax.chain(optax.clip_by_global_norm(train.clip_norm), for_model)
-    for_estimator = optax.adam(train.estimator_speed * train.learning_rate)
+    for_estimator = optax.adam(min(train.estimator_speed * train.learning_rate, train.estimator_limit or math.inf))
     return optax.partition({"model": for_model, ESTIMATOR: for_estimator}, owners)
 
 

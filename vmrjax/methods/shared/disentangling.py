@@ -1,15 +1,16 @@
 """What DCM and DFM share: each cell is split into content and location, which are trained to be independent."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import chex
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Float, Shaped
 
-from vmrjax.config.parts import FROM_THE_RUN
-from vmrjax.config.ranges import Count, NotNegative
+from vmrjax.config.parts import EVERY_DATASET, FROM_THE_RUN, Presets
+from vmrjax.config.ranges import NOT_NEGATIVE, Count, NotNegative
 from vmrjax.kernels.distance_correlation import best_block_rows, distance_correlation
 from vmrjax.methods.shared.club import Estimator, club_bound, club_estimator_loss, init_club_estimator, standardised
 from vmrjax.methods.shared.losses import reconstruction_loss
@@ -37,9 +38,14 @@ class Disentangling(Method):
     dependence: Literal["dcor", "club", "none"] = "dcor"
     # The papers' λ₂.
     dependence_weight: NotNegative = 1e-3
+    # How many of a batch's cells the dependence is measured on. 0 is all, whose cost for `dcor` grows with the square.
+    dependence_cells: Annotated[int, NOT_NEGATIVE] = 0
     estimator_width: Count = 256
     # Whether CLUB reads standardised rows. If not, a model can lower it by shrinking them, and hide nothing.
     standardise: bool = False
+
+    # At ten times a narrow model's rate, CLUB's estimator does not settle, and reads a fifth of the bound.
+    presets: ClassVar[Presets] = {EVERY_DATASET: {"train.estimator_limit": 5e-3}}
 
     def setup(self) -> None:
         self.content = Dense(self.width)
@@ -67,6 +73,7 @@ class Disentangling(Method):
         chex.assert_shape(mask, content.shape[:2])
         reconstruction = reconstruction_loss(location, backbone.positions(cells), mask)
         terms = {"reconstruction": Term(reconstruction, self.reconstruction_weight)}
+        content, location, mask = map(self._sampled, (content, location, mask))
         if self.dependence == "dcor":
             dependence = distance_correlation(content, location, mask, block_rows=best_block_rows())
             terms["dcor"] = Term(dependence, self.dependence_weight)
@@ -77,6 +84,14 @@ class Disentangling(Method):
             terms["club"] = Term(club_bound(estimator, content, location, mask), self.dependence_weight)
             terms["club_estimator"] = Term(club_estimator_loss(estimator, content, location, mask), fits_estimator=True)
         return terms
+
+    def _sampled(self, values: Shaped[Array, "videos cells *width"]) -> Shaped[Array, "*rows"]:
+        """Takes the same places of every batch, whose videos are shuffled already."""
+        videos, cells = values.shape[:2]
+        if not 0 < self.dependence_cells < videos * cells:
+            return values
+        chosen = np.sort(np.random.default_rng(0).permutation(videos * cells)[: self.dependence_cells])
+        return values[np.divmod(chosen, cells)]
 
 
 class _ClubEstimator(nn.Module):
