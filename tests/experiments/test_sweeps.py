@@ -1,4 +1,5 @@
 import json
+import math
 import os
 
 import numpy as np
@@ -162,7 +163,16 @@ def any_benchmark(tmp_path_factory):
 @pytest.mark.parametrize("name", sweep_files())
 def test_every_config_of_a_built_in_sweep_is_valid(name):
     file = read_sweep(name)
-    assert len(make_plan(file, {"data.features": "any"}, {}).cells) == len(file.rows) * len(file.columns)
+    points = math.prod(map(len, file.grid.values()))
+    assert len(make_plan(file, {"data.features": "any"}, {}).cells) == points * len(file.rows) * len(file.columns)
+
+
+@pytest.mark.parametrize("name", ["trial_simulated", "trial_clip"])
+def test_each_network_of_a_trial_is_one_that_was_tuned(name):
+    tuned, tried = (make_plan(read_sweep(own), {"data.features": "any"}, {}).cells for own in ("trial_rates", name))
+    networks = [cell for cell in tried if cell.caption.name != "word_prior"]
+    assert len(networks) == 8
+    assert all(cell.settings in [other.settings for other in tuned] for cell in networks)
 
 
 @pytest.mark.slow
