@@ -1,4 +1,4 @@
-"""Where a step's time goes on a CPU: the seconds of its matrix products, and of all else, from XLA's own trace.
+"""Where a step's time goes on a CPU: the shares of its matrix products, and of all else, from XLA's own trace.
 
     python -m benchmarks.operations [--cases=tcn+dcm,scoring,tan]
 
@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 import jax
-from absl import app, flags
+from absl import app, flags, logging
 
 from benchmarks.cases import CASES, Case
 from benchmarks.with_vmrjax import WithVmrjax
@@ -35,13 +35,14 @@ def seconds_by_kind(case: Case) -> dict[str, float]:
     seconds: dict[str, float] = collections.defaultdict(float)
     with contextlib.closing(WithVmrjax(case, {})) as contender, tempfile.TemporaryDirectory() as folder:
         contender.warm_up()
-        with jax.profiler.trace(folder):
+        options = jax.profiler.ProfileOptions()
+        options.python_tracer_level = 0
+        with jax.profiler.trace(folder, profiler_options=options):
             contender.run()
-        instructions = {
-            (program.split()[1].rstrip(","), name): line
-            for program in contender.programs()
-            for line, name in re.findall(r"^(\s*(?:ROOT )?%(\S+) = .*)$", program, re.MULTILINE)
-        }
+        instructions = {}
+        for program in contender.programs():
+            module = program.partition(",")[0].removeprefix("HloModule ")
+            instructions |= {(module, name): rest for name, rest in re.findall(r"%(\S+) = (.*)", program)}
         trace = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
         for event in (event for plane in trace.planes for line in plane.lines for event in line.events):
             instruction = instructions.get((dict(event.stats).get("hlo_module", ""), event.name), "")
@@ -52,10 +53,11 @@ def seconds_by_kind(case: Case) -> dict[str, float]:
 
 
 def main(_: list[str]) -> None:
-    rows = [["Seconds", *_KINDS]]
+    logging.set_verbosity(logging.ERROR)
+    rows = [["Share of the time", *_KINDS]]
     for name in flags.FLAGS.cases:
         seconds = seconds_by_kind(CASES[name])
-        rows.append([CASES[name].title, *(f"{seconds[kind]:.2f}" for kind in _KINDS)])
+        rows.append([CASES[name].title, *(f"{seconds[kind] / sum(seconds.values()):.0%}" for kind in _KINDS)])
     print(align(rows))
 
 
