@@ -111,7 +111,7 @@ if __name__ == "__main__":
     flags.DEFINE_string("words", None, "A file of word vectors.", required=True)
     flags.DEFINE_string("workdir", None, "A folder for the data and the runs.", required=True)
     flags.DEFINE_list("biases", "0,0.5,1", "Shares of the training videos that a moment opens.")
-    flags.DEFINE_list("signals", "0.25,0.5,1", "Factors on the actions' vectors. The other simulated figures have 1.")
+    flags.DEFINE_list("signals", "0.5,1", "Factors on the actions' vectors. The other simulated figures have 1.")
     flags.DEFINE_list("seeds", "", "Other seeds than the sweep's.")
     flags.DEFINE_string("picture", None, "A file for the maps.")
     app.run(main)
