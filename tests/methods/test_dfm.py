@@ -192,4 +192,5 @@ def test_the_dependence_is_measured_on_as_many_cells_as_asked_and_on_no_padding(
     real = chosen[np.ravel(cells.mask)[chosen]]
     assert 2 < len(real) < 50
     content, location = (np.reshape(rows, (-1, 8))[real] for rows in (cells.values, cells.extras["location"]))
-    assert tiny.outcome().terms["dcor"] == pytest.approx(losses.distance_correlation(content, location), rel=1e-4)
+    expected = float(losses.distance_correlation(content, location))
+    assert tiny.outcome().terms["dcor"] == pytest.approx(expected, rel=1e-4)

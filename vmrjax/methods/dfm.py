@@ -59,7 +59,7 @@ def mixed_labels(
 class Dfm(Disentangling):
     """DFM (Wang et al., ACM MM 2023): mixup between a video's queries, and content disentangled from location."""
 
-    # The paper gives neither λ₁ nor λ₂. `docs/results.md` says how they were chosen.
+    # The paper gives neither λ₁ nor λ₂. `docs/trial.md` says how they were chosen.
     reconstruction_weight: NotNegative = 0.1
     dependence: Literal["dcor", "club", "none"] = "club"
     # The decoder's weight, as a share of λ₂. At the paper's 1, nothing asks the content to forget its place: l is a

@@ -44,7 +44,7 @@ class Disentangling(Method):
     # Whether CLUB reads standardised rows. If not, a model can lower it by shrinking them, and hide nothing.
     standardise: bool = False
 
-    # At ten times a narrow model's rate, CLUB's estimator does not settle, and reads a fifth of the bound.
+    # At ten times a narrow model's rate, CLUB's estimator does not settle, and reads a third of the bound.
     presets: ClassVar[Presets] = {EVERY_DATASET: {"train.estimator_limit": 5e-3}}
 
     def setup(self) -> None:
