@@ -167,7 +167,7 @@ def test_every_config_of_a_built_in_sweep_is_valid(name):
     assert len(make_plan(file, {"data.features": "any"}, {}).cells) == points * len(file.rows) * len(file.columns)
 
 
-@pytest.mark.parametrize("name", ["trial_simulated", "trial_clip"])
+@pytest.mark.parametrize("name", ["trial_simulated", "trial_clip", "trial_cooking"])
 def test_each_network_of_a_trial_is_one_that_was_tuned(name):
     tuned, tried = (make_plan(read_sweep(own), {"data.features": "any"}, {}).cells for own in ("trial_rates", name))
     networks = [cell for cell in tried if cell.caption.name != "word_prior"]
