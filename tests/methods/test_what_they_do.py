@@ -93,6 +93,13 @@ def test_at_a_large_weight_a_method_hides_much_of_the_place_and_none_of_the_acti
 
 
 @pytest.mark.slow
+def test_at_a_weight_of_one_dcm_hides_some_of_the_place():
+    plain, with_dcm = probed(trained_once("cmi")), probed(trained_once("cmi+dcm", **{"dcm.dependence_weight": 1}))
+    assert plain.middle > 90 > with_dcm.middle + 5
+    assert min(plain.action, with_dcm.action) > 95
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", HEAVY_DCOR)
 def test_at_its_own_weights_a_method_leaves_the_place_readable(name):
     assert probed(trained_once(name)).middle > 90
@@ -104,6 +111,14 @@ def test_a_heavy_club_hides_nothing_from_the_probe_and_on_raw_rows_sees_little_o
     for found in map(probed, (raw, standardised)):
         assert min(found.middle, found.action) > 90
     assert standardised.outcome().terms["club"] > max(1, 10 * raw.outcome().terms["club"])
+
+
+@pytest.mark.slow
+def test_with_no_limit_on_its_estimator_a_heavy_club_on_raw_rows_falls_to_zero_and_hides_nothing():
+    tiny = trained_once("cmi+dfm", **HEAVY_CLUB, **{"train.estimator_limit": 0})
+    found = probed(tiny)
+    assert min(found.middle, found.action) > 90
+    assert tiny.outcome().terms["club"] < 0.1
 
 
 OUTRUN = pytest.mark.xfail(strict=True, raises=AssertionError, reason="It reads 16, a fresh one 41: docs/models.md.")
