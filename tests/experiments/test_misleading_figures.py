@@ -2,10 +2,14 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 import vmrjax
+from vmrjax.experiments.reports.results import differing
+from vmrjax.experiments.reports.runs import Run
+from vmrjax.registry import preset
 
 SPANS = [(5.0 * index, 5.0 * index + 6) for index in range(12)]
 
@@ -103,3 +107,13 @@ def test_a_report_names_all_else_that_differs_and_a_run_keeps_its_former_words(f
     assert (
         "cmi+dfm and cmi also differ in train.steps (2 against 1); data.words (glove.840B against vectors.txt)." in text
     )
+
+
+def test_an_estimators_limit_is_a_difference_only_between_models_with_methods():
+    def choices(model, overrides):
+        record = SimpleNamespace(fingerprints={}, window_seconds=0, precision="float32")
+        return Run.choices.func(SimpleNamespace(settings=preset(f"toy:{model}").overridden(overrides), record=record))
+
+    by_hand = choices("cmi+dfm", {"train.estimator_limit": 0.1})
+    assert "train.estimator_limit" in differing(by_hand, choices("cmi+dcm", {}))
+    assert "train.estimator_limit" not in differing(by_hand, choices("cmi", {}))

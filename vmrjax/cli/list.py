@@ -37,10 +37,11 @@ def run(arguments: Sequence[str]) -> None:
     if FLAGS.json:
         print(json.dumps(found, indent=2))
         return
+    width = max(len(name) for summaries in found.values() for name in summaries)
     for heading, summaries in found.items():
         print(
             f"{heading.capitalize()}:",
-            *(f"  {name:<14} {summary}" for name, summary in summaries.items()),
+            *(f"  {name:<{width}}  {summary}" for name, summary in summaries.items()),
             "",
             sep="\n",
         )

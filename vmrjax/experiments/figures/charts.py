@@ -57,15 +57,21 @@ def draw_bars(
 def draw_curves(
     curves: Mapping[str, Sequence[Curve]], colours: Colours, xlabel: str, ylabel: str, marker: str = ""
 ) -> Figure:
-    """Draws each system's curves, of which there is one for each seed."""
+    """Draws each system's mean over its seeds, and each seed faintly. The mean ends where the first seed does."""
     figure = Figure(figsize=(7, _HEIGHT))
     axes, lines = figure.add_subplot(), {}
+
+    def draw(curve: Curve, **style: Any) -> Line2D:
+        # A single point makes no line.
+        return axes.plot(*curve, marker=marker or ("." if len(curve[0]) < 2 else ""), **style)[0]
+
     for name, seeds in curves.items():
-        width = 1.5 if len(seeds) == 1 else 0.8
-        for xs, ys in seeds:
-            # A single point makes no line.
-            shown_marker = marker or ("." if len(xs) < 2 else "")
-            (lines[name],) = axes.plot(xs, ys, color=colours[name], marker=shown_marker, linewidth=width)
+        for seed in seeds if len(seeds) > 1 else ():
+            draw(seed, color=colours[name], linewidth=0.6, alpha=0.25, zorder=1)
+        end = min(xs[-1] for xs, _ in seeds)
+        shared = sorted({x for xs, _ in seeds for x in xs if x <= end})
+        mean = np.mean([np.interp(shared, xs, ys) for xs, ys in seeds], axis=0)
+        lines[name] = draw((shared, mean), color=colours[name], linewidth=1.6)
     return _finish(figure, axes, lines, xlabel, ylabel)
 
 

@@ -27,6 +27,7 @@ _VERBS_SHOWN, _LEAST_USES = 8, 10
 _LENGTH_GROUPS = 5
 _CURVE_POINTS = 60
 _MOST_SCORE_MAPS = 4
+_SEEDS = "A line is the mean over seeds, and a faint one is a seed."
 _DEPENDENCE = {"dcor": "distance correlation", "club": "CLUB's bound on the mutual information"}
 
 _log = logging.getLogger(__name__)
@@ -167,7 +168,7 @@ class Gallery:
         }
         if curves := {name: found for name, found in curves.items() if found}:
             metric = short_name(self._metric)
-            caption = f"{metric} on val in training. A line a seed. One that still rises at its end had more to learn."
+            caption = f"{metric} on val in training. {_SEEDS} One that still rises at its end had more to learn."
             yield Picture.of(f"{self._prefix}learning", caption, draw_curves, curves, self._colours, "step", metric)
 
     def _dependence(self) -> Iterator[Picture]:
@@ -178,9 +179,7 @@ class Gallery:
                 for name, seeds in logs.items()
             }
             if curves := {name: found for name, found in curves.items() if found}:
-                caption = (
-                    f"How much content and location depend on each other in training, by {meaning}. A line a seed."
-                )
+                caption = f"How much content and location depend on each other in training, by {meaning}. {_SEEDS}"
                 yield Picture.of(self._prefix + term, caption, draw_curves, curves, self._colours, "step", term)
 
 

@@ -114,10 +114,8 @@ def tables_of_runs(runs: Sequence[Run], with_val: bool = False) -> list[ResultsT
 
 
 def differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
-    """Returns the settings that both have and that differ. A method's name is no setting, nor the limit it brings."""
-    names = [name for name in first if name in second and first[name] != second[name]]
-    of_the_method = ("model.methods", "train.estimator_limit") if "model.methods" in names else ()
-    return [name for name in names if name not in of_the_method]
+    """Returns the settings that both have and that differ. A method's name is no setting."""
+    return [name for name in first if name in second and first[name] != second[name] and name != "model.methods"]
 
 
 def add_predictions(

@@ -32,6 +32,8 @@ _CAPTION_FILE = "row.json"
 _CAPTION_FORMAT = 1
 # These settings change no figure, or only through the data, which has its own fingerprints.
 _IMMATERIAL = ("seed", "train.log_every", "train.checkpoint_every", "data.hold_out", "data.exact", *FOR_THE_MACHINE)
+# Only a method brings an estimator.
+_OF_AN_ESTIMATOR = ("train.estimator_speed", "train.estimator_limit")
 # These fingerprints describe a model, and not its data.
 _MODEL_FINGERPRINTS = ("words", "init_from")
 _SPLIT_FACTS = ("n", "annotations", "insert_seconds", "insert_at", "left_out")
@@ -111,7 +113,8 @@ class Run:
     @functools.cached_property
     def choices(self) -> dict[str, Any]:
         """Returns the settings that can change a figure. They are equal for runs that differ only in their seed."""
-        return {name: value for name, value in self.settings.flat().items() if name not in (*PLACES, *_IMMATERIAL)} | {
+        idle = (*PLACES, *_IMMATERIAL, *(() if self.settings.model.methods else _OF_AN_ESTIMATOR))
+        return {name: value for name, value in self.settings.flat().items() if name not in idle} | {
             # Word vectors count by their content.
             "data.words": self.record.fingerprints.get("words", "")[:8],
             "data.window_seconds": self.record.window_seconds or 0.0,
