@@ -175,6 +175,14 @@ def test_each_network_of_a_trial_is_one_that_was_tuned(name):
     assert all(cell.settings in [other.settings for other in tuned] for cell in networks)
 
 
+def test_the_parts_on_cooking_are_taken_from_the_trials_own_models():
+    trial, parts = (
+        {cell.caption.name: cell.settings for cell in make_plan(read_sweep(own), {"data.features": "any"}, {}).cells}
+        for own in ("trial_cooking", "trial_cooking_parts")
+    )
+    assert [name for name in parts if parts[name] == trial.get(name)] == ["cmi", "cmi+dcm", "tan", "tan+dfm"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in sweep_files() if "_table" in name])
 def test_each_papers_sweep_runs_at_toy_size(any_benchmark, tmp_path, name):
