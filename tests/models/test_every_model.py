@@ -9,7 +9,9 @@ pytestmark = pytest.mark.slow
 MODELS = [backbone + method for backbone in ("tcn", "cmi", "tan") for method in ("", "+dcm", "+dfm")]
 
 
-@pytest.mark.parametrize("model", [*MODELS, "vslnet", "vslnet+dfm", "robust"])
+@pytest.mark.parametrize(
+    "model", [*MODELS, "vslnet", "vslnet+dfm", pytest.param("robust", marks=pytest.mark.optimised)]
+)
 def test_it_trains_on_the_real_clip_subset_and_answers_every_query(reference, tmp_path, model):
     data = reference / "data"
     overrides = {
