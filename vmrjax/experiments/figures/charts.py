@@ -54,16 +54,14 @@ def draw_bars(
     return _finish(figure, axes, bars, xlabel, ylabel)
 
 
-def draw_curves(
-    curves: Mapping[str, Sequence[Curve]], colours: Colours, xlabel: str, ylabel: str, marker: str = ""
-) -> Figure:
-    """Draws each system's mean over its seeds, and each seed faintly. The mean ends where the first seed does."""
+def draw_curves(curves: Mapping[str, Sequence[Curve]], colours: Colours, xlabel: str, ylabel: str) -> Figure:
+    """Draws each system's mean over its seeds, and each seed faintly. The mean ends with the shortest seed."""
     figure = Figure(figsize=(7, _HEIGHT))
     axes, lines = figure.add_subplot(), {}
 
     def draw(curve: Curve, **style: Any) -> Line2D:
         # A single point makes no line.
-        return axes.plot(*curve, marker=marker or ("." if len(curve[0]) < 2 else ""), **style)[0]
+        return axes.plot(*curve, marker="." if len(curve[0]) < 2 else "", **style)[0]
 
     for name, seeds in curves.items():
         for seed in seeds if len(seeds) > 1 else ():
