@@ -158,7 +158,6 @@ def test_a_slice_of_the_real_labels_trains(reference, tmp_path, dataset, model):
         "model.width": 8,
         "evaluation.batch_size": 16,
     }
-    overrides |= {"model.layers": 2} if model == "tan" else {}
     results = vmrjax.train(vmrjax.load_config(f"{dataset}:{model}", overrides), tmp_path / "run")
     assert results["test"]["n"] == len(files["test"].queries)
     again = vmrjax.score(tmp_path / files["test"].name, tmp_path / "run/predictions/test.jsonl")
