@@ -117,16 +117,27 @@ def with_settled_parts(settings: Settings) -> Settings:
 
 
 def with_former_defaults(settings: Settings, stored: Settings) -> Settings:
-    """Where a setting is at today's default here and at an earlier one in the stored run, takes the latter.
+    """Where a setting is at a default here, and at an earlier one in the stored run, takes it as that run has it.
 
     The command that started a run thus also resumes it.
     """
     former = {"data.hold_out": "by_rank", "data.shared_space": "yes", "data.exact": True} | _former(settings)
     own, theirs = settings.flat(), stored.flat()
     today = preset(f"{settings.data.dataset}:{settings.model.name}").flat()
-    kept = [name for name, then in former.items() if own.get(name) == today[name] and theirs.get(name, then) == then]
+    kept = [
+        name for name, then in former.items() if own.get(name) in (today[name], then) and theirs.get(name, then) == then
+    ]
     others = {name: value for name, value in own.items() if name not in kept}
     return Settings.from_flat(others | {name: theirs[name] for name in kept if name in theirs})
+
+
+def completed(settings: Settings) -> Settings:
+    """Returns a stored run's settings with those that were added since, at the values that keep to what it did."""
+    return Settings.from_flat(_former(settings) | settings.flat())
+
+
+def for_search(settings: Settings) -> Settings:
+    return Settings.from_flat(settings.flat() | dict(_find("backbone", settings.model.backbone).for_search))
 
 
 def build_model(settings: Settings, vocabulary: Vocabulary | None = None) -> "Model | Prior":
@@ -135,7 +146,7 @@ def build_model(settings: Settings, vocabulary: Vocabulary | None = None) -> "Mo
     Without a vocabulary, the model is good for that check, and for frozen word vectors.
     """
     name, part = settings.model.backbone, _find("backbone", settings.model.backbone)
-    flat = _former(settings) | settings.flat()
+    flat = completed(settings).flat()
     shared = _section(flat, "model") | model_values(settings)
     if issubclass(part, Prior):
         if settings.model.methods:

@@ -8,10 +8,16 @@ import optax
 import pytest
 from tiny import TinyModel, example
 
-from vmrjax.config.settings import TrainSettings
+import vmrjax
+from vmrjax.config.settings import Settings, TrainSettings
+from vmrjax.data.windows import Windows
 from vmrjax.experiments.runs.setup import settled
+from vmrjax.inference.predictor import Predictor
+from vmrjax.inference.record import RunRecord, SavedModel
+from vmrjax.inference.windowed import Windowed
 from vmrjax.model import DRAWN_TARGETS
-from vmrjax.registry import build_model, preset
+from vmrjax.moments.spans import Moment
+from vmrjax.registry import build_model, preset, with_former_defaults
 from vmrjax.support.errors import UserError
 from vmrjax.training.step import loss_and_gradients, make_optimiser
 
@@ -58,19 +64,66 @@ def test_shift_moves_the_grades_with_the_moment():
 
 def test_five_of_more_windows_are_drawn_and_shares_are_of_the_clips_that_are_kept():
     many = dataclasses.replace(example(rows=30), spans=tuple((4.0 * index, 4.0 * index + 2) for index in range(7)))
-    draws = drawn([many, example()], **{"model.max_clips": 20})
+    draws = drawn([many, example()], **{"model.max_clips": 20, "model.cut_videos": True})
     assert draws[0]["is_window"].sum(axis=1).tolist() == [5, 1]
     centres = [tuple(np.round(20 * one["windows"][0, :, 0])) for one in draws]
     assert {len(set(own)) for own in centres} == {5}
     assert {centre for own in centres for centre in own} == set(range(1, 26, 4))
 
 
-def test_without_a_clip_length_a_long_video_is_averaged_and_not_cut():
+@pytest.mark.parametrize("seconds", [0, 1])
+def test_a_long_video_is_averaged_and_not_cut_or_clamped(seconds):
     long = example(span=(20.0, 30.0), rows=30)
-    tiny = TinyModel("moment_detr", {"model.max_clips": 10, "model.clip_seconds": 0}, [long])
+    settings = {"model.max_clips": 10, "model.clip_seconds": seconds, "model.latest_second": 20}
+    tiny = TinyModel("moment_detr", settings, [long])
     np.testing.assert_allclose(tiny.batch.videos["rows"][0], long.video.read().reshape(10, 3, -1).mean(1), atol=1e-6)
     np.testing.assert_allclose(tiny.batch.drawn[DRAWN_TARGETS]["windows"][0, 0], [25 / 30, 10 / 30])
     assert tiny.model.backbone.in_seconds(np.array([[-0.1, 1.2]]), long.video).tolist() == [[0, 30]]
+
+
+def as_released(settings):
+    """Version 0.1 stored none of these."""
+    newer = ("model.cut_videos", "model.unit_clips", "model.unit_tokens")
+    return Settings.from_flat({name: value for name, value in settings.flat().items() if name not in newer})
+
+
+@pytest.mark.parametrize("dataset", ["activitynet", "activitynet_cd", "charades_sta", "qvhighlights"])
+def test_only_a_stored_run_and_who_asks_for_it_get_lighthouses_cut(dataset):
+    today, video = preset(f"{dataset}:qd_detr"), example(rows=120).video
+    asked, stored = today.overridden({"model.cut_videos": True}), as_released(today)
+    resumed = with_former_defaults(today, stored)
+    assert with_former_defaults(asked, stored) == resumed == stored
+    last_rows = [build_model(one).backbone.row_edges(video)[-1] for one in (today, asked, stored, resumed)]
+    assert last_rows == [120, 75, 75, 75]
+
+
+def test_a_stored_run_searches_the_whole_of_a_long_video():
+    tiny = TinyModel("moment_detr", {"model.decoder_layers": 1})
+    run = RunRecord(as_released(Settings.of(tiny.config)), {}, 5, longest_seconds=300)
+    params = jax.device_get(tiny.params)
+    # Every slot answers about the last fifth.
+    head = params["backbone"]["span_head"]["layer_2"]
+    head |= {"kernel": 0 * head["kernel"], "bias": np.log([9, 1 / 4], dtype=np.float32)}
+    retriever = vmrjax.Retriever(SavedModel(run, params, tiny.vocabulary), None, None)
+    rows = example(rows=300).video.read()
+    whole, other_end = (
+        retriever.search(vmrjax.EncodedVideo("long", 300, one), "opens a door")[0]
+        for one in (rows, np.concatenate([rows[:200], -rows[200:]]))
+    )
+    assert (whole.start, whole.end) == (240, 300)
+    assert whole.score != other_end.score
+
+
+def test_a_search_gives_no_moment_that_is_empty_or_outside_the_video():
+    class Answering(Predictor):
+        def predict(self, examples, description=""):
+            return [
+                [Moment(4, 4, 0.9), Moment(10, 12, 0.8), Moment(-2, 6, 0.7)][: len(one.sentence)] for one in examples
+            ]
+
+    video = vmrjax.EncodedVideo("short", 9, np.ones((9, 2)))
+    search = Windowed(Answering(), Windows(9), 0.5, 5, whole_seconds=9).search
+    assert [search([video], sentence, 1)[0][1:] for sentence in ("all", "1")] == [(0, 6, 0.7), (0, 9, 0.9)]
 
 
 def test_features_at_another_rate_are_refused_and_the_advice_works():

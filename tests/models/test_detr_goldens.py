@@ -30,7 +30,8 @@ class Golden:
         self.expected, self.inputs = self.group("expected"), self.group("inputs")
         self.params = jax.tree.map(lambda array: array.astype(dtype), self.official.params)
         assert self.official.model == name
-        overrides = self.official.overrides | {"model.heads": self.settings["heads"]} | overrides
+        as_lighthouse = {"model.heads": self.settings["heads"], "model.cut_videos": True}
+        overrides = self.official.overrides | as_lighthouse | overrides
         self.config, inputs, self.examples = vmrjax.load_config(f"qvhighlights:{name}", overrides), self.inputs, []
         for row, count in enumerate(inputs["span_counts"]):
             rows = inputs[f"features/{row}"].astype(dtype)

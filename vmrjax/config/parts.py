@@ -29,6 +29,8 @@ class Part:
     # The defaults of an earlier release, where they differ. For a setting that is newer, the value that does what was
     # done before it. Stored runs keep these.
     former: ClassVar[Presets] = {}
+    # Settings that a search of users' videos takes, whatever the run's own are.
+    for_search: ClassVar[Mapping[str, Any]] = {}
 
     @classmethod
     def settled(cls, data: DataSettings, own: dict[str, Any]) -> dict[str, Any]:

@@ -29,7 +29,7 @@ from vmrjax.kernels.sharding import make_mesh, replicate
 from vmrjax.model import Model
 from vmrjax.models.shared.prior import Prior
 from vmrjax.models.zero_shot import ZeroShot
-from vmrjax.registry import build_model
+from vmrjax.registry import build_model, for_search
 from vmrjax.support.errors import MachineError, UserError, first_few
 from vmrjax.text.vocabulary import Vocabulary, tokenise
 
@@ -62,7 +62,7 @@ def for_dataset(saved: SavedModel, dataset: Dataset) -> Predictor:
 
 def for_any_video(saved: SavedModel, encoders: Encoders) -> Predictor:
     """Returns the predictor that answers for the run, on one device, for any sentence and videos of any length."""
-    run, model = saved.run, build_model(saved.run.settings, saved.vocabulary)
+    run, model = saved.run, build_model(for_search(saved.run.settings), saved.vocabulary)
     vector_of = _vectors_in(_QueryWords(saved, encoders)) if _has_shared_text(saved) else encoders.sentence_vector
     similarity = Similarity(
         vector_of, origin=run.origin, model=model if isinstance(model, ZeroShot) else _untrained(run)

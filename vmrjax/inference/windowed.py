@@ -77,8 +77,8 @@ class Windowed(Predictor):
         places = self._places(videos, sentence, count)
         found: dict[EncodedVideo, list[Moment]] = collections.defaultdict(list)
         answers = self._ask([Example(view, sentence, ()) for _, view in places], "Searching")
-        for ((video, _), weight), moments in zip(places.items(), answers, strict=True):
-            found[video] += [Moment(start, end, weight * score) for start, end, score in moments]
+        for ((video, view), weight), moments in zip(places.items(), answers, strict=True):
+            found[video] += [Moment(start, end, weight * score) for start, end, score in _within(view, moments)]
         return found
 
     def _ask(self, examples: Sequence[Example], description: str) -> Answers:
@@ -134,3 +134,10 @@ class Shortlisted(Windowed):
                 view = self.windows.around(view, (start + end) / 2)
             places.setdefault((video, view), math.exp(scale * (score - best[0].score)))
         return places
+
+
+def _within(view: Video, moments: list[Moment]) -> list[Moment]:
+    """A DETR's answers may reach past an end, or be rounded to nothing, as all are in a video shorter than a clip."""
+    first, last = view.offset, view.offset + view.duration
+    clamped = (Moment(max(start, first), min(end, last), score) for start, end, score in moments)
+    return [one for one in clamped if one.start < one.end] or [Moment(first, last, one.score) for one in moments[:1]]

@@ -19,7 +19,7 @@ from vmrjax.experiments.runs.submission import submit
 from vmrjax.experiments.runs.words import with_new_vectors, with_new_words
 from vmrjax.inference.assembly import for_dataset
 from vmrjax.inference.record import RunRecord, SavedModel
-from vmrjax.registry import build_model
+from vmrjax.registry import build_model, completed
 from vmrjax.storage.exports import read_model
 from vmrjax.storage.workdir import Workdir
 from vmrjax.support.errors import UserError, first_few
@@ -32,7 +32,7 @@ _NAMING_THE_DATA = ("dataset", "annotations", "features", "videos")
 _FREE_IN_EVALUATION = (
     *(f"data.{name}" for name in (*_NAMING_THE_DATA, "encoder", "frames_per_second", "words", "missing", "insert_")),
     *(f"data.{name}" for name in ("text_features", "seconds_per_row", "swap_val_and_test", *vars(ReadOptions()))),
-    *("evaluation.", "model.convolution", "model.precision"),
+    *("evaluation.", "model.convolution", "model.precision", "model.cut_videos"),
 )
 
 _log = logging.getLogger(__name__)
@@ -97,7 +97,7 @@ def _settings_for(run: RunRecord, overrides: Mapping[str, Any]) -> Settings:
         own = ("data.insert_seconds", "data.insert_below_share", "evaluation.")
         brought = {name: value for name, value in dataset_settings(dataset).flat().items() if name.startswith(own)}
         run = dataclasses.replace(run, settings=Settings.from_flat(run.settings.flat() | brought))
-    settings = run.settings.overridden(implied | dict(overrides))
+    settings = completed(run.settings).overridden(implied | dict(overrides))
     if fixed := [name for name in overrides if not name.startswith(_FREE_IN_EVALUATION)]:
         raise UserError(f"--config.{fixed[0]} was fixed by training. Only the data and the metrics can change here.")
     return settings

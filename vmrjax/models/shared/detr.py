@@ -7,7 +7,7 @@ is a centre and a width, as shares of the video.
 import functools
 import logging
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import flax.linen as nn
@@ -72,11 +72,17 @@ class Detr(Backbone):
     slots: Count = 10
     dropout: BelowOne = 0.1
     input_dropout: BelowOne = 0.5
+    # The rows of a longer video are averaged to fit.
     max_clips: Count = 75
-    # With a length, rows past `max_clips` are cut off, and answers are rounded to it. At 0, rows are averaged to fit.
+    # The seconds that a row must cover, to which answers are rounded. At 0, any rate will do, and nothing is rounded.
     clip_seconds: NotNegative = 0.0
-    # Answers are clamped to this second, unless it is 0.
+    # With `clip_seconds`, as in Lighthouse: rows past `max_clips` are cut off, yet answers are shares of the whole.
+    cut_videos: bool = False
+    # Answers are clamped to this second, unless it is 0, or to the end of a longer video that is not cut.
     latest_second: NotNegative = 0.0
+    # Whether rows, and the tokens of text features, are scaled to length 1.
+    unit_clips: bool = True
+    unit_tokens: bool = True
     # How many streams of features were joined, each at length 1. At 0 it is taken from `data.features`.
     streams: Annotated[int, NOT_NEGATIVE] = 0
     max_windows: Annotated[int, _FEW] = 5
@@ -111,6 +117,10 @@ class Detr(Backbone):
         "didemo": {"data.one_annotator": True},
         ("toy", "custom"): {"model.heads": 4, "model.feed_forward": 128, "train.learning_rate": 1e-3},
     }
+    former: ClassVar[Presets] = {
+        EVERY_DATASET: {"model.cut_videos": True, "model.unit_clips": True, "model.unit_tokens": True}
+    }
+    for_search: ClassVar[Mapping[str, Any]] = {"model.cut_videos": False}
 
     @classmethod
     def settled(cls, data: DataSettings, own: dict[str, Any]) -> dict[str, Any]:
@@ -156,7 +166,7 @@ class Detr(Backbone):
                 f"A row of these features covers {seconds:.3g} s, but --config.model.clip_seconds is "
                 f"{self.clip_seconds:g}. Train with --config.model.clip_seconds=0, which takes any rate and length."
             )
-        if any(video.rows > _RATE_SLACK * self.max_clips for video in videos):
+        if self.cut_videos and any(video.rows > _RATE_SLACK * self.max_clips for video in videos):
             _warn_of_cut_videos(self.max_clips * self.clip_seconds)
 
     @nn.nowrap
@@ -166,8 +176,8 @@ class Detr(Backbone):
 
     @nn.nowrap
     def row_edges(self, video: Video) -> Real[np.ndarray, " edges"]:
-        is_cut = self.clip_seconds or video.rows <= self.max_clips
-        return np.arange(min(video.rows, self.max_clips) + 1) if is_cut else even_edges(video.rows, self.max_clips)
+        clips = min(video.rows, self.max_clips)
+        return even_edges(video.rows, clips) if self._is_averaged(video) else np.arange(clips + 1)
 
     @nn.nowrap
     def describe_video(self, video: Video, limits: PadShapes) -> Arrays:
@@ -190,7 +200,8 @@ class Detr(Backbone):
         spans, step = shares * video.duration, self.clip_seconds
         if not step:
             return spans.clip(0, video.duration)
-        spans = spans.round(4).clip(0, self.latest_second) if self.latest_second else spans.round(4)
+        latest = self.latest_second if self.cut_videos else max(self.latest_second, video.duration)
+        spans = spans.round(4).clip(0, latest) if self.latest_second else spans.round(4)
         return np.round(spans / step) * step + 0.0
 
     @nn.nowrap
@@ -204,7 +215,7 @@ class Detr(Backbone):
         """Returns the rows, with each stream at length 1, and each clip's start and end as shares of its video."""
         rows, mask = videos["rows"], videos["mask"]
         times = (np.arange(mask.shape[1])[:, None] + np.arange(2)) / mask.sum(axis=1)[:, None, None]
-        scaled = _nearly_unit(rows) * max(self.streams, 1) ** 0.5
+        scaled = _nearly_unit(rows) * max(self.streams, 1) ** 0.5 if self.unit_clips else rows
         return jnp.concatenate([scaled, times * mask[..., None]], axis=-1).astype(rows.dtype)
 
     def encode_videos(self, videos: Arrays) -> Cells:
@@ -222,8 +233,8 @@ class Detr(Backbone):
         return sinusoids(shares, self.width).astype(cells.values.dtype)
 
     def embed_words(self, tokens: Tokens) -> Text:
-        vectors = self.words(tokens)
-        return Text(_nearly_unit(vectors) if self.whole_sentences else vectors, jnp.asarray(tokens.ids) != PADDING)
+        vectors, is_scaled = self.words(tokens), self.whole_sentences and self.unit_tokens
+        return Text(_nearly_unit(vectors) if is_scaled else vectors, jnp.asarray(tokens.ids) != PADDING)
 
     def encode_queries(self, words: Text) -> Text:
         return Text(self.word_projection(words.values), words.mask)
@@ -265,8 +276,14 @@ class Detr(Backbone):
         return Decoded(edges, scores, jnp.ones(len(scores), int))
 
     @nn.nowrap
+    def _is_averaged(self, video: Video) -> bool:
+        return video.rows > self.max_clips and not (self.cut_videos and self.clip_seconds)
+
+    @nn.nowrap
     def _seconds_of_a_clip(self, video: Video) -> float:
-        return self.clip_seconds or video.duration / min(video.rows, self.max_clips)
+        if self._is_averaged(video):
+            return video.duration / self.max_clips
+        return self.clip_seconds or video.duration / video.rows
 
 
 class InputProjection(nn.Module):
@@ -303,6 +320,6 @@ def _nearly_unit(rows: Float[Array, "*shape width"]) -> Float[Array, "*shape wid
 def _warn_of_cut_videos(seconds: float) -> None:
     _log.warning(
         "Some videos, or their copies with inserted noise, are longer than %g s. As in Lighthouse, the model sees only "
-        "their start, and its answers are stretched over the whole. --config.model.clip_seconds=0 shows it all",
+        "their start, and its answers are stretched over the whole. --config.model.cut_videos=false shows it all",
         seconds,
     )
