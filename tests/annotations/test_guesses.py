@@ -15,6 +15,7 @@ from vmrjax.evaluation.predictions import read_predictions
 from vmrjax.experiments.seen_videos import read_seen
 from vmrjax.experiments.sweeps.file import read_sweep
 from vmrjax.support import limits
+from vmrjax.support.text_files import decode
 
 # ruff: noqa: F811
 HEADER = ["video", "start", "end", "sentence"]
@@ -239,6 +240,17 @@ def test_a_refusal_takes_little_more_memory_than_the_file(read, monkeypatch, con
         ("犬が公園を走っている", "cp932"),
         ("一只狗在公园里跑", "gb18030"),
         ("it’s", "cp1252"),
+        ("left — right at 20° for £5", "cp1252"),
+        ("mężczyzna otwiera drzwi", "cp1250"),
+        ("ο άνδρας ανοίγει την πόρτα", "cp1253"),
+        ("adam kapıyı açıyor", "cp1254"),
+        ("האיש פותח את הדלת", "cp1255"),
+        ("الرجل يفتح الباب", "cp1256"),
+        ("vīrietis atver durvis", "cp1257"),
+        ("ผู้ชายเปิดประตู", "cp874"),
+        ("남자가 문을 연다", "cp949"),
+        ("一隻狗在公園裡跑", "cp950"),
+        ("ein Mann öffnet die Tür", "mac_roman"),
     ],
 )
 def test_encodings_are_told_apart_and_shown(read, caplog, sentence, encoding):
@@ -246,9 +258,28 @@ def test_encodings_are_told_apart_and_shown(read, caplog, sentence, encoding):
     assert sentence in caplog.text
 
 
-def test_a_named_encoding_wins_unless_the_file_is_marked(read):
+@pytest.mark.parametrize(
+    ("sentence", "encoding"),
+    [("il va à la gare", "cp1252"), ("łódź", "cp1250"), ("да", "cp1251"), ("犬", "cp932"), ("開門", "big5")],
+)
+def test_too_few_letters_to_tell_the_encoding(read, sentence, encoding):
+    content = f"video,start,end,sentence\na,1,2,{sentence}\n".encode(encoding)
+    with pytest.raises(UserError, match=r"line 2: .*--config\.data\.encoding="):
+        read(content)
+    assert rows(read(content, encoding=encoding)) == [("a", 1, 2, sentence)]
+
+
+def test_a_caller_may_refuse_every_guess(tmp_path):
+    with pytest.raises(UserError, match="cannot be told for sure"):
+        decode(PLAIN.encode("cp1252"), tmp_path, may_guess=False)
+    for encoding, named in (("cp1252", "cp1252"), ("utf-8", ""), ("utf-16", "")):
+        assert decode(PLAIN.encode(encoding), tmp_path, named, may_guess=False) == PLAIN
+
+
+def test_a_named_encoding_wins_unless_the_file_is_unicode(read):
     assert rows(read(PLAIN.replace("café", "łódź").encode("cp1250"), encoding="cp1250"))[1][3] == "the łódź opens"
-    assert rows(read(PLAIN.encode("utf-8-sig"), encoding="cp1250")) == ROWS
+    for encoding in ("utf-8", "utf-8-sig"):
+        assert rows(read(PLAIN.encode(encoding), encoding="cp1250")) == ROWS
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])

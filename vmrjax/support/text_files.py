@@ -18,12 +18,22 @@ from vmrjax.support.errors import UserError, file_errors, several
 Row = TypeVar("Row")
 Parsed = TypeVar("Parsed")
 
-# A file in one of these begins with a mark that says so.
-_MARKED = ("utf-8-sig", "utf-16", "utf-32")
-_UNICODE = (*_MARKED, "ascii", "utf-8", "utf-16-le", "utf-16-be")
-# With more to choose from, short Western tables are taken for something else.
-_LEGACY = ("cp1252", "cp1251", "cp1254", "cp932", "gb18030")
-_ENCODING_ADVICE = "save it as UTF-8 or, for labels of your own, name its encoding, as in --config.data.encoding=cp1250"
+# A file in one of these begins with a mark that says so, or has bytes that hardly ever arise by chance.
+_EVIDENT = ("utf-8-sig", "utf-16", "utf-32", "utf-8")
+_UNICODE = (*_EVIDENT, "ascii", "utf-16-le", "utf-16-be")
+# What Excel saves in on Windows, in any language.
+_WINDOWS = (*(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)), "gb18030", "big5hkscs")
+# ASCII and Windows' usual signs, which say nothing of a language.
+_NO_LETTERS = bytes(range(0x80)) + "‘’“”–—…•\xa0°€£½×".encode("cp1252")
+# Excel on a Mac has its accents here. Were its encoding always on offer, Windows' café would be read as cafÈ.
+_MAC_ACCENT = re.compile(rb"[\x80-\x9f]")
+# A code page shows in the neighbours of its letters. That takes a word of four letters, or several bytes of a script.
+_ACCENTED_WORD = re.compile(b"|".join(rb"[A-Za-z]{%d}[\x80-\xff][A-Za-z]{%d}" % (n, 3 - n) for n in range(4)))
+_FEWEST_TELLING_BYTES = 8
+_ENCODING_ADVICE = (
+    "save it as UTF-8 or, for labels of your own, name its encoding, as in --config.data.encoding=cp1252 "
+    "(Western European; cp1250 is Central European, and cp1251 Cyrillic)"
+)
 _LINE = re.compile(r".*\n|.+")
 _FILLED = re.compile(r"\S.*")
 _CODE_FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)
@@ -42,13 +52,16 @@ def read_bytes(path: Path) -> bytes:
     return content
 
 
-def decode(content: bytes, path: Path, encoding: str = "") -> str:
-    """Returns the text, with Unix line ends. A named encoding wins, unless the file begins with the mark of another."""
-    detected = chardet.detect(
-        content, include_encodings=_UNICODE + _LEGACY, max_bytes=len(content) + 1, compat_names=False
-    )["encoding"]
+def decode(content: bytes, path: Path, encoding: str = "", *, may_guess: bool = True) -> str:
+    """Returns the text, with Unix line ends. A named encoding wins, unless the file is evidently in Unicode.
+
+    Without `may_guess`, text that is neither Unicode nor in a named encoding is refused.
+    """
+    letters = content.translate(None, _NO_LETTERS)
+    known = (*_UNICODE, *_WINDOWS, *(["mac-roman"] if _MAC_ACCENT.search(letters) else []))
+    guess = chardet.detect(content, include_encodings=known, max_bytes=len(content) + 1, compat_names=False)
     # chardet names no encoding for a file with many control characters.
-    name = encoding if encoding and detected not in _MARKED else detected or "utf-8"
+    name = encoding if encoding and guess["encoding"] not in _EVIDENT else guess["encoding"] or "utf-8"
     if name in ("utf-8", "utf-8-sig") and b"\r\r" not in content:
         # One emoji makes the text four times the size of the bytes, so line ends are best replaced here.
         content = content.replace(b"\r\n", b"\n")
@@ -61,8 +74,14 @@ def decode(content: bytes, path: Path, encoding: str = "") -> str:
         raise UserError(
             f"{path}, line {line}: this is not text in {name.upper()}. If the file is whole, {_ENCODING_ADVICE}."
         ) from None
-    if not encoding and name in _LEGACY and (sample := re.search(r"[^\0-\x7f][^\r\n]{0,30}", text)):
+    if not encoding and name not in _UNICODE and (sample := re.search(r"[^\0-\x7f][^\r\n]{0,30}", text)):
         shown = text[max(sample.start() - 20, 0) : sample.end()].splitlines()[-1]
+        if not may_guess or (0 < len(letters) < _FEWEST_TELLING_BYTES and not _ACCENTED_WORD.search(content)):
+            line = text.count("\n", 0, sample.start()) + 1
+            raise UserError(
+                f"{path}, line {line}: this is not UTF-8, and its encoding cannot be told for sure. In {name} it "
+                f"would be {shown!r}. To settle that, {_ENCODING_ADVICE}."
+            )
         _log.warning(
             "%s is not UTF-8, and is read as %s: %r. If that is wrong, %s", path, name, shown, _ENCODING_ADVICE
         )
