@@ -7,6 +7,12 @@ from tiny import ROOT
 
 CASES = ROOT / "tests" / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text(encoding="utf-8"))
+EXPECTED |= {
+    f"layouts/{name}": case for name, case in json.loads((CASES / "layouts/expected.json").read_text("utf-8")).items()
+}
+REFUSED = {"layouts/nextgqa": "NExT-GQA is not read", "layouts/vtimellm_log.txt": "VTimeLLM's log is not read"}
+# Its one accent could be of any code page.
+EXPECTED["layouts/cp1252.csv"]["flags"] = ["--config.data.encoding=cp1252"]
 LABELS = [name for name, case in EXPECTED.items() if isinstance(case, dict) and "rows" in case]
 PREDICTIONS = [name for name, case in EXPECTED.items() if isinstance(case, dict) and "figures" in case]
 # Its times run on through videos whose lengths it does not give.
@@ -33,6 +39,9 @@ def assert_right(finished, name):
 @pytest.mark.parametrize("name", LABELS)
 def test_labels(cli, name):
     flags = EXPECTED[name].get("flags", [])
+    if name in REFUSED:
+        assert inspect(cli, name).refused(REFUSED[name])
+        return
     if flags or name == AMBIGUOUS:
         assert inspect(cli, name).refused(name, *(flag.partition("=")[0] for flag in flags))
     if name != AMBIGUOUS:
@@ -59,6 +68,8 @@ def test_labels(cli, name):
         ("project.boris", "BORIS project", {"point events": 1}),
         ("boris.tsv", "BORIS export, text separated by tabs", {"point events": 1}),
         ("shed_01.srt", "SubRip", {}),
+        ("layouts/hirest.json", "HiREST", {"records without a clip": 1}),
+        ("layouts/label_studio_text.json", "Label Studio", {}),
     ],
 )
 def test_the_layout_and_all_that_is_left_out_are_named(cli, name, layout, left_out):
@@ -70,10 +81,18 @@ def test_the_layout_and_all_that_is_left_out_are_named(cli, name, layout, left_o
 
 @pytest.mark.parametrize("name", PREDICTIONS)
 def test_predictions(cli, name):
-    files = [f"--annotations={CASES / 'plain_labels.csv'}", f"--predictions={CASES / name}"]
+    files = [f"--annotations={(CASES / name).with_name('plain_labels.csv')}", f"--predictions={CASES / name}"]
+    if name in REFUSED:
+        assert cli("score", *files).refused(REFUSED[name])
+        return
     found, figures = json.loads(cli("score", *files, "--json").out), EXPECTED[name]["figures"]
-    assert {figure: found[figure] for figure in figures} == pytest.approx(figures)
-    assert (found["missing"], found["unanswered"]) == (0, name != "results_by_video.json")
+    # The figures of `layouts` are given to two decimals.
+    measured = {figure: round(found[figure], 2) if "/" in name else found[figure] for figure in figures}
+    assert measured == pytest.approx(figures)
+    assert (found["missing"], found["unanswered"]) == (
+        0,
+        name in ("lmms_eval_samples.jsonl", "timechat_predictions.json"),
+    )
 
 
 ELAN = naming(start="Begin Time - ss.msec", end="End Time - ss.msec")

@@ -65,6 +65,10 @@ SAME = {
     "clock times": SEMICOLONS.format("0:01.5", "1:23.5", "01:02", "01:02:05"),
     "subtitles": SEMICOLONS.format("00:00:01,500", "00:01:23,500", "00:01:02,000", "01:02:05,000"),
     "units in cells": SEMICOLONS.format("1500 ms", "83.5s", "６２", "3725 seconds"),
+    "several units": SEMICOLONS.format("0m1.5s", "1 minute 23.5 seconds", "1 min 2", "1h02m05s"),
+    "parallel lists": "\n".join(
+        json.dumps({"vid": v, "captions": [q], "start": [s], "end": [e]}) for v, s, e, q in ROWS
+    ),
     "units in names": SEMICOLONS.format(1500, 83500, 62000, 3725000).replace("start;end", "startMs;End time (in ms)"),
     "a row of units": SEMICOLONS.format(1500, 83.5, 62000, 3725).replace("\n", "\n;[ms];s;\n", 1),
     "other names, order and extras": (
@@ -121,6 +125,29 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(read, content, options
     with pytest.raises(UserError, match=f"labels.dat.*--config.data.{next(iter(options))}="):
         read(content)
     assert read(content, **options).queries[0].spans == (first,)
+
+
+def test_a_table_of_one_video_is_named_by_its_file(tmp_path):
+    def videos(name, content, **options):
+        (tmp_path / name).write_text(content)
+        return [(one.video, one.sentence) for one in read_annotations(tmp_path / name, ReadOptions(**options)).queries]
+
+    assert videos("shed.csv", "start,end,query,notes\n1,2,x,blurred") == [("shed", "x")]
+    assert videos("a.mp4.csv", "start,end,name,mood\n1,2,x,calm") == [("a.mp4", "x")]
+    assert videos("a.mp4.csv", "start,end,name,query\n1,2,b,x") == [("b", "x")]
+    assert videos("shed.csv", "start,end,query,mood\n1,2,x,calm", video_column="none") == [("shed", "x")]
+    for name, content in (("shed.csv", "Datei,start,end,query\na,1,2,x"), ("test.csv", "start,end,query\n1,2,x")):
+        with pytest.raises(UserError, match=r"no column for the video.*video_column=none"):
+            videos(name, content)
+    with pytest.raises(UserError, match="names of video files"):
+        videos("shed.csv", "name,start,end\na.mp4,1,2")
+    with pytest.raises(UserError, match="could each be the sentence"):
+        videos("shed.csv", "Marker Name,Description,In,Out\nx,y,1,2")
+
+
+def test_parallel_lists_of_two_lengths(read):
+    with pytest.raises(UserError, match=r"entry 'a': 'queries' lists 1 sentence"):
+        read(json.dumps({"a": {"queries": ["x"], "spans": [[1, 2], [3, 4]]}}))
 
 
 def test_every_malformed_row_is_named_by_its_line(read):

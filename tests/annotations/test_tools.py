@@ -55,6 +55,24 @@ def test_label_studios_short_export_is_in_frames_too(read):
     assert read("a.json", tasks, label_frame_rate=25) == ([("x.mp4", 1, 2, "a")], {})
 
 
+def test_label_studios_one_label_is_never_the_sentence(read):
+    tasks = case("layouts/label_studio_text.json")
+    label, typed = results = tasks[0]["annotations"][0]["result"]
+    results.append(label | {"id": "r2"})
+    found = [("kiln-1.mp4", 1.5, 4, "the kiln door is opened")]
+    assert read("a.json", tasks) == (found, {"regions without a sentence": 1})
+    assert [row[3] for row in read("a.json", tasks, sentence_column="labels")[0]] == ["Moment"] * 2
+    with pytest.raises(UserError, match="no region has 'query'"):
+        read("a.json", tasks, sentence_column="query")
+    # Typed once for the whole task, and as JSON-MIN lists it.
+    results[1:] = [{"id": "other", "from_name": "t", "value": {"text": typed["value"]["text"]}}]
+    short = [{"video": "kiln-1.mp4", "l": [label["value"]], "t": [found[0][3]], "annotator": 1, "lead_time": 2}]
+    for export in (tasks, short):
+        with pytest.raises(UserError, match=r"may be 't'.*sentence_column"):
+            read("a.json", export)
+        assert read("a.json", export, sentence_column="t")[0] == found
+
+
 def test_via_with_options_points_and_a_second_attribute(read):
     project = case("via_project.json")
     project["attribute"]["2"] = {"aname": "Who", "type": 4, "options": {"0": "a cat"}}

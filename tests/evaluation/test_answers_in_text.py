@@ -17,6 +17,16 @@ from vmrjax.evaluation.answers_in_text import spans_in
         "2 to 3 people enter at 62.5 – 70 s",
         "<think>Perhaps 1.0 to 2.0.</think><answer>62.5 to 70</answer>",
         "from 62500 ms to 70000 ms",
+        "Perhaps 1.0 - 2.0?</think>It runs 62.5 - 70 seconds.",
+        "<think>I must write <answer>1 to 2</answer>.</think> 62.5 to 70",
+        "<thinking>Perhaps 1.0 to 2.0. <answer>62.5 to 70</answer>",
+        "Perhaps 1.0 - 2.0 s. Final answer: 62.5 - 70 s",
+        "62.5 - 70 s is my final answer.",
+        "From <62.5 seconds> to <70 seconds>.",
+        "from 1 minute 2.5 seconds to 1 minute 10 seconds",
+        "between 1 minute and 2.5 seconds and 1 minute and 10 seconds",
+        "1m2.5s-1m10s",
+        "from 0 hours, 1 min, 2.5 sec to 1 min 10.",
     ],
 )
 def test_the_span_is_found_as_models_write_it(text):
@@ -28,6 +38,11 @@ def test_the_span_is_found_as_models_write_it(text):
 )
 def test_an_answer_without_two_times_has_no_span(text):
     assert spans_in(text) == []
+
+
+@pytest.mark.parametrize("text", ["between 1 minute and 2 minutes", "1 min, 2 min", "between 1 minute and 120 seconds"])
+def test_two_times_are_not_added_up(text):
+    assert spans_in(text) == [[60, 120]]
 
 
 def test_several_spans_keep_their_order():

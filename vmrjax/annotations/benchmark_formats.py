@@ -28,6 +28,11 @@ def is_by_video(document: Any) -> bool:
     )
 
 
+def is_next_gqa(document: Any) -> bool:
+    first = next(iter(document.values()), None) if isinstance(document, dict) else None
+    return isinstance(first, dict) and first.keys() == {"duration", "location", "fps"}
+
+
 def read_by_video(videos: dict[str, Any], path: Path, options: ReadOptions) -> AnnotationFile:
     """Reads ActivityNet, the CD sets and TACoS, which list `timestamps` and `sentences` for each video.
 

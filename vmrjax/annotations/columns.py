@@ -1,17 +1,18 @@
 """Works out which column of a table, or which key of a record, holds what, and checks that against the values."""
 
 import collections
+import dataclasses
 import functools
 import logging
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vmrjax.annotations.queries import Query
 from vmrjax.annotations.times import UNIT_NAMES
-from vmrjax.annotations.values import is_blank
+from vmrjax.annotations.values import is_blank, is_split
 from vmrjax.config.settings import ReadOptions
 from vmrjax.support.errors import UserError, first_few
 from vmrjax.video.ids import has_video_extension, without_extension
@@ -27,9 +28,10 @@ _NAMES = {
     ),
     "sentence": (
         "sentence query caption querytext",
-        "description desc text",
+        "description desc text markername",
         "label annotation narration action event",
         "behavior behaviour activity",
+        "sentences queries captions",
     ),
     "start": (
         "start starttime begin begintime timestart startat starttimestamp tstart",
@@ -49,7 +51,7 @@ _NAMES = {
     "qid": ("qid queryid",),
     "absent": ("absent isabsent noanswer",),
 }
-_NONE = "none"
+NONE = "none"
 # What a time may be measured in that cannot be turned into seconds here.
 _OTHER_MEASURES = (
     *("%", "percent", "percentage", "pct", "fraction", "ratio", "norm", "normalized", "normalised"),
@@ -64,6 +66,8 @@ _FILLERS = ("in", "number", "num", "no", "index", "idx", "id")
 _VIDEO_WORDS = {"video", "vid", "clip", "movie", "film", "file", "filename", "media", "recording", "episode", "youtube"}
 _ID_WORDS = {"id", "uid", "name", "key", "path", "url", "list", "title", "number", "no"}
 _NOTE_WORDS = {"annotator", "rater", "coder", "worker", "date", "comment", "comments", "note", "notes", "id", "time"}
+_MARKER_WORDS = {"marker", "type", "color", "colour", "tag", "tags", "score"}
+_NO_VIDEO_WORDS = {"label", "labels", "annotation", "annotations", "data", "moments", "markers", "segments", "queries"}
 _COLUMNS_LISTED = 1000
 _LONGEST_NAME = 80
 
@@ -92,22 +96,28 @@ class _Name(NamedTuple):
     is_spare: bool
 
 
-def find_columns(header: Sequence[Any], options: ReadOptions) -> Columns:
-    """Returns the column of each role that the header fills. Raises `ValueError` if two have an equal claim."""
+def find_columns(header: Sequence[Any], options: ReadOptions, empty: Set[int] = frozenset()) -> Columns:
+    """Returns the column of each role that the header fills. Raises `ValueError` if two have an equal claim.
+
+    A column whose position is in `empty` yields to one that has values.
+    """
     names = ["" if cell is None else str(cell).strip() for cell in header]
     parsed = [_parse(name[:_LONGEST_NAME]) for name in names]
     flags = {role: getattr(options, f"{role}_column", "") for role in _NAMES}
-    positions = {role: _flagged(flag, names) for role, flag in flags.items() if flag and flag != _NONE}
+    positions = {role: _flagged(flag, names) for role, flag in flags.items() if flag and flag != NONE}
     found = {role: position for role, position in positions.items() if position is not None}
     doubts: dict[str, int] = {}
 
     def guess(role: str, among_spares: bool) -> None:
         if flags[role] or role in found:
             return
-        for doubt, tier in enumerate(_NAMES[role]):
+        # In a table of one video, a name can only be the moment's.
+        tiers = (*_NAMES[role], "name") if role == "sentence" and flags["video"] == NONE else _NAMES[role]
+        for doubt, tier in enumerate(tiers):
             stems = tier.split()
             claims = [index for index, name in enumerate(parsed) if name.stem in stems and index not in found.values()]
             claims = [index for index in claims if parsed[index].is_spare == among_spares]
+            claims = [index for index in claims if index not in empty] or claims
             if among_spares and len({parsed[index].stem for index in claims}) == 1:
                 # One time in several notations.
                 claims = [min(claims, key=lambda index: parsed[index].unit not in ("", "seconds"))]
@@ -121,7 +131,7 @@ def find_columns(header: Sequence[Any], options: ReadOptions) -> Columns:
     for role in _NAMES:
         # A column of lengths that was asked for comes before a column of ends that is guessed.
         is_replaced = role == "end" and "length" in found
-        if not is_replaced and not (role in ("start", "end") and flags["spans"] not in ("", _NONE)):
+        if not is_replaced and not (role in ("start", "end") and flags["spans"] not in ("", NONE)):
             guess(role, among_spares=False)
     if "spans" not in found:
         guess("start", among_spares=True)
@@ -145,17 +155,47 @@ def cell_of(cells: Sequence[Any], columns: Columns, role: str) -> Any:
 
 def missing_roles(columns: Columns, options: ReadOptions) -> list[str]:
     """Returns the roles that a query needs, or that a flag names, and that have no column."""
-    needed = ["video", "sentence"]
+    needed = ["sentence"] if options.video_column == NONE else ["video", "sentence"]
     if "spans" not in columns:
         needed += ["start", "length" if "length" in columns else "end"]
-    asked_for = [role for role in _NAMES if getattr(options, f"{role}_column", "") not in ("", _NONE)]
+    asked_for = [role for role in _NAMES if getattr(options, f"{role}_column", "") not in ("", NONE)]
     return [role for role in dict.fromkeys(needed + asked_for) if role not in columns]
 
 
-def required_columns(header: Sequence[Any], options: ReadOptions, place: str) -> Columns:
+def is_of_one_video(header: Sequence[Any], options: ReadOptions, empty: Set[int], stem: str) -> bool:
+    """Says whether a table is about the video that its file is named after, since no column could name another."""
+    try:
+        named = find_columns(header, options, empty)
+        alone = dataclasses.replace(options, video_column=NONE)
+        columns = find_columns(header, alone, empty)
+    except ValueError:
+        return False
+    taken = {column.position for column in columns.values()}
+    if (
+        options.video_column
+        or missing_roles(columns, alone)
+        or ("video" in named and named["video"].position not in taken)
+    ):
+        return False
+    if has_video_extension(stem):
+        return True
+    usual = " ".join(tier for role, tiers in _NAMES.items() if role != "video" for tier in tiers).split()
+    others = [str(name) for index, name in enumerate(header) if index not in taken | empty]
+    return not all(word in _NO_VIDEO_WORDS or is_split(word) for word in _words_of(stem)) and all(
+        _parse(name[:_LONGEST_NAME]).stem in usual
+        or set(_words_of(name) or "?") <= _MARKER_WORDS | _NOTE_WORDS - {"id"}
+        for name in others
+    )
+
+
+def names_a_sentence(name: str) -> bool:
+    return any(_parse(name[:_LONGEST_NAME]).stem in tier.split() for tier in _NAMES["sentence"])
+
+
+def required_columns(header: Sequence[Any], options: ReadOptions, place: str, empty: Set[int] = frozenset()) -> Columns:
     """Returns the columns of a header, or raises a `UserError` that says which flags would settle them."""
     try:
-        columns = find_columns(header, options)
+        columns = find_columns(header, options, empty)
     except ValueError as error:
         raise UserError(f"{place}: {error}.") from None
     if not (roles := missing_roles(columns, options)):
@@ -165,6 +205,8 @@ def required_columns(header: Sequence[Any], options: ReadOptions, place: str) ->
         f"{place}: no column for the {' or the '.join(roles)} among {_listed(header) or 'none'}. "
         f"Name it with {flags}; in a table without a header, NAME is the column's number."
     )
+    if "video" in roles:
+        message += " For a table of one video, name the file after it and pass --config.data.video_column=none."
     if "start" in roles:
         message += " One column with both times is named by --config.data.spans_column=NAME."
     if roles == ["end"]:
@@ -238,7 +280,7 @@ def check_guesses(
                 f"one, with --config.data.{role}_column=NAME. The columns are {_listed(header)}."
             )
     videos = [query.video for query in queries]
-    if columns["video"].doubt and _is_bare(columns["video"].name) and _is_one_a_row(videos):
+    if "video" in columns and columns["video"].doubt and _is_bare(columns["video"].name) and _is_one_a_row(videos):
         _log.warning(
             "%s: %r is taken for the video, though it differs in every row. --config.data.video_column settles that",
             path,
@@ -272,6 +314,8 @@ def _against_sentence(name: str, queries: list[Query], others: dict[str, list[An
     sentences = [query.sentence for query in queries]
     if not any(map(_has_letters, sentences)):
         return "it holds no words"
+    if all(map(has_video_extension, sentences)):
+        return "it holds the names of video files"
     by_video = collections.defaultdict(set)
     for query in queries:
         by_video[query.video].add(query.sentence)

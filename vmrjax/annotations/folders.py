@@ -45,7 +45,9 @@ def read_tables(place: str, options: ReadOptions) -> list[AnnotationFile]:
         )
     files: list[AnnotationFile] = []
     for path in paths:
-        file = read_annotations(path, options).with_default_split(split_in_name(path.stem))
+        file = read_annotations(path, options)
+        if file.queries[0].video != path.stem:
+            file = file.with_default_split(split_in_name(path.stem))
         if twin := next((other for other in files if other.queries == file.queries), None):
             raise UserError(f"{path} holds the same queries as {twin.name}, which would count twice. Keep one of them.")
         files.append(file)

@@ -22,8 +22,8 @@ class Layout(NamedTuple):
     records: str
     # A file is of this layout if its records have all of these. The column rules find what is not named.
     columns: Mapping[str, str]
-    # Whether its authors leave records without a sentence in their files.
-    has_gaps: bool = False
+    # Its authors keep records that are no query. In those, this role or field is empty or false.
+    needs: str = ""
 
 
 LAYOUTS = (
@@ -37,19 +37,20 @@ LAYOUTS = (
         "Ego4D-NLQ",
         "videos.*.clips.*.annotations.*.language_queries.*",
         {"video": "clip_uid", "start": "clip_start_sec", "end": "clip_end_sec", "duration": "clips.clip_end_sec"},
-        has_gaps=True,
+        needs="sentence",
     ),
+    Layout("HiREST", "*.*", {"video": KEY, "sentence": OUTER_KEY, "spans": "bounds", "duration": "v_duration"}, "clip"),
 )
 
 
 def read_layout(document: Document, path: Path, options: ReadOptions) -> AnnotationFile | None:
     """Reads a file of a known layout, in which the user's flags still win. Returns None for any other."""
-    names = functools.cache(lambda records: first_names(document) if records == EACH else set())
+    names = functools.cache(lambda records: first_names(document) if records.startswith(EACH) else set())
     flat = functools.cache(functools.partial(flatten, document))
     for layout in LAYOUTS:
         if set(layout.columns.values()) <= (names(layout.records) or set(flat(layout.records).names)):
             options = _with_columns(options, layout.columns)
-            return _read(flat(layout.records), path, options, layout.name, layout.has_gaps)
+            return _read(flat(layout.records), path, options, layout.name, layout.needs)
     return None
 
 
@@ -93,13 +94,15 @@ def read_anywhere(document: Document, path: Path, options: ReadOptions) -> Annot
     return _read(flats[wide[0]], path, options, f"JSON records at {flats[wide[0]].path}")
 
 
-def _read(flat: Flat, path: Path, options: ReadOptions, format: str, has_gaps: bool = False) -> AnnotationFile:
+def _read(flat: Flat, path: Path, options: ReadOptions, format: str, needs: str = "") -> AnnotationFile:
     if key := _key_of_splits(flat):
         options = _with_columns(options, {"split": key})
     rows, left_out = flat.rows, {f"entries of '{at}' with no query": count for at, count in flat.empty.items()}
-    if has_gaps and (column := find_columns(flat.names, options).get("sentence")):
-        rows = [(place, row) for place, row in rows if not values.is_blank(row[column.name])]
-        left_out["records without a sentence"] = len(flat.rows) - len(rows)
+    if needs:
+        name = column.name if (column := find_columns(flat.names, options).get(needs)) else needs
+        if name in flat.names:
+            rows = [(place, row) for place, row in rows if row[name] is not False and not values.is_blank(row[name])]
+            left_out[f"records without a {needs}"] = len(flat.rows) - len(rows)
     return read_records(rows, path, options, format, flat.names).without(left_out)
 
 

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from vmrjax.annotations import benchmark_formats, layouts, subtitles, tables, tools
+from vmrjax.annotations import benchmark_formats, label_studio, layouts, subtitles, tables, tools
 from vmrjax.annotations.nested import Lines
 from vmrjax.annotations.queries import AnnotationFile
 from vmrjax.config.settings import ReadOptions
@@ -78,10 +78,15 @@ def _read_json(text: str, path: Path, options: ReadOptions) -> AnnotationFile:
         return tools.read_via_project(document, path, options)
     if tools.is_boris_project(document):
         return tools.read_boris_project(document, path)
-    if tools.is_label_studio(nested) and (file := tools.read_label_studio(nested, path, options)):
+    if label_studio.is_label_studio(nested) and (file := label_studio.read_label_studio(nested, path, options)):
         return file
     if benchmark_formats.is_by_video(document):
         return benchmark_formats.read_by_video(document, path, options)
+    if benchmark_formats.is_next_gqa(document):
+        raise UserError(
+            f"{path}: NExT-GQA is not read, since its spans are here and its questions in a CSV. Join the two by "
+            "video_id and qid, into a table of video, start, end and sentence."
+        )
     if not records:
         raise UserError(f"{path}: the file holds no queries.")
     if benchmark_formats.is_didemo(records[0][1]):

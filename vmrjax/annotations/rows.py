@@ -55,7 +55,7 @@ def read_rows(
             cell_of(cells, columns, role) for role in ("video", "sentence", "duration", "split", "qid")
         )
         return Query(
-            values.identifier(video),
+            values.identifier(video if "video" in columns else path.stem),
             values.sentence(str(sentence) if type(sentence) is int else sentence),
             spans_of(cells),
             None if values.is_unknown(duration) else readers["duration"].seconds(duration, "duration"),
@@ -88,7 +88,8 @@ def read_rows(
         columns = {role: column for role, column in columns.items() if role != "duration"}
         queries = [dataclasses.replace(query, duration=None) for query in queries]
     queries = _one_duration_a_video(queries, [place for place, _ in rows], path)
-    return AnnotationFile(path.name, format, queries, {role: column.name for role, column in columns.items()})
+    sources = {"video": path.name} | {role: column.name for role, column in columns.items()}
+    return AnnotationFile(path.name, format, queries, sources)
 
 
 def _is_marked_absent(cells: list[Any], columns: Columns) -> bool:

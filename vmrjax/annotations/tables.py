@@ -1,18 +1,21 @@
 """Finds the header and the rows of queries in delimited text, in a workbook or in a list of records."""
 
+import collections
 import dataclasses
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from vmrjax.annotations.columns import (
+    NONE,
     Column,
     Columns,
     cell_of,
     check_guesses,
     find_columns,
+    is_of_one_video,
     missing_roles,
     required_columns,
 )
@@ -98,6 +101,14 @@ def read_records(
     if keys is None:
         keys = list(dict.fromkeys(key for record in parse_rows(path, records, as_object) for key in record))
     columns = required_columns(keys, options, f"{path}, {records[0][0]}")
+    if (name := keys[columns["sentence"].position]) and any(_lists_sentences(record, name) for _, record in records):
+        timed = [keys[columns[role].position] for role in ("start", "end", "length", "spans") if role in columns]
+        each = parse_rows(path, records, lambda record: _one_a_sentence(record, name, timed))
+        records = [
+            (f"{place}, query {number}", record)
+            for (place, _), own in zip(records, each, strict=True)
+            for number, record in enumerate(own, 1)
+        ]
     # Only the keys that are used, since every record may bring others of its own.
     used = [keys[column.position] for column in columns.values()]
     packed = {role: column._replace(position=index) for index, (role, column) in enumerate(columns.items())}
@@ -105,8 +116,27 @@ def read_records(
     file = read_rows(rows, packed, None, path, options, format)
     common = keys[:_KEYS_COMPARED]
     sample = [[record.get(key) for key in common] for _, record in records[:_ROWS_COMPARED]]
-    check_guesses(common, sample, columns, file.queries[:_ROWS_COMPARED], path)
+    if records:
+        check_guesses(common, sample, columns, file.queries[:_ROWS_COMPARED], path)
     return file
+
+
+def _lists_sentences(record: Mapping[str, Any], name: str) -> bool:
+    return isinstance(listed := record.get(name), list) and (len(listed) > 1 or name.endswith("s"))
+
+
+def _one_a_sentence(record: Any, name: str, timed: list[str]) -> list[Any]:
+    """Splits a record whose sentences and times are parallel lists."""
+    if not _lists_sentences(record, name):
+        return [record]
+    for key in timed:
+        if not isinstance(record.get(key), list) or len(record[key]) != len(record[name]):
+            raise ValueError(f"{name!r} lists {len(record[name])} sentence(s), so {key!r} must be a list of as many")
+    parallel = (name, *timed)
+    return [
+        collections.ChainMap({key: record[key][index] for key in parallel}, record)
+        for index in range(len(record[name]))
+    ]
 
 
 def _best_header(rows: Rows, options: ReadOptions) -> tuple[int, int]:
@@ -137,7 +167,13 @@ def _read_table(rows: Rows, path: Path, options: ReadOptions, format: str) -> An
     is_boris = {"observation id", "behavior"} <= by_name.keys()
     if is_boris and not options.sentence_column:
         options = dataclasses.replace(options, sentence_column="behavior")
-    columns = required_columns(header, options, f"{path}, {place}")
+    filled = {
+        at for _, cells in rows[index + 1 : _ROWS_COMPARED] for at, cell in enumerate(cells) if not is_blank(cell)
+    }
+    empty = set(range(len(header))) - filled
+    if is_of_one_video(header, options, empty, path.stem):
+        options = dataclasses.replace(options, video_column=NONE)
+    columns = required_columns(header, options, f"{path}, {place}", empty)
     # In a workbook, a cell beyond the header is a note. In text, it is the sign of a stray separator.
     is_text = place.startswith("line")
     is_counted = [str(cell) for cell in header] == list(map(str, range(len(header))))

@@ -24,6 +24,15 @@ _DECIMALS = {"comma": ",", "point": "."}
 _CLOCK = re.compile(r"(?:(\d{1,5}):)?(\d{1,6}):(\d{1,2})(?:[.,](\d{1,9}))?", re.ASCII)
 _TIMECODE = re.compile(r"(\d{1,2})[:;]([0-5]\d)[:;]([0-5]\d)[:;](\d{1,3})", re.ASCII)
 _WITH_UNIT = re.compile(r"(.*\d)\.? ?([a-z]+)")
+# A time in two or three units, as in `1 minute and 10 seconds`, `1h02m10s` or `1 min 10`.
+_HOURS, _MINUTES, _SECONDS, _AND = "(?:hours?|hrs?|h)", "(?:minutes?|mins?|m)", "(?:seconds?|secs?|s)", ",? ?(?:and )?"
+_UNDER_60 = r"[0-5]?\d(?:\.\d{1,9})?"
+_LAST_PART = rf"(?:{_AND}{_UNDER_60} ?{_SECONDS}| ?{_UNDER_60}(?! ?(?:{_MINUTES}|{_HOURS})\b))"
+IN_PARTS = re.compile(
+    rf"(?<![\w.:])\d{{1,4}} ?(?:{_HOURS}{_AND}(?:{_UNDER_60} ?{_MINUTES}{_LAST_PART}?|{_UNDER_60} ?{_SECONDS})"
+    rf"|{_MINUTES}{_LAST_PART})(?!\w|[.:]\d)",
+    re.IGNORECASE,
+)
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII)
 _HOUR, _DAY = 3600, 86_400
@@ -190,6 +199,9 @@ class Times:
             if found[1]:
                 return total if found[4] else self._cell(Clock(total, shows_seconds=True), meaning)
             return 60 * total if self.clock == "h:m" else total
+        if IN_PARTS.fullmatch(text):
+            parts = re.findall(r"([\d.]+) ?([hm]?)", text)
+            return sum(float(number) * {"h": _HOUR, "m": 60, "": 1}[unit] for number, unit in parts)
         unit = ""
         if (found := _WITH_UNIT.fullmatch(text)) and found[2] in UNIT_NAMES:
             text, unit = found[1], UNIT_NAMES[found[2]]

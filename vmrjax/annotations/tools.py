@@ -1,4 +1,4 @@
-"""Reads the projects of labelling tools, which need more than flattening: Label Studio, VIA, BORIS and ELAN.
+"""Reads the projects of labelling tools, which need more than flattening: VIA, BORIS and ELAN.
 
 Each function turns a file into plain records in seconds, and counts what it leaves out.
 """
@@ -7,6 +7,7 @@ import collections
 import csv
 import itertools
 import json
+import math
 import re
 import urllib.parse
 from collections.abc import Iterable, Mapping
@@ -14,22 +15,20 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from vmrjax.annotations.nested import KEY, Document, Row, first_names, flatten, paths_in
+from vmrjax.annotations.nested import KEY, Document, Row, flatten
 from vmrjax.annotations.queries import AnnotationFile
 from vmrjax.annotations.sheets import SEPARATORS
 from vmrjax.annotations.tables import read_records
-from vmrjax.annotations.times import ASK_FOR_RATE, Times
+from vmrjax.annotations.times import Times
 from vmrjax.config.settings import ReadOptions
 from vmrjax.support.errors import UserError, check_known, first_few
 from vmrjax.support.text_files import filled_lines, parse_rows
-from vmrjax.video.ids import has_video_extension
 
 Record = dict[str, Any]
 
 _SECONDS = Times()
-# What Label Studio puts before the name of a file that was uploaded, or that it serves from a folder.
-_SERVED = re.compile(r"^/?(data/)?upload/\d+/([0-9a-f]{8}-)?|^/data/local-files/\?d=")
 _VIA_HEADER = re.compile(r'^"?# CSV_HEADER = (.*\bfile_list\b.*)$', re.MULTILINE | re.IGNORECASE)
+_VIA_CHECKBOX = 2
 _VIA_COMMENT = ("#", '"#')
 _VIA_ATTRIBUTES = re.compile(r"^# ATTRIBUTE = (.*)$", re.MULTILINE)
 
@@ -41,72 +40,6 @@ def read_plain(
     names = ["video", "start", "end", "sentence", "duration"]
     file = read_records(list(records), path, ReadOptions(duration_column="duration"), format, names)
     return AnnotationFile(file.name, format, file.queries).without(left_out)
-
-
-def is_label_studio(document: Document) -> bool:
-    """Says so of the full export and of JSON-MIN."""
-    names = first_names(document)
-    return {"data", "annotations"} <= names or {"annotator", "lead_time"} <= names
-
-
-def read_label_studio(document: Document, path: Path, options: ReadOptions) -> AnnotationFile | None:
-    """Reads TimelineLabels, in frames, and Labels on a sound track, in seconds. Returns None if it has neither."""
-    left_out: collections.Counter[str] = collections.Counter()
-    tasks = flatten(document, "*")
-    if "annotations" in tasks.names:
-        results = flatten(document, "*.annotations.*.result.*")
-        regions, left_out["tasks or annotations without a region"] = results.rows, results.empty.total()
-        left_out["model predictions"] = len(flatten(document, "*.predictions.*.result.*").rows)
-    else:
-        lists = [steps for steps in paths_in(document) if len(steps) == 3]
-        regions = [region for steps in lists for region in flatten(document, steps).rows]
-    is_timed = [bool(_ranges(row)) or _field(row, "start") is not None for _, row in regions]
-    if not any(is_timed):
-        return None
-    if not options.label_frame_rate and any(_ranges(row) for _, row in regions):
-        raise UserError(f"{path}: Label Studio counts frames, and does not store their rate. {ASK_FOR_RATE}.")
-    frames = Times("frames", frame_rate=options.label_frame_rate)
-
-    def parse(row: Row) -> list[Record]:
-        labels = _field(row, "timelinelabels") or _field(row, "labels")
-        if row.get("was_cancelled") or not labels:
-            left_out["regions of skipped tasks" if labels else "regions without a label"] += 1
-            return []
-        # Frames count from 1, and the last belongs to the range.
-        spans = [
-            (
-                frames.seconds(own.get("start"), "start") - frames.seconds(1, "start"),
-                frames.seconds(own.get("end"), "end"),
-            )
-            for own in _ranges(row)
-        ] or [(_field(row, "start"), _field(row, "end"))]
-        video = _served_video(row, options.video_column)
-        return [
-            {"video": video, "start": start, "end": end, "sentence": label}
-            for (start, end), label in itertools.product(spans, labels if isinstance(labels, list) else [labels])
-        ]
-
-    left_out["results without times"] = is_timed.count(False)
-    timed = list(itertools.compress(regions, is_timed))
-    found = zip(timed, parse_rows(path, timed, parse), strict=True)
-    return read_plain(((place, one) for (place, _), own in found for one in own), path, "Label Studio", left_out)
-
-
-def _field(row: Row, name: str) -> Any:
-    return row.get(f"value.{name}", row.get(name))
-
-
-def _ranges(row: Row) -> list[Record]:
-    ranges = _field(row, "ranges")
-    return [own if isinstance(own, dict) else {} for own in ranges] if isinstance(ranges, list) else []
-
-
-def _served_video(row: Row, column: str) -> str:
-    names = [column, f"data.{column}"] if column else ["data.video", "video", "data.video_url", "video_url"]
-    guessed = () if column else (one for one in row.values() if isinstance(one, str) and has_video_extension(one))
-    if not isinstance(video := next(filter(None, itertools.chain(map(row.get, names), guessed)), None), str):
-        raise ValueError("the task names no video. Name its field with --config.data.video_column=NAME")
-    return urllib.parse.unquote(_SERVED.sub("", video))
 
 
 def is_via_project(document: Document) -> bool:
@@ -167,10 +100,12 @@ def _read_via(
     def said(given: Any) -> dict[str, Any]:
         found = {}
         for key, value in given.items() if isinstance(given, dict) else ():
-            # An attribute with options stores the id of the one that was chosen.
+            # An attribute with options stores the ids of those that were chosen.
             attribute: Mapping[str, Any] = known.get(key, {})
-            found[str(attribute.get("aname", key))] = attribute.get(f"options.{value}") or value
-        return {name: value for name, value in found.items() if value not in ("", None)}
+            if value not in ("", None):
+                ticked = str(value).split(",") if attribute.get("type") == _VIA_CHECKBOX else [value]
+                found[str(attribute.get("aname", key))] = [attribute.get(f"options.{one}") or one for one in ticked]
+        return found
 
     listed = [(place, files, times, said(given)) for place, (files, times, given) in entries]
     segments = [entry for entry in listed if isinstance(entry[2], list) and len(entry[2]) == 2]
@@ -185,11 +120,15 @@ def _read_via(
     records = [
         (place, {"video": files, "start": times[0], "end": times[1], "sentence": value})
         for place, files, times, own in segments
-        for name, value in own.items()
+        for name, said in own.items()
         if chosen in ("", name)
+        for value in said
     ]
-    left_out = {"points, regions and whole files": len(listed) - len(segments)}
-    return read_plain(records, path, format, left_out | {"segments without a sentence": len(segments) - len(records)})
+    left_out = {
+        "points, regions and whole files": len(listed) - len(segments),
+        "segments without a sentence": len(segments) - len(dict(records)),
+    }
+    return read_plain(records, path, format, left_out)
 
 
 def is_boris_project(document: Document) -> bool:
@@ -197,7 +136,7 @@ def is_boris_project(document: Document) -> bool:
 
 
 def read_boris_project(document: Document, path: Path) -> AnnotationFile:
-    """A state is listed at its start and again at its stop. Times run on through the first player's files."""
+    """A state is listed at its start and its stop. Times run on through the first player's files, which share it."""
     behaviours = flatten(document, "behaviors_conf.*").rows
     points = {str(row.get("code")) for _, row in behaviours if "point" in str(row.get("type")).lower()}
     left_out: collections.Counter[str] = collections.Counter()
@@ -220,9 +159,11 @@ def read_boris_project(document: Document, path: Path) -> AnnotationFile:
                 begun[state] = time
             else:
                 start = begun.pop(state)
-                index = max(sum(first <= start for first in firsts) - 1, 0)
-                span = {"start": round(start - firsts[index], 6), "end": round(time - firsts[index], 6)}
-                records.append({"video": files[index], "sentence": state[1], "duration": lengths[index]} | span)
+                for file, length, first, last in zip(files, lengths, firsts, [*firsts[1:], math.inf], strict=True):
+                    if start < last and (first < time or first <= max(start, 0)):
+                        own = max(start, first) if first else start, min(time, last)
+                        span = {"start": round(own[0] - first, 6), "end": round(own[1] - first, 6)}
+                        records.append({"video": file, "sentence": state[1], "duration": length} | span)
         for (_, behaviour, _), start in begun.items():
             raise ValueError(f"{behaviour!r:.60} starts at {start + offset:g} s and never stops. BORIS can fix that")
         return records

@@ -20,7 +20,8 @@ from vmrjax.text.vocabulary import gist_of
 from vmrjax.video.ids import first_spellings, match_videos
 
 _SECONDS = Times()
-_MOMENTS = ("moments", "pred_relevant_windows", "timestamp", "answer")
+_MOMENTS = ("moments", "pred_relevant_windows", "pred", "timestamp", "answer")
+_VIDEOS = ("video", "vid", "video_id", "video_path")
 
 _log = logging.getLogger(__name__)
 
@@ -41,7 +42,13 @@ def read_predictions(path: Path) -> list[Prediction]:
     """Reads a list of records, or records by query id, by video under `results`, or in lmms-eval's log."""
     text = without_code_fences(read_text(path))
     document, lines = parse_json_or_lines(text, path) if text and not text.isspace() else (None, None)
-    predictions = parse_rows(path, lines or _records(document), _parse)
+    records = lines or _records(document)
+    if any(isinstance(record, dict) and {"task", "query_id", "answer"} <= record.keys() for _, record in records[:1]):
+        raise UserError(
+            f"{path}: VTimeLLM's log is not read, since its times are hundredths of the video and it holds no "
+            'sentences. Write a line of "video", "sentence" and "moments" in seconds for each of its grounding lines.'
+        )
+    predictions = parse_rows(path, records, _parse)
     if not predictions:
         raise UserError(f"{path}: the file holds no predictions.")
     if backwards := sum(moment[0] > moment[1] for prediction in predictions for moment in prediction.moments):
@@ -111,32 +118,35 @@ def _first_of(record: Mapping[str, Any], names: Sequence[str]) -> Any:
     return next((record[name] for name in names if record.get(name) is not None), None)
 
 
-def _logged(record: Mapping[str, Any]) -> Prediction | None:
-    """Reads a line of lmms-eval's log, in which each metric holds `{"VIDEO>>>SENTENCE>>>TRUTH": "ANSWER"}`."""
-    for key, text in (pair for value in record.values() if isinstance(value, dict) for pair in value.items()):
-        if key.count(">>>") >= 2 and isinstance(text, str):
+def _logged(record: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Finds `{"VIDEO>>>SENTENCE>>>TRUTH": ANSWER}`, which is a line of TimeLens, and a metric in lmms-eval's log."""
+    for key, answer in (
+        pair for value in (record, *record.values()) if isinstance(value, dict) for pair in value.items()
+    ):
+        if key.count(">>>") >= 2 and isinstance(answer, str | dict):
             video, _, sentence = key.rpartition(">>>")[0].partition(">>>")
-            return Prediction(values.identifier(video), values.sentence(sentence), None, spans_in(text))
+            said = answer if isinstance(answer, str) else _first_of(answer, ("timestamps", "answers"))
+            return {"video": video, "sentence": sentence, "answer": said}
     return None
 
 
 def _parse(record: Any) -> Prediction:
     if not isinstance(record, dict):
         raise ValueError(f"expected an object with a video, a sentence and moments, found {record!r:.40}")
-    video, sentence = _first_of(record, ("video", "vid")), _first_of(record, ("sentence", "query"))
+    video, sentence = _first_of(record, _VIDEOS), _first_of(record, ("sentence", "query"))
     moments: Any = _first_of(record, _MOMENTS)
     qid, saliency = record.get("qid"), record.get("pred_saliency_scores")
     if moments is None and (logged := _logged(record)):
-        return logged
+        return _parse(logged)
     if moments is None and "timestamp" in record:
         moments = []
-    elif isinstance(moments, str) and moments in (record.get("timestamp"), record.get("answer")):
+    elif isinstance(moments, str) and moments in map(record.get, ("pred", "timestamp", "answer")):
         moments = spans_in(moments)
     if not isinstance(moments, list):
         raise ValueError(
-            "expected a list under 'moments', 'pred_relevant_windows' or 'timestamp', or a text as 'answer'"
+            "expected a list under 'moments', 'pred_relevant_windows', 'pred' or 'timestamp', or a text as 'answer'"
         )
-    if moments and not isinstance(moments[0], list) and moments == record.get("timestamp"):
+    if moments and not isinstance(moments[0], list) and moments in map(record.get, ("pred", "timestamp")):
         moments = [moments]
     is_numbers = isinstance(saliency, list) and all(type(one) in (int, float) and one == one for one in saliency)
     if saliency is not None and not is_numbers:
