@@ -86,13 +86,6 @@ def test_the_units_of_durations(read):
     assert duration(timed("start_frame,end_frame,duration", 50, 75, 25), label_frame_rate=25) is None
 
 
-def test_a_timeline_that_starts_at_one_hour_is_pointed_out(read, caplog):
-    read(timed("start,end", "00:00:05:00", "00:00:09:00"), label_frame_rate=25)
-    assert not caplog.text
-    read(timed("start,end", "01:00:05:00", "01:00:09:00"), label_frame_rate=25)
-    assert "not 01:00:00:00" in caplog.text
-
-
 def typed(start, end, start_format):
     cells = [datetime.timedelta(hours=hours, minutes=minutes) for hours, minutes in (start, end)]
     return workbook({"B2": start_format, "C2": "[h]:mm:ss"}, S=[HEADER, ["v", *cells, "x"]])

@@ -65,9 +65,8 @@ def read_by_video(videos: dict[str, Any], path: Path, options: ReadOptions) -> A
         for number, (span, sentence) in enumerate(zip(spans, sentences, strict=True), 1):
             try:
                 start, end = times.span(span)
-                queries.append(
-                    Query(values.identifier(video), values.sentence(sentence), ((start / rate, end / rate),), duration)
-                )
+                seconds = (start, end) if rate == 1 else (start / rate, end / rate)
+                queries.append(Query(values.identifier(video), values.sentence(sentence), (seconds,), duration))
             except ValueError as error:
                 raise ValueError(f"query {number}: {error}") from None
         return queries

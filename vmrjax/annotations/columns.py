@@ -50,6 +50,7 @@ _NAMES = {
     "split": ("split", "subset set partition"),
     "qid": ("qid queryid",),
     "absent": ("absent isabsent noanswer",),
+    "footage": ("footage",),
 }
 NONE = "none"
 # What a time may be measured in that cannot be turned into seconds here.

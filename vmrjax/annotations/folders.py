@@ -15,7 +15,7 @@ from vmrjax.support.errors import UserError, file_errors, first_few
 from vmrjax.video.ids import bare_id
 
 _SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".json", ".jsonl", ".ndjson")
-_OF_TOOLS = (".eaf", ".boris", ".srt", ".vtt")
+_OF_TOOLS = (".eaf", ".boris", ".edl", ".srt", ".vtt")
 _MAIN_TESTS = {"test", "test_iid"}
 # Hidden files, Excel's lock files, notes, and what benchmarks ship beside their annotations.
 _NOT_ANNOTATIONS = re.compile(

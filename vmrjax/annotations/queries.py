@@ -22,6 +22,8 @@ class Query:
     qid: str | None = None
     # QVHighlights' grades: each annotator's, from 0 to 4, by the index of the clip. Fingerprints leave them out.
     highlights: Highlights | None = dataclasses.field(default=None, repr=False, compare=False)
+    # The SHA-256 of the video that was labelled, if the page's table gives it.
+    footage: str = dataclasses.field(default="", repr=False, compare=False)
 
     @property
     def is_absent(self) -> bool:

@@ -7,9 +7,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from vmrjax.annotations import benchmark_formats, label_studio, layouts, subtitles, tables, tools
+from vmrjax.annotations import benchmark_formats, edit_lists, label_studio, layouts, subtitles, tables, tools
 from vmrjax.annotations.nested import Lines
 from vmrjax.annotations.queries import AnnotationFile
+from vmrjax.annotations.timecodes import from_first_frames
 from vmrjax.config.settings import ReadOptions
 from vmrjax.support.errors import UserError
 from vmrjax.support.files import GZIP_MAGIC, ZIP_MAGIC
@@ -47,7 +48,7 @@ def read_annotations(path: Path, options: ReadOptions | None = None) -> Annotati
         raise UserError(f"{path}: the file holds no queries." + (f" Left out were {left_out}." if left_out else ""))
     if left_out:
         _log.warning("%s: left out are %s", path, left_out)
-    return dataclasses.replace(file, digest=hashlib.sha256(content).hexdigest())
+    return dataclasses.replace(from_first_frames(file, path, options), digest=hashlib.sha256(content).hexdigest())
 
 
 def _read_text(text: str, path: Path, options: ReadOptions) -> AnnotationFile:
@@ -59,6 +60,8 @@ def _read_text(text: str, path: Path, options: ReadOptions) -> AnnotationFile:
         return tools.read_elan(parse_xml(text, path), path, options)
     if subtitles.is_subtitles(text):
         return subtitles.read_subtitles(text, path)
+    if edit_lists.is_edit_list(text):
+        return edit_lists.read_edit_list(text, path, options)
     if tools.is_via_table(text) and not options.video_column:
         return tools.read_via_table(text, path, options)
     if benchmark_formats.is_charades_text(text):

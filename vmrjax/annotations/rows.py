@@ -10,6 +10,7 @@ from typing import Any
 
 from vmrjax.annotations import times, values
 from vmrjax.annotations.columns import Columns, cell_of
+from vmrjax.annotations.footage import digest_in
 from vmrjax.annotations.queries import ABSENT, AnnotationFile, Query
 from vmrjax.annotations.sheets import Rows
 from vmrjax.annotations.times import Times
@@ -58,9 +59,10 @@ def read_rows(
             values.identifier(video if "video" in columns else path.stem),
             values.sentence(str(sentence) if type(sentence) is int else sentence),
             spans_of(cells),
-            None if values.is_unknown(duration) else readers["duration"].seconds(duration, "duration"),
+            None if values.is_unknown(duration) else float(readers["duration"].seconds(duration, "duration")),
             values.split_name(split) if "split" in columns else None,
             values.query_id(qid),
+            footage=digest_in(cell_of(cells, columns, "footage"), str(video)),
         )
 
     queries = parse_rows(path, rows, parse)
@@ -197,9 +199,6 @@ def _time_readers(rows: Rows, columns: Columns, path: Path, options: ReadOptions
             "minutes and seconds, pass --config.data.clock=m:s",
             path,
         )
-    is_late = (times.is_timecode(start) and not start.strip().startswith(("00", "0:")) for start in written("start"))
-    if rows and "start" in columns and all(is_late):
-        _log.warning("%s: no timecode is in the first hour. They are counted from 00:00:00:00, not 01:00:00:00", path)
     return found
 
 

@@ -51,6 +51,12 @@ class Clock(NamedTuple):
         return f"{hours_and_minutes}:{int(self.seconds % 60):02}" if self.shows_seconds else hours_and_minutes
 
 
+class Timecode(float):
+    """The seconds since 00:00:00:00. It keeps its text, since the video may start at another timecode."""
+
+    text: str
+
+
 def is_timecode(value: Any) -> bool:
     return isinstance(value, str) and _TIMECODE.fullmatch(value.strip()) is not None
 
@@ -130,7 +136,7 @@ class Times:
         duration = self.seconds(value, "duration")
         if duration < LEAST_DURATION:
             raise ValueError(f"the duration {duration:g} is not above 0")
-        return duration
+        return float(duration)
 
     def span(self, value: Any) -> tuple[float, float]:
         if not isinstance(value, list) or len(value) != 2:
@@ -190,7 +196,9 @@ class Times:
     def _text(self, written: str, meaning: str) -> float | None:
         text = unicodedata.normalize("NFKC", tidy(written)).lower().replace("−", "-")
         if found := _TIMECODE.fullmatch(text):
-            return self._timecode(found, meaning)
+            timecode = Timecode(self._timecode(found, meaning))
+            timecode.text = text
+            return timecode
         if found := _CLOCK.fullmatch(text):
             hours, minutes, seconds = (int(part or 0) for part in found.groups()[:3])
             if seconds >= 60 or (found[1] and minutes >= 60):

@@ -46,20 +46,19 @@ def as_activitynet(queries: Sequence[Query]) -> str:
     return json.dumps(videos) + "\n"
 
 
-def as_table(rows: Sequence[Mapping[str, Any]], separator: str = ",") -> bytes:
-    """Returns CSV that `train` reads and Excel opens. A row has `COLUMNS` and any others, with no start if absent.
+def guarded(video: str, sentence: str) -> tuple[str, str]:
+    """So that no spreadsheet runs them as formulas, a video may get `./` in front, and a sentence an apostrophe."""
+    return f"./{video}" if FORMULA.match(video) else video, f"'{sentence}" if FORMULA.match(sentence) else sentence
 
-    So that no spreadsheet runs them as formulas, a sentence may get an apostrophe in front, and a video `./`.
-    """
+
+def as_table(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    """Returns CSV that `train` reads and Excel opens. A row has `COLUMNS` and any others, with no start if absent."""
     content = io.StringIO()
     names = list(dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)]))
-    writer = csv.DictWriter(content, names, delimiter=separator)
+    writer = csv.DictWriter(content, names)
     writer.writeheader()
     for row in rows:
         times = ("absent", "") if row["start"] is None else (round(row["start"], 3), round(row["end"], 3))
-        video, sentence = (
-            guard + row[name] if FORMULA.match(row[name]) else row[name]
-            for name, guard in (("video", "./"), ("sentence", "'"))
-        )
+        video, sentence = guarded(row["video"], row["sentence"])
         writer.writerow({**row, **dict(zip(COLUMNS, (video, *times, sentence), strict=True))})
     return content.getvalue().encode("utf-8-sig", errors="backslashreplace")

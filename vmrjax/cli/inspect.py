@@ -9,6 +9,8 @@ Where a file is ambiguous, the message names one of these. `train` and `score` t
   --config.data.records=PATH            where nested JSON has its queries, as in 'database.*.annotations.*'
   --config.data.time_unit=seconds|milliseconds|minutes|hours|frames
   --config.data.label_frame_rate=RATE   for frames, and for timecodes such as 00:01:23:10
+  --config.data.videos=FOLDER           the videos, from whose own start timecodes count
+  --config.data.start_timecode=01:00:00:00   or the one start of all
   --config.data.clock=m:s|h:m           what a time with one colon means
   --config.data.decimal=point|comma
   --config.data.encoding=NAME

@@ -13,7 +13,7 @@ from opentimelineio.opentime import RationalTime, TimeRange
 from vmrjax.annotations.writing import as_table
 from vmrjax.inference.predictor import Match
 from vmrjax.search.library import IF_MOVED
-from vmrjax.support.errors import UserError
+from vmrjax.support.errors import UserError, first_few
 from vmrjax.support.outputs import OutputFolder
 from vmrjax.support.printing import printable
 from vmrjax.video.containers import open_video
@@ -40,6 +40,10 @@ class _Source(NamedTuple):
     timecode: str
     has_sound: bool
 
+    @property
+    def timecode_rate(self) -> float:
+        return min(_TIMECODE_RATES, key=lambda rate: abs(rate - self.rate))
+
     def first_frame(self, rate: float) -> int:
         with contextlib.suppress(ValueError):
             return otio.opentime.from_timecode(self.timecode, rate).to_frames()
@@ -57,36 +61,62 @@ def output_for(out: Path) -> OutputFolder:
 
 def write_moments(out: Path, chosen: Sequence[Chosen]) -> None:
     with output_for(out).writing() as folder:
-        files = moment_files(out.name, chosen)
+        files, notes = moment_files(out.name, chosen)
         for name, content in files.items():
             (folder / name).write_bytes(content)
-    if len(files) > 1:
-        _log.warning("An EDL has one frame rate, and these videos have several. So there is a file for each")
+    for note in notes:
+        _log.warning("%s", note)
     _log.info("%d moment(s) are in %s", len(chosen), ", ".join(str(out.parent / name) for name in files))
 
 
-def moment_files(name: str, chosen: Sequence[Chosen]) -> dict[str, bytes]:
-    """Returns files by their names, in the format that `name` ends in. Only an EDL may need several."""
+def at_hand(chosen: Sequence[Chosen]) -> tuple[list[Chosen], list[str]]:
+    """Returns the moments whose video can be played, and a note on the others. Raises if there are only others."""
+    lost = {video: video.name for video in dict.fromkeys(one.match.video for one in chosen) if not video.is_at_hand()}
+    kept = [one for one in chosen if one.match.video not in lost]
+    cause = f"these videos are gone or were replaced: {first_few(list(lost.values()))}"
+    if lost and not kept:
+        raise UserError(f"Nothing was exported, since {cause}. {IF_MOVED}.")
+    return kept, [f"{len(chosen) - len(kept):,} moment(s) are left out, since {cause}."] if lost else []
+
+
+def moment_files(name: str, chosen: Sequence[Chosen]) -> tuple[dict[str, bytes], list[str]]:
+    """Returns files by their names, in the format that `name` ends in, and what their user should know."""
     stem, suffix = Path(name).stem, Path(name).suffix
     if suffix.lower() == ".csv":
-        rows = [
-            {"video": video.name, "start": start, "end": end, "sentence": sentence, "score": round(score, 4)}
-            for sentence, (video, start, end, score) in chosen
-        ]
-        return {name: as_table(rows)}
+        return _table(name, chosen)
     sources = {video: _source_of(match) for video, match in {one.match.video: one.match for one in chosen}.items()}
     cuts = [(one, sources[one.match.video]) for one in chosen]
     if suffix.lower() == ".otio":
-        return {name: otio.adapters.write_to_string(_timeline(stem, cuts), "otio_json").encode()}
+        return {name: otio.adapters.write_to_string(_timeline(stem, cuts), "otio_json").encode()}, []
     by_rate = collections.defaultdict(list)
     for one, source in cuts:
-        by_rate[_timecode_rate(source)].append((one, source))
+        by_rate[source.timecode_rate].append((one, source))
     if any(len(own) > _MOST_EVENTS for own in by_rate.values()):
         raise UserError(f"{name}: an EDL holds at most {_MOST_EVENTS} moments. Ask for fewer, or export as .otio.")
-    return {
+    notes = [
+        f"{video.name}: no timecode counts {source.rate:.5g} frames a second, so its EDL has {source.timecode_rate:.5g}."
+        for video, source in sources.items()
+        if abs(source.timecode_rate - source.rate) > 0.01
+    ]
+    if len(by_rate) > 1:
+        notes.insert(0, "An EDL has one frame rate, and these videos have several. So there is a file for each.")
+    files = {
         f"{stem}_{rate:.5g}fps{suffix}" if len(by_rate) > 1 else name: _edit_list(stem, own, rate).encode()
         for rate, own in by_rate.items()
-    } or {name: f"TITLE: {printable(stem)}\n".encode()}
+    }
+    return files or {name: f"TITLE: {printable(stem)}\n".encode()}, notes
+
+
+def _table(name: str, chosen: Sequence[Chosen]) -> tuple[dict[str, bytes], list[str]]:
+    statuses = {video: video.status() for video in dict.fromkeys(one.match.video for one in chosen)}
+    lost = [video.name for video, status in statuses.items() if status != "there"]
+    rows = [
+        {"video": video.name, "start": start, "end": end, "sentence": sentence, "score": round(score, 4)}
+        | ({"status": statuses[video]} if lost else {})
+        for sentence, (video, start, end, score) in chosen
+    ]
+    note = f"These videos are gone or were replaced, as the column 'status' says: {first_few(lost)}."
+    return {name: as_table(rows)}, [note] if lost else []
 
 
 def _edit_list(name: str, cuts: Sequence[tuple[Chosen, _Source]], rate: float) -> str:
@@ -106,16 +136,8 @@ def _source_of(match: Match) -> _Source:
     if not video.path or not video.is_at_hand():
         raise UserError(f"{video.name}: a timeline needs the video's file, which is not at hand. {IF_MOVED}.")
     with open_video(video.path) as opened:
-        tags = (opened.stream.metadata, opened.container.metadata, *(one.metadata for one in opened.container.streams))
-        timecode = next(filter(None, (own.get("timecode") for own in tags)), "")
-        return _Source(video.path.absolute(), float(opened.frame_rate), timecode, bool(opened.container.streams.audio))
-
-
-def _timecode_rate(source: _Source) -> float:
-    rate = min(_TIMECODE_RATES, key=lambda rate: abs(rate - source.rate))
-    if abs(rate - source.rate) > 0.01:
-        _log.warning("%s: no timecode counts %.5g frames a second, so its EDL has %.5g", source.path, source.rate, rate)
-    return rate
+        has_sound = bool(opened.container.streams.audio)
+        return _Source(video.path.absolute(), float(opened.frame_rate), opened.timecode, has_sound)
 
 
 def _timeline(name: str, cuts: Sequence[tuple[Chosen, _Source]], rate: float | None = None) -> otio.schema.Timeline:

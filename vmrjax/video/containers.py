@@ -43,6 +43,12 @@ class Opened:
         return self.stream.guessed_rate or _ASSUMED_FRAME_RATE
 
     @property
+    def timecode(self) -> str:
+        """The camera's timecode of the first frame, or empty."""
+        tagged = (self.stream, self.container, *self.container.streams)
+        return next(filter(None, (one.metadata.get("timecode") or one.metadata.get("TIMECODE") for one in tagged)), "")
+
+    @property
     def stated_seconds(self) -> float:
         """The duration that the header promises. It is 0 if there is none, as in a recording that was never closed."""
         kind = kind_of(self.container)
