@@ -37,6 +37,8 @@ def pytest_configure(config):
     # Tiny models spend their time compiling, which these cut to a quarter. XLA aborts on a flag that it lacks.
     if "XLA_FLAGS" not in os.environ and importlib.metadata.version("jaxlib").startswith("0.10."):
         os.environ.update({"XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false", UNOPTIMISED: "1"})
+    # For a module's fixtures, which come before `optimisations`.
+    jax.config.update(UNOPTIMISED.lower(), UNOPTIMISED in os.environ)
 
 
 @pytest.fixture(autouse=True)

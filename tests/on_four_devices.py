@@ -20,7 +20,7 @@ def on_mesh(job, first, devices):
     mesh = make_mesh(jax.devices()[:devices])
     with job.loading(0, mesh) as batches:
         trainer = Trainer(job, mesh, replicate(first, mesh), 0, batches)
-        return [losses for _, losses in trainer.run(STEPS, StopRequest())], jax.device_get(trainer.state)
+        return [taken.losses for taken in trainer.run(STEPS, StopRequest())], jax.device_get(trainer.state)
 
 
 def under_pmap(job, first, resident):

@@ -47,12 +47,14 @@ def signalled_in(function, call, signal="SIGKILL"):
     """The command, in a process that gets a signal as `MODULE:OWNER.NAME` is entered for the given time."""
     owner, _, name = function.replace(":", ".").rpartition(".")
     return after(
-        "import itertools, os, pkgutil, signal\n"
+        "import itertools, os, pkgutil, signal, time\n"
         f"owner, calls = pkgutil.resolve_name({owner!r}), itertools.count(1)\n"
         f"original = getattr(owner, {name!r})\n"
         "def wrapped(*arguments, **options):\n"
         f"    if next(calls) == {call}:\n"
         f"        os.kill(os.getpid(), signal.{signal})\n"
+        # Only the main thread runs a handler.
+        "        time.sleep(1)\n"
         "    return original(*arguments, **options)\n"
         f"setattr(owner, {name!r}, wrapped)"
     )

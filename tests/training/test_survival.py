@@ -37,9 +37,8 @@ def test_a_run_that_is_killed_in_every_phase_ends_as_an_unbroken_one(unbroken, t
     for function, call in [
         ("vmrjax.data.builder.track", 3),
         ("vmrjax.storage.logs.RunLogs.add", 20),
-        ("vmrjax.storage.checkpoints.write_tree", 4),
+        ("vmrjax.storage.checkpoints._checksum", 3),
         ("vmrjax.inference.network.Network.predict", 2),
-        ("vmrjax.storage.checkpoints.Checkpoints.set_score", 2),
         ("vmrjax.storage.checkpoints.Checkpoints.prune", 3),
     ]:
         run(*signalled_in(function, call), *command, status=-signal.SIGKILL, **cache)
@@ -51,7 +50,7 @@ def test_a_run_that_is_killed_in_every_phase_ends_as_an_unbroken_one(unbroken, t
     assert run(*COMMAND, *command, **cache).stdout == unbroken.finished.stdout
     assert_same_run(tmp_path / "run", unbroken.workdir)
     assert Workdir(tmp_path / "run").checkpoints.scores() == Workdir(unbroken.workdir).checkpoints.scores()
-    assert not list((tmp_path / "run").rglob("*.partial"))
+    assert not [path for path in (tmp_path / "run").rglob("*") if "partial" in path.name or "-tmp" in path.name]
 
 
 def test_sigterm_and_ctrl_c_save_the_step_in_hand(unbroken, tmp_path):
@@ -59,7 +58,8 @@ def test_sigterm_and_ctrl_c_save_the_step_in_hand(unbroken, tmp_path):
         stopped = signalled_in("vmrjax.training.step.Step.__call__", 3, name)
         message = run(*stopped, *unbroken.command(tmp_path), status=128 + getattr(signal, name)).stderr
         step = read_lines(tmp_path / "train.jsonl")[-1]["step"]
-        assert step == {"SIGTERM": 3, "SIGINT": 6}[name]
+        # The second comes in step 6, while step 5 is still to be validated.
+        assert step == {"SIGTERM": 3, "SIGINT": 5}[name]
         assert message.endswith(f"The same command goes on from step {step}, which is saved.\n")
     run(*COMMAND, *unbroken.command(tmp_path))
     assert_same_run(tmp_path, unbroken.workdir)

@@ -39,15 +39,16 @@ class Run:
         spans = [[1, 999], [998, 999], [1, 3], [2, 4]]
         self.files.change("test_iid", "test_iid0", timestamps=spans, sentences=["a door", "a door", "qqq www", "."])
         (self.files.features / "test_iid1.npy").unlink()
-        self.flags = ["--config.data.missing=skip", "--config.train.epochs=4"]
-        self.config = self.files.config(MODEL, {"data.missing": "skip", "train.epochs": 4})
+        self.flags = ["--config.data.missing=skip", "--config.train.epochs=4", "--config.train.checkpoint_every=5"]
+        self.config = self.files.config(MODEL, {"data.missing": "skip", "train.epochs": 4, "train.checkpoint_every": 5})
         self.messages = Messages()
         loggers = [logging.getLogger(name) for name in ("vmrjax", "jax")]
         loggers[0].setLevel(logging.INFO)
         for logger in loggers:
             logger.addHandler(self.messages)
-        with jax.log_compiles():
-            self.results = vmrjax.train(self.config, self.workdir)
+        jax.config.update("jax_log_compiles", True)
+        self.results = vmrjax.train(self.config, self.workdir)
+        jax.config.update("jax_log_compiles", False)
         for logger in loggers:
             logger.removeHandler(self.messages)
 
@@ -129,15 +130,16 @@ def test_a_finished_run_prints_its_table_and_trains_nothing(run, copy, cli):
 
 
 def test_an_interrupted_run_resumes_to_the_same_result(run, tmp_path, monkeypatch):
-    save = Checkpoints.save
+    save = Checkpoints.start_saving
 
-    def interrupt(self, saved):
+    def interrupt(self, saved, score):
         if saved.step == 15:
+            self.wait()
             raise KeyboardInterrupt
-        save(self, saved)
+        save(self, saved, score)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(Checkpoints, "save", interrupt)
+        patch.setattr(Checkpoints, "start_saving", interrupt)
         vmrjax.train(run.config, tmp_path)
     with (tmp_path / "train.jsonl").open("a") as log:
         log.write('{"step": 16, "lo')

@@ -16,6 +16,7 @@ Usual settings:
 
 import contextlib
 import json
+import time
 from collections.abc import Sequence
 
 from absl import flags
@@ -41,8 +42,12 @@ define_plugins(FLAGS)
 
 def run(arguments: Sequence[str]) -> None:
     overrides = parse(FLAGS, arguments, __doc__, required=("config", "workdir"), overrides=True)
-    import vmrjax
+    started = time.perf_counter()
+    from vmrjax.config.settings import Settings
     from vmrjax.evaluation.table import results_table
+    from vmrjax.experiments.runs.train import train_run
+    from vmrjax.registry import load_config
+    from vmrjax.storage.workdir import Workdir
     from vmrjax.training import hosts
 
     if not FLAGS.coordinator and (FLAGS.hosts is not None or FLAGS.host_index is not None):
@@ -51,6 +56,7 @@ def run(arguments: Sequence[str]) -> None:
         if FLAGS.coordinator:
             cluster.enter_context(hosts.joined(FLAGS.coordinator, FLAGS.hosts, FLAGS.host_index, FLAGS.peer_timeout))
         load_plugins(FLAGS.plugin)
-        results = vmrjax.train(vmrjax.load_config(FLAGS.config, overrides), FLAGS.workdir, profile=FLAGS.profile)
+        settings = Settings.of(load_config(FLAGS.config, overrides))
+        results = train_run(settings, Workdir(FLAGS.workdir), FLAGS.profile, started=started)
     if hosts.is_first():
         print(json.dumps(results, indent=2) if FLAGS.json else results_table(results))

@@ -5,6 +5,7 @@ A backbone's or a method's own settings are the fields of its class; see `vmrjax
 
 import dataclasses
 import json
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -28,6 +29,9 @@ from vmrjax.support.errors import UserError, suggestion
 
 _SEED = Range(lambda value: 0 <= value < 2**32, "a whole number from 0 to 4294967295")
 _FRAME_RATE = Range(lambda value: 0.01 <= value <= 10_000, "frames per second, such as 25")
+_TIMECODE = Range(
+    lambda value: bool(re.fullmatch(r"(\d\d?([:;]\d\d){3})?", str(value))), "a timecode, such as 01:00:00:00"
+)
 _ROW_SECONDS = Range(lambda value: 1e-4 <= value <= 3600, "the seconds that one row covers")
 _INSIDE_0_AND_1 = Range(lambda value: 0 < value < 1, "a number between 0 and 1")
 _METRIC = Range(lambda value: isinstance(value, str), "the name of a metric")
@@ -47,7 +51,13 @@ PLACES = (
     "init_from",
 )
 # These suit a run to its machine, and change its figures by rounding at most.
-FOR_THE_MACHINE = ("train.loader", "train.workers", "train.steps_per_call", "evaluation.batch_size")
+FOR_THE_MACHINE = (
+    "train.loader",
+    "train.workers",
+    "train.steps_per_call",
+    "train.checkpoint_every",
+    "evaluation.batch_size",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,14 +81,19 @@ class ReadOptions:
     qid_column: str = ""
     # In nested JSON, the path to the queries, such as `database.*.annotations.*`.
     records: str = ""
+    # The timecode of every video's first frame. If it is empty, each video's own is read from its file.
+    start_timecode: Annotated[str, _TIMECODE] = ""
+    # The videos, or the features whose records lead to them.
+    videos: str = ""
+    features: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
 class DataSettings(ReadOptions):
     dataset: str = ""
     annotations: str = ""
-    features: str = ""
-    videos: str = ""
+    # Whether each of several streams is scaled to length 1 before they are joined.
+    unit_streams: bool = True
     encoder: str = "siglip"
     frames_per_second: float = 1.0
     # Whether every frame of `videos` is encoded, or only key frames. Features say so themselves.
@@ -138,7 +153,8 @@ class TrainSettings:
     workers: Annotated[int | None, NOT_NEGATIVE] = None
     steps_per_call: Count | None = None
     log_every: Count = 10
-    checkpoint_every: Count = 500
+    # None is once a minute.
+    checkpoint_every: Count | None = None
     validations_per_epoch: Count = 1
     patience: Annotated[int, NOT_NEGATIVE] = 0
     fall_back: bool = False

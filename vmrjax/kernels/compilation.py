@@ -1,13 +1,14 @@
 """Compiles a function once for each shape of its arguments, and keeps the result on disk for later runs."""
 
 import contextlib
+import functools
 import logging
 import os
 import re
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,8 @@ FRUGAL = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 # Eigen is the quicker at a transformer's products.
 WITH_EIGEN = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
-# The cache's faults come as warnings, and catching those affects the whole process.
-_ONE_AT_A_TIME = threading.RLock()
+_SETTING_UP = threading.Lock()
+_THIS_THREAD = threading.local()
 
 _log = logging.getLogger(__name__)
 
@@ -50,19 +51,28 @@ class Compiled:
         self._options = _DETERMINISTIC if deterministic else {}
         self._tuning = on_cpu if jax.default_backend() == "cpu" else None
         self._executables: dict[Any, jax.stages.Compiled] = {}
+        self._being_compiled: dict[Any, threading.Lock] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        arrays, structure = jax.tree.flatten(arguments[1:])
-        shapes = (structure, *((array.shape, array.dtype) for array in arrays))
-        if shapes not in self._executables:
+        if (executable := self._executables.get(_shapes(arguments))) is None:
             started = time.perf_counter()
-            with _ONE_AT_A_TIME, _disk_cache():
+            executable = self.prepare(*arguments)
+            seconds = time.perf_counter() - started
+            self.seconds += seconds
+            _THIS_THREAD.seconds = seconds_compiling() + seconds
+        return executable(*arguments)
+
+    def prepare(self, *arguments: Any) -> jax.stages.Compiled:
+        """Compiles for these arrays or `ShapeDtypeStruct`s, or waits for the thread that is doing so."""
+        shapes = _shapes(arguments)
+        with self._being_compiled.setdefault(shapes, threading.Lock()):
+            if shapes not in self._executables:
+                _use_disk_cache()
                 executable = self._compile(self.jitted.lower(*arguments))
-            check_fits(executable)
-            return_freed_memory()
-            self._executables[shapes] = executable
-            self.seconds += time.perf_counter() - started
-        return self._executables[shapes](*arguments)
+                check_fits(executable)
+                return_freed_memory()
+                self._executables[shapes] = executable
+        return self._executables[shapes]
 
     def programs(self) -> list[str]:
         """Returns the optimised HLO of each shape that has been compiled."""
@@ -74,6 +84,16 @@ class Compiled:
             with contextlib.suppress(jax.errors.JaxRuntimeError):
                 return lowered.compile(self._options | self._tuning)
         return lowered.compile(self._options)
+
+
+def seconds_compiling() -> float:
+    """Returns how long this thread's calls have waited for their code, be it traced, compiled or read from disk."""
+    return getattr(_THIS_THREAD, "seconds", 0.0)
+
+
+def _shapes(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    arrays, structure = jax.tree.flatten(arguments[1:])
+    return (structure, *((array.shape, array.dtype) for array in arrays))
 
 
 def keep_hosts_in_step() -> None:
@@ -89,30 +109,30 @@ def keep_hosts_in_step() -> None:
         compilation_cache.reset_cache()
 
 
-@contextlib.contextmanager
-def _disk_cache() -> Iterator[None]:
-    """Compiles with the user's cache folder or ours, and deletes damaged entries, which JAX would never replace."""
-    keep_hosts_in_step()
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        folder = home_folder() / "compiled"
-        with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", _WORTH_KEEPING_SECONDS)
-            compilation_cache.reset_cache()
-    with warnings.catch_warnings(record=True) as caught:
+def _use_disk_cache() -> None:
+    """Takes the user's cache folder or ours, and has damaged entries deleted, which JAX would never replace."""
+    with _SETTING_UP:
+        keep_hosts_in_step()
+        if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+            folder = home_folder() / "compiled"
+            with contextlib.suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                jax.config.update("jax_compilation_cache_dir", str(folder))
+                jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+                jax.config.update("jax_persistent_cache_min_compile_time_secs", _WORTH_KEEPING_SECONDS)
+                compilation_cache.reset_cache()
+        # The cache's faults come as warnings, and `catch_warnings` is not safe among threads.
         warnings.filterwarnings("always", _CACHE_FAULT.pattern)
-        yield
-    for warning in caught:
-        if fault := _CACHE_FAULT.match(str(warning.message)):
-            _mend_cache(*fault.groups())
-        else:
-            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+        if getattr(warnings.showwarning, "func", None) is not _mend_or_show:
+            warnings.showwarning = functools.partial(_mend_or_show, warnings.showwarning)
 
 
-def _mend_cache(action: str, function: str, cause: str) -> None:
+def _mend_or_show(show: Callable[..., None], message: Warning | str, *more: Any, **named: Any) -> None:
+    if not (fault := _CACHE_FAULT.match(str(message))):
+        show(message, *more, **named)
+        return
+    action, function, cause = fault.groups()
     folder = Path(jax.config.jax_compilation_cache_dir)  # type: ignore[attr-defined]
     _log.warning("%s: %s compiled code failed (%.100s). Only time is lost", folder, action, cause)
     # Without a limit on its size, as in most users' own folders, JAX records no times of use.

@@ -1,16 +1,17 @@
 """Orbax checkpoints: the latest two, and the best on validation. They are tied to no devices."""
 
+import contextlib
 import json
 import logging
 import shutil
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 
-from vmrjax.storage.trees import Tree, files_below, read_tree, write_tree
+from vmrjax.storage.trees import BEING_WRITTEN, Tree, files_below, read_tree, start_writing_trees
 from vmrjax.support.errors import (
     MachineError,
     NewerFormatError,
@@ -50,6 +51,7 @@ class Checkpoints:
 
     def __init__(self, folder: Path, *, read_only: bool = False) -> None:
         self.folder, self._read_only = folder, read_only
+        self._writing: tuple[int, Callable[[], None]] | None = None
 
     @property
     def steps(self) -> list[int]:
@@ -57,22 +59,35 @@ class Checkpoints:
             names = [path.name for path in self.folder.iterdir()] if self.folder.exists() else []
         return sorted(int(name) for name in names if name.isdecimal())
 
-    def save(self, saved: Saved) -> None:
+    def save(self, saved: Saved, score: Score | None = None) -> None:
+        self.start_saving(saved, score)
+        self.wait()
+
+    def start_saving(self, saved: Saved, score: Score | None = None) -> None:
+        """Returns while Orbax writes in the background, after waiting for the checkpoint before."""
         leaves = {f"{index:05}": leaf for index, leaf in enumerate(saved.optimiser)}
         trees = {name: tree for name, tree in {"params": saved.params, "optimiser": leaves}.items() if tree}
-        about = {"format": FORMAT, "checksums": {name: _checksum(tree) for name, tree in trees.items()}}
-        partial = self.folder / f".{saved.step}.partial"
-        with file_errors(self.folder, f"save the checkpoint of step {saved.step}", self._what_is_kept()):
+
+        def seal(partial: Path) -> None:
+            about = {"format": FORMAT, "checksums": {name: _checksum(tree) for name, tree in trees.items()}}
+            write_atomic(partial / _ABOUT, json.dumps(about | {"files": _file_checksums(partial)}))
+            if score:
+                write_atomic(partial / _SCORE, json.dumps(score._asdict()))
+
+        self.wait()
+        with self._errors_of_saving(saved.step):
             self._sweep()
-            try:
-                partial.mkdir(parents=True)
-                for name, tree in trees.items():
-                    write_tree(partial / name, tree)
-                write_atomic(partial / _ABOUT, json.dumps(about | {"files": _file_checksums(partial)}))
-                partial.rename(self.folder / str(saved.step))
-            finally:
-                self._sweep()
-        self.prune()
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._writing = saved.step, start_writing_trees(self.folder / str(saved.step), trees, seal)
+
+    def wait(self) -> None:
+        """Waits for any checkpoint that is being written, raises its error, and removes those that it replaces."""
+        writing, self._writing = self._writing, None
+        if writing:
+            step, finish = writing
+            with self._errors_of_saving(step):
+                finish()
+            self.prune()
 
     def set_score(self, step: int, score: Score | None) -> None:
         path = self.folder / str(step) / _SCORE
@@ -192,12 +207,20 @@ class Checkpoints:
         _log.warning("%s: this checkpoint is damaged (%s)%s", folder, cause, fate)
 
     def _sweep(self) -> None:
-        for leftover in self.folder.glob(".*.partial"):
+        for leftover in (*self.folder.glob(".*.partial"), *self.folder.glob(f"*{BEING_WRITTEN}")):
             shutil.rmtree(leftover, ignore_errors=True)
 
-    def _what_is_kept(self) -> str:
-        start = f"goes on from step {self.steps[-1]}, which is whole" if self.steps else "starts again"
-        return f"Put that right, and the same command {start}."
+    @contextlib.contextmanager
+    def _errors_of_saving(self, step: int) -> Iterator[None]:
+        whole = [other for other in self.steps if other != step]
+        start = f"goes on from step {whole[-1]}, which is whole" if whole else "starts again"
+        advice = f"Put that right, and the same command {start}."
+        try:
+            with file_errors(self.folder, f"save the checkpoint of step {step}", advice):
+                yield
+        except UserError:
+            self._sweep()
+            raise
 
 
 def _ranked(scores: dict[int, Score]) -> list[int]:

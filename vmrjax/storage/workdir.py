@@ -14,7 +14,7 @@ import filelock
 from vmrjax import __version__
 from vmrjax.annotations.writing import as_lighthouse
 from vmrjax.config.overrides import flatten
-from vmrjax.config.settings import FOR_THE_MACHINE, PLACES, Settings
+from vmrjax.config.settings import FOR_THE_MACHINE, PLACES, ReadOptions, Settings
 from vmrjax.data.examples import Example
 from vmrjax.data.training_videos import TrainingVideos, hashed_id
 from vmrjax.encoders.files import ENCODERS
@@ -33,8 +33,8 @@ from vmrjax.text.vocabulary import ENCODED, LEARNED, Vocabulary, read_vocabulary
 FORMAT = 1
 _ABOUT = ("format", "versions", "fingerprints", "run")
 _LIBRARIES = ("jax", "flax", "optax", "orbax-checkpoint", "numpy", "tensorflow-datasets", "grain")
-# The length is compared in steps.
-_FREE = ("train.epochs", "train.steps", *FOR_THE_MACHINE)
+# The length is compared in steps, and the way that labels are read through their fingerprints.
+_FREE = ("train.epochs", "train.steps", *FOR_THE_MACHINE, *(f"data.{name}" for name in vars(ReadOptions())))
 _LOCK = ".lock"
 
 
@@ -53,6 +53,7 @@ class Workdir:
         self._vocabulary = self.path / "vocabulary.npz"
         self._training_videos = self.path / "training_videos.json"
         self._seen = self.path / "seen_videos.json"
+        self._time = self.path / "time.json"
         self.submission = self.path / "submission"
         self._by_split = (self.path / "predictions", self.path / "labels", self.submission)
 
@@ -113,8 +114,9 @@ class Workdir:
             )
 
     def has_settings(self, settings: Settings) -> bool:
-        """Returns whether the stored run has exactly these settings, paths included."""
-        return self.read_run().settings.as_stored() == _with_full_paths(settings)
+        """Returns whether the stored run has these settings, paths included, but for those that suit a machine."""
+        stored, ignored = flatten(self.read_run().settings.as_stored()), dict.fromkeys(FOR_THE_MACHINE)
+        return stored | ignored == flatten(_with_full_paths(settings)) | ignored
 
     def write_run(self, run: RunRecord) -> None:
         versions = {"vmrjax": __version__, "python": platform.python_version()}
@@ -205,6 +207,9 @@ class Workdir:
     def write_metrics(self, results: Results) -> None:
         write_atomic(self._metrics, json.dumps(results, indent=2) + "\n")
 
+    def write_time(self, seconds: Mapping[str, float]) -> None:
+        write_atomic(self._time, json.dumps(seconds, indent=2) + "\n")
+
     def read_metrics(self) -> Results:
         return read_json(self._metrics)
 
@@ -221,7 +226,9 @@ class Workdir:
         ours = (self.checkpoints.folder, *own_paths(self.path), self._metrics, self._vocabulary, self._seen)
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path}: this is a file. Choose a folder as --workdir.")
-        if taken := [path.name for path in (*ours, self._training_videos, *self._by_split) if path.exists()]:
+        if taken := [
+            path.name for path in (*ours, self._training_videos, self._time, *self._by_split) if path.exists()
+        ]:
             raise UserError(
                 f"{self.path} has no config.json, but holds {', '.join(taken)}, which a run would overwrite. "
                 "Choose another --workdir."

@@ -49,7 +49,7 @@ class Stopped(KeyboardInterrupt):
     def __init__(self, signal: int, saved_step: int | None = None) -> None:
         saved = "from what was last saved" if saved_step is None else f"from step {saved_step}, which is saved"
         super().__init__(f"Interrupted. The same command goes on {saved}.")
-        self.status = 128 + signal
+        self.signal, self.status = signal, 128 + signal
         self.by_all_hosts = saved_step is not None
 
 

@@ -1,17 +1,15 @@
 """All that a training loop needs, be it ours or a user's own: the first state, each step's batch, and the step."""
 
-import dataclasses
 import logging
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from vmrjax.config.settings import Settings, TrainSettings
+from vmrjax.config.settings import Settings
 from vmrjax.data.batches import Batch, PadShapes, Pool
 from vmrjax.data.examples import Example
 from vmrjax.data.windows import Windows, seen_in
@@ -20,34 +18,11 @@ from vmrjax.model import Model
 from vmrjax.support.errors import UserError
 from vmrjax.text.vocabulary import Vocabulary
 from vmrjax.training.feed import Feed, Loader
+from vmrjax.training.lengths import plan_stages, shapes_after
+from vmrjax.training.schedule import Schedule
 from vmrjax.training.step import AnyBatch, Losses, State, initial_state, make_optimiser, train_step
 
 _log = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass(frozen=True)
-class Schedule:
-    """The steps at which a run logs, saves and validates. Steps count from 1."""
-
-    steps: int
-    validate_every: int
-    save_every: int
-    log_every: int
-
-    @classmethod
-    def of(cls, train: TrainSettings, examples: int) -> "Schedule":
-        per_epoch = math.ceil(examples / train.batch_size)
-        validate_every = math.ceil(per_epoch / train.validations_per_epoch)
-        return cls(train.steps or train.epochs * per_epoch, validate_every, train.checkpoint_every, train.log_every)
-
-    def validates(self, step: int) -> bool:
-        return step > 0 and (step % self.validate_every == 0 or step == self.steps)
-
-    def logs(self, step: int) -> bool:
-        return step % self.log_every == 0 or step in (1, self.steps)
-
-    def next_save(self, done: int) -> int:
-        return min(self.steps, *(done + every - done % every for every in (self.validate_every, self.save_every)))
 
 
 class Job:
@@ -78,13 +53,10 @@ class Job:
         self.schedule = Schedule.of(settings.train, len(epoch))
         per_epoch = math.ceil(len(epoch) / settings.train.batch_size)
         self.optimiser = make_optimiser(settings.train, self.schedule.steps, per_epoch)
-        if (costly := model.backbone.costly_rows) and not windows:
-            limits = limits._replace(rows=min(limits.rows, costly)).with_fewer_rows(examples, settings.train.batch_size)
-        # Packing would move rows between devices, and on an accelerator it has not been shown to pay.
-        if model.backbone.packs_rows and not windows and jax.default_backend() == "cpu" and jax.device_count() == 1:
-            limits = limits.with_mean_rows(examples, settings.train.batch_size // settings.train.accumulate)
-        self.limits = limits
-        self.feed = Feed(settings, model, epoch, Pool(examples, windows, absent), vocabulary, limits)
+        stages = {0: limits} if windows else plan_stages(model.backbone, settings.train, examples, limits)
+        # The shapes that the run ends with.
+        self.limits = shapes_after(self.steps - 1, stages)
+        self.feed = Feed(settings, model, epoch, Pool(examples, windows, absent), vocabulary, stages)
 
     @property
     def config(self) -> ConfigDict:

@@ -6,7 +6,7 @@ import functools
 import json
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ FAILURE_FILE = "failed.txt"
 _CAPTION_FILE = "row.json"
 _CAPTION_FORMAT = 1
 # These settings change no figure, or only through the data, which has its own fingerprints.
-_IMMATERIAL = ("seed", "train.log_every", "train.checkpoint_every", "data.hold_out", "data.exact", *FOR_THE_MACHINE)
+_IMMATERIAL = ("seed", "train.log_every", "data.hold_out", "data.exact", *FOR_THE_MACHINE)
 # Only a method brings an estimator.
 _OF_AN_ESTIMATOR = ("train.estimator_speed", "train.estimator_limit")
 # These fingerprints describe a model, and not its data.
@@ -171,7 +171,9 @@ def find_runs(places: Sequence[Path]) -> tuple[list[Run], list[str]]:
     for place in places:
         if not place.is_dir():
             raise UserError(f"{place}: no such folder. Name a work directory, or a folder of them.")
-    for path in {folder.resolve(): folder for place in places for folder in _work_directories(place)}.values():
+    unlisted: list[OSError] = []
+    folders = (folder for place in places for folder in _work_directories(place, unlisted.append))
+    for path in {folder.resolve(): folder for folder in folders}.values():
         workdir = Workdir(path)
         if workdir.is_finished:
             runs.append(Run(workdir, workdir.read_run(), workdir.read_metrics(), Caption.read(path.resolve().parent)))
@@ -183,17 +185,18 @@ def find_runs(places: Sequence[Path]) -> tuple[list[Run], list[str]]:
         for state, left in left_out.items()
         if left
     ]
+    notes += [
+        f"{Path(error.filename).name} cannot be listed ({error.strerror}), so any runs in it are left out."
+        for error in unlisted
+    ]
     for note in notes:
         _log.warning("%s", note)
     return runs, notes
 
 
-def _work_directories(place: Path) -> Iterator[Path]:
-    def warn(error: OSError) -> None:
-        _log.warning("%s cannot be listed (%s), so any runs in it are left out", error.filename, error.strerror)
-
+def _work_directories(place: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
     visited = set()
-    for folder, children, files in os.walk(place, onerror=warn, followlinks=True):
+    for folder, children, files in os.walk(place, onerror=on_error, followlinks=True):
         is_run = FAILURE_FILE in files or ("config.json" in files and "training_videos.json" in files)
         is_new = Path(folder).resolve() not in visited
         visited.add(Path(folder).resolve())

@@ -30,6 +30,7 @@ from vmrjax.support.files import write_atomic
 from vmrjax.training import hosts
 from vmrjax.training.job import Job
 from vmrjax.training.loop import Loop
+from vmrjax.training.stopwatch import Stopwatch, describe_time
 
 _log = logging.getLogger(__name__)
 
@@ -66,32 +67,51 @@ def make_job(config: ConfigDict | str) -> Job:
     return job
 
 
-def train_run(settings: Settings, folder: Workdir, profile: bool = False, callback: Callback | None = None) -> Results:
-    earlier = hosts.on_first(folder.read_earlier_run)
-    settings = checked_settings(settings, earlier)
-    hosts.on_first(folder.refuse_other, settings)
-    setup = hosts.first_then_others(lambda: set_up(settings, earlier))
-    hosts.check_same("data", dict(setup.unfitted.run.fingerprints))
+def train_run(
+    settings: Settings,
+    folder: Workdir,
+    profile: bool = False,
+    callback: Callback | None = None,
+    started: float | None = None,
+) -> Results:
+    """`started` is the reading of `time.perf_counter` at which the user began to wait, if that was before now."""
+    stopwatch = Stopwatch(started)
     with contextlib.ExitStack() as lock:
-        claimed = hosts.on_first(_claim, folder, setup, lock)
+        with stopwatch.spent_on("starting"):
+            earlier = hosts.on_first(folder.read_earlier_run)
+            settings = checked_settings(settings, earlier)
+            hosts.on_first(folder.refuse_other, settings)
+            setup = hosts.first_then_others(lambda: set_up(settings, earlier))
+            hosts.check_same("data", dict(setup.unfitted.run.fingerprints))
+            claimed = hosts.on_first(_claim, folder, setup, lock)
         if claimed is None:
             _log.info("%s is finished; nothing to train", folder.path)
             return hosts.on_first(folder.read_metrics)
         run, start = claimed
         if setup.job:
             first_weights = functools.partial(start.weights, vocabulary=setup.unfitted.vocabulary)
-            loop = Loop(setup.job, make_mesh(), folder, functools.partial(_validate, setup), callback)
+            loop = Loop(setup.job, make_mesh(), folder, functools.partial(_validate, setup), stopwatch, callback)
             loop.run(first_weights, profile)
         else:
-            hosts.on_first(_fit_prior, setup, folder)
-        step, params, _ = hosts.on_first(folder.checkpoints.best)
-        saved = setup.unfitted._replace(run=run, params=params, step=step, seen=hosts.on_first(folder.read_seen))
-        fitted = setup.predictor.with_params(params)
-        run = validated(saved, setup.dataset, fitted)
-        hosts.on_first(folder.write_run, run)
-        evaluation = Evaluation(saved._replace(run=run), setup.dataset, fitted)
-        submit(evaluation, folder)
-        return evaluation.score(folder)
+            with stopwatch.spent_on("steps"):
+                hosts.on_first(_fit_prior, setup, folder)
+        with stopwatch.spent_on("scoring"):
+            results = _score_best(setup, run, folder)
+        seconds = stopwatch.seconds()
+        hosts.on_first(folder.write_time, seconds)
+        _log.info("%s", describe_time(seconds))
+        return results
+
+
+def _score_best(setup: Setup, run: RunRecord, folder: Workdir) -> Results:
+    step, params, _ = hosts.on_first(folder.checkpoints.best)
+    saved = setup.unfitted._replace(run=run, params=params, step=step, seen=hosts.on_first(folder.read_seen))
+    fitted = setup.predictor.with_params(params)
+    run = validated(saved, setup.dataset, fitted)
+    hosts.on_first(folder.write_run, run)
+    evaluation = Evaluation(saved._replace(run=run), setup.dataset, fitted)
+    submit(evaluation, folder)
+    return evaluation.score(folder)
 
 
 def _settings_of(config: ConfigDict | str) -> Settings:
