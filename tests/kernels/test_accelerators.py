@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from tiny import NETWORKS, TinyModel
 
+from vmrjax.kernels.forms import forms_for
 from vmrjax.kernels.precision import choose_arithmetic
 from vmrjax.kernels.sharding import make_mesh, replicate
 from vmrjax.training.step import State, Step, initial_state, make_optimiser, train_step
@@ -36,13 +37,16 @@ def test_the_step_lowers_for_cuda_and_tpu_with_bfloat16_products_and_float32_res
     tiny = TinyModel(name, {"model.precision": "bfloat16"} | ({"model.layers": 2} if "tan" in name else {}))
     optimiser = make_optimiser(tiny.config.train, 10)
     state = jax.eval_shape(lambda: initial_state(tiny.model, optimiser, 0, tiny.batch))
-    traced = jax.jit(lambda state, batch: train_step(tiny.model, optimiser, state, batch, 0)).trace(state, tiny.batch)
+    with forms_for("gpu"):
+        traced = jax.jit(lambda *both: train_step(tiny.model, optimiser, *both, 0)).trace(state, tiny.batch)
+        texts = [traced.lower(lowering_platforms=(platform,)).as_text() for platform in ("cuda", "tpu")]
     assert {array.dtype.name for array in jax.tree.leaves(traced.out_info)} == {"float32", "int32"}
-    for platform in ("cuda", "tpu"):
-        text = traced.lower(lowering_platforms=(platform,)).as_text()
+    for text in texts:
         assert re.search(r"dot_general.*xbf16>\n", text)
         assert not re.search(r"convolution\(.*xf32>\n", text) or "vslnet" in name
         assert "callback" not in text
+        # Distance correlation multiplies each side once forwards, and three times backwards.
+        assert text.count("num_primitive_operations = 3") == (8 if name.endswith("+dcm") else 0)
 
 
 @pytest.mark.slow

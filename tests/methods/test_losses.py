@@ -8,6 +8,7 @@ import pytest
 
 from vmrjax import losses
 from vmrjax.methods.shared.club import pairwise_club, predict_location
+from vmrjax.moments.grid import Grid
 
 
 def related(rows, strength, width=8, seed=0, dtype=np.float32):
@@ -60,6 +61,46 @@ def test_distance_correlation_has_the_gradient_of_its_definition():
     with jax.enable_x64():
         found = jax.grad(functools.partial(losses.distance_correlation, block_rows=16), (0, 1))(first, second)
         np.testing.assert_allclose(found, jax.grad(definition, (0, 1))(first, second), atol=1e-10)
+
+
+def in_bfloat16_passes(passes):
+    """A product as tensor cores take it: of the factors' leading 8 bits, and in three passes of their next 8 too."""
+
+    def rounded(values):
+        return jax.lax.reduce_precision(values, exponent_bits=8, mantissa_bits=7)
+
+    def product(first, second):
+        (a, rest_of_a), (b, rest_of_b) = ((rounded(side), rounded(side - rounded(side))) for side in (first, second))
+        return a @ b if passes == 1 else rest_of_a @ b + a @ rest_of_b + a @ b
+
+    return product
+
+
+@pytest.mark.parametrize("strength", [0, 0.9])
+def test_three_passes_in_bfloat16_keep_distance_correlation_and_its_gradient(strength):
+    """On rows like a model's: max-pooled, so far from the origin, and many are close to each other or the same."""
+    grid = Grid(16)
+    sides = [grid.max_pool(side.reshape(4, 16, -1)).reshape(-1, 128) for side in related(64, strength, width=128)]
+    sides = [np.array(side.astype(jnp.bfloat16), np.float32) for side in (sides[0], jnp.tanh(sides[1] / 4))]
+    sides[0][7], sides[1][7] = sides[0][3], sides[1][3]
+
+    def value_and_gradient(*sides, **options):
+        measure = jax.jit(jax.value_and_grad(functools.partial(losses.distance_correlation, **options), (0, 1)))
+        return jax.device_get(measure(*sides))
+
+    with jax.enable_x64():
+        expected, slopes = value_and_gradient(*(side.astype(float) for side in sides))
+
+    def errors(passes):
+        value, found = value_and_gradient(*sides, product=in_bfloat16_passes(passes))
+        of_slopes = (np.linalg.norm(one - true) / np.linalg.norm(true) for one, true in zip(found, slopes, strict=True))
+        return abs(value / expected - 1), max(of_slopes)
+
+    # The gradient goes on in bfloat16, whose own rounding is 2⁻⁹.
+    value_error, slope_error = errors(3)
+    assert value_error < 1e-6
+    assert slope_error < 1e-4
+    assert errors(1)[1] > 2**-9
 
 
 MASKED = {

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Shaped
 
 from vmrjax.config.parts import EVERY_DATASET, FROM_THE_RUN, Presets
 from vmrjax.config.ranges import NOT_NEGATIVE, Count, NotNegative
-from vmrjax.kernels.distance_correlation import best_block_rows, distance_correlation
+from vmrjax.kernels.distance_correlation import best_product, distance_correlation
 from vmrjax.methods.shared.club import Estimator, club_bound, club_estimator_loss, init_club_estimator, standardised
 from vmrjax.methods.shared.losses import reconstruction_loss
 from vmrjax.methods.shared.method import ESTIMATOR, Method
@@ -32,6 +32,7 @@ def disentangle(
 
 class Disentangling(Method):
     width: Annotated[int, FROM_THE_RUN] = 512
+    precision: Annotated[str, FROM_THE_RUN] = "float32"
     disentangle: bool = True
     # The papers' λ₁.
     reconstruction_weight: NotNegative = 1.0
@@ -75,7 +76,7 @@ class Disentangling(Method):
         terms = {"reconstruction": Term(reconstruction, self.reconstruction_weight)}
         content, location, mask = map(self._sampled, (content, location, mask))
         if self.dependence == "dcor":
-            dependence = distance_correlation(content, location, mask, block_rows=best_block_rows())
+            dependence = distance_correlation(content, location, mask, product=best_product(self.precision))
             terms["dcor"] = Term(dependence, self.dependence_weight)
         elif self.dependence == "club":
             estimator = self.club()
