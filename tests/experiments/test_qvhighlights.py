@@ -127,7 +127,7 @@ def test_a_lighthouse_checkpoint_is_imported_and_reads_its_folders(reference, fi
         "clip_length": 2,
         "max_v_l": 60,
         "max_q_l": 32,
-        "v_feat_dirs": ["a", "b"],
+        "v_feat_dirs": ["../features/clip_features", "../features/slowfast_features"],
     }
 
     def save(**more):
@@ -143,7 +143,10 @@ def test_a_lighthouse_checkpoint_is_imported_and_reads_its_folders(reference, fi
     export = vmrjax.import_checkpoint(save(), tmp_path / "export", dataset="qvhighlights")
     own = read_model(export).run.settings.of_parts
     assert (own["model.heads"], own["model.max_clips"], own["model.streams"]) == (2, 60, 2)
-    assert set(METRICS) <= vmrjax.evaluate(export, places(files))["test"].keys()
+    swapped = places(files) | {"data.features": f"{files}/slowfast,{files}/clip"}
+    found = vmrjax.evaluate(export, places(files))
+    assert set(METRICS) <= found["test"].keys()
+    assert vmrjax.evaluate(export, swapped) == found
     with pytest.raises(vmrjax.UserError, match=r"Name theirs in --config\.data\.text_features"):
         vmrjax.evaluate(export, {key: place for key, place in places(files).items() if "text" not in key})
     for more, cause in (({"a_feat_dim": 2048}, "audio"), ({"model_name": "cg_detr"}, "checkpoint of cg_detr")):

@@ -40,11 +40,23 @@ def stream_paths(features: str) -> list[Path]:
     return [Path(part.strip()).expanduser() for part in parts if part.strip()]
 
 
-def open_features(features: str) -> FeatureSource:
+def open_features(features: str, unit_streams: bool = True) -> FeatureSource:
     streams = [Stream(path) for path in stream_paths(features)]
     if not streams:
         raise UserError(f"--config.data.features={features}: this names no file or folder.")
-    return streams[0] if len(streams) == 1 else JoinedStreams(streams)
+    return streams[0] if len(streams) == 1 else (JoinedStreams if unit_streams else RawStreams)(streams)
+
+
+def join_streams(parts: list[Features], are_scaled: bool, place: str) -> Features:
+    """Normalises streams, trims them to the shortest and concatenates them, as Moment-DETR and Lighthouse do."""
+    lengths = [len(part) for part in parts]
+    if max(lengths) - min(lengths) > _TRIMMED_ROWS:
+        raise UserError(
+            f"{place}: the streams have {' and '.join(map(str, lengths))} rows. "
+            f"They may differ by {_TRIMMED_ROWS} at most, so extract them at the same rate."
+        )
+    trimmed = [to_float32(part[: min(lengths)]) for part in parts]
+    return np.concatenate([unit_rows(part) if are_scaled else part for part in trimmed], axis=1)
 
 
 class Stream:
@@ -78,7 +90,7 @@ class Stream:
 
 
 class JoinedStreams:
-    """Normalises streams, trims them to the shortest and concatenates them, as Moment-DETR and Lighthouse do."""
+    _are_scaled = True
 
     def __init__(self, streams: list[Stream]) -> None:
         self._streams = streams
@@ -92,15 +104,12 @@ class JoinedStreams:
         return " and ".join(stream.place(video) for stream in self._streams)
 
     def read(self, video: str) -> Features:
-        parts = [stream.read(video) for stream in self._streams]
-        lengths = [len(part) for part in parts]
-        if max(lengths) - min(lengths) > _TRIMMED_ROWS:
-            raise UserError(
-                f"{self.place(video)}: the streams have {' and '.join(map(str, lengths))} rows. "
-                f"They may differ by {_TRIMMED_ROWS} at most, so extract them at the same rate."
-            )
-        return np.concatenate([unit_rows(to_float32(part[: min(lengths)])) for part in parts], axis=1)
+        return join_streams([stream.read(video) for stream in self._streams], self._are_scaled, self.place(video))
 
     def record(self, video: str) -> Record | None:
         # No single encoder made these.
         return None
+
+
+class RawStreams(JoinedStreams):
+    _are_scaled = False

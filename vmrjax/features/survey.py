@@ -55,7 +55,8 @@ class FeatureSurvey:
 def survey(source: FeatureSource, videos: Sequence[str]) -> FeatureSurvey:
     """Reads every video once, to check it and to hash it, unless the files are as they were at an earlier survey."""
     _refuse_shared_features(source, videos)
-    found = remembered("survey", source.paths, list(videos), lambda: _read_all(source, videos))
+    # Two kinds of source give other rows for the same files.
+    found = remembered("survey", source.paths, [type(source).__name__, *videos], lambda: _read_all(source, videos))
     rows = dict(zip(videos, found["rows"].tolist(), strict=True))
     records = {video: record for video in videos if (record := source.record(video))}
     durations = {video: record.duration for video, record in records.items()}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from vmrjax.config.settings import Settings
 from vmrjax.data.training_videos import TrainingVideos
 from vmrjax.features.records import Origin
+from vmrjax.inference.streams import Stream, named_streams
 from vmrjax.support.errors import UserError
 from vmrjax.text.vocabulary import Vocabulary
 
@@ -26,6 +27,8 @@ class Fallback(NamedTuple):
     notes: Sequence[str] = ()
     # What being unlike the labels adds to a sentence's log odds of presence. Only absent labels can tell.
     unlike_log_odds: float = 0.0
+    # Whether a search gives such a sentence the encoder's own presence, since the labels tell nothing of it.
+    keeps_own_presence: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +59,8 @@ class RunRecord:
     # Whether each job is validated, and presence allows for a library's size. Not so if version 0.1 began the run.
     is_validated_by_job: bool = False
     fallback: Fallback | None = None
+    # The streams of features in the order in which they were joined, if there were several.
+    streams: Sequence[Stream] = ()
 
     @classmethod
     def from_stored(
@@ -64,7 +69,9 @@ class RunRecord:
         facts = {name: value for name, value in run.items() if name in _FACTS}
         facts["origin"] = Origin(**run["origin"]) if run["origin"] else None
         facts["fallback"] = Fallback(**run["fallback"]) if run.get("fallback") else None
-        return cls(Settings.from_stored(settings), fingerprints, **facts)
+        stored = Settings.from_stored(settings)
+        facts["streams"] = tuple(Stream(*one) for one in run.get("streams", named_streams(stored.data.features)))
+        return cls(stored, fingerprints, **facts)
 
     def stored_facts(self) -> dict[str, Any]:
         nested = {"origin": self.origin, "fallback": self.fallback}

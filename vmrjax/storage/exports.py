@@ -12,6 +12,7 @@ from vmrjax import __version__
 from vmrjax.data.training_videos import TrainingVideos
 from vmrjax.evaluation.table import Results, results_table
 from vmrjax.inference.record import RunRecord, SavedModel
+from vmrjax.inference.streams import listed
 from vmrjax.storage.trees import files_below, read_tree, write_tree
 from vmrjax.storage.workdir import Workdir
 from vmrjax.support.errors import UserError, check_format, damage_errors, file_errors
@@ -113,6 +114,8 @@ def _model_card(saved: SavedModel, metrics: Results, stablehlo_inputs: str | Non
         facts["Checkpoint"] = f"step {saved.step} of {run.steps}, chosen on {run.chosen_on}; seed {settings.seed}"
     if run.feature_width:
         facts["Features"] = f"width {run.feature_width}, by {run.origin or 'an encoder that is not recorded'}"
+    if run.streams:
+        facts["Streams"] = listed(run.streams) + ("; each scaled to length 1" if settings.data.unit_streams else "")
     if vocabulary:
         count = len(vocabulary.words) + (len(saved.more_words.words) if saved.more_words else 0)
         facts["Words"] = f"{count:,} ({settings.data.words})"

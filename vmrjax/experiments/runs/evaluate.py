@@ -19,6 +19,7 @@ from vmrjax.experiments.runs.submission import submit
 from vmrjax.experiments.runs.words import with_new_vectors, with_new_words
 from vmrjax.inference.assembly import for_dataset
 from vmrjax.inference.record import RunRecord, SavedModel
+from vmrjax.inference.streams import check_joined, in_order
 from vmrjax.registry import build_model, completed
 from vmrjax.storage.exports import read_model
 from vmrjax.storage.workdir import Workdir
@@ -73,12 +74,15 @@ def open_evaluation(model: Place, overrides: Mapping[str, Any]) -> Evaluation:
         _log.warning("The data has changed since training: %s", ", ".join(changed))
     if build_model(settings).watches:
         doubt = trained.check_features(data.features or data.videos, dataset.feature_width, dataset.origin)
+        if "features" in changed:
+            first = next(iter(dataset.all_examples())).video
+            check_joined(trained.streams, data.unit_streams, first.read(), data.features)
         if doubt and "features" in changed:
             _log.warning("%s", doubt)
     if vocabulary := saved.vocabulary:
         if vocabulary.is_precomputed or "data.text_features" in overrides:
             vocabulary = with_new_vectors(vocabulary, dataset, data, overrides)
-        elif changed or vocabulary.encoder or "data.words" in overrides:
+        elif set(changed) - {"features"} or vocabulary.encoder or "data.words" in overrides:
             vocabulary = with_new_words(vocabulary, saved.more_words, dataset, data, insist="data.words" in overrides)
         vocabulary.report(dataset.sentences(tests_only=True))
     saved = saved._replace(run=dataclasses.replace(trained, settings=settings), vocabulary=vocabulary)
@@ -100,6 +104,8 @@ def _settings_for(run: RunRecord, overrides: Mapping[str, Any]) -> Settings:
     settings = completed(run.settings).overridden(implied | dict(overrides))
     if fixed := [name for name in overrides if not name.startswith(_FREE_IN_EVALUATION)]:
         raise UserError(f"--config.{fixed[0]} was fixed by training. Only the data and the metrics can change here.")
+    if "data.features" in overrides:
+        settings = settings.overridden({"data.features": in_order(run.streams, settings.data.features)})
     return settings
 
 

@@ -22,6 +22,7 @@ from vmrjax.features.stores import ADVICE
 from vmrjax.inference.assembly import for_dataset, shapes_for
 from vmrjax.inference.predictor import Predictor
 from vmrjax.inference.record import RunRecord, SavedModel
+from vmrjax.inference.streams import measured_streams
 from vmrjax.kernels.precision import choose_arithmetic
 from vmrjax.kernels.sharding import make_mesh
 from vmrjax.model import Model
@@ -105,7 +106,9 @@ def set_up(settings: Settings, earlier: RunRecord | None = None) -> Setup:
         _check_shared_space(settings.data, dataset)
     if isinstance(model, Model | ZeroShot):
         as_tokens = isinstance(model, Model) and model.backbone.reads_tokens
-        vocabulary = _vocabulary(settings.data, examples, dataset, as_tokens)
+        # A run that has begun goes on, whatever it was told of a shared space.
+        data = dataclasses.replace(settings.data, shared_space="auto") if earlier else settings.data
+        vocabulary = _vocabulary(data, examples, dataset, as_tokens)
         vocabulary.report(dataset.sentences())
         model, fingerprints = (
             build_model(settings, vocabulary),
@@ -139,6 +142,7 @@ def set_up(settings: Settings, earlier: RunRecord | None = None) -> Setup:
         precision=arithmetic["precision"],
         convolution=arithmetic["convolution"],
         is_validated_by_job=earlier.is_validated_by_job if earlier else True,
+        streams=measured_streams(settings.data.features) if model.watches else (),
     )
     unfitted = SavedModel(run, {}, vocabulary)
     return Setup(dataset, model, unfitted, for_dataset(unfitted, dataset), job)
@@ -176,16 +180,16 @@ def _vocabulary(data: DataSettings, train: Sequence[Example], dataset: Dataset, 
     if data.words != ENCODED:
         return build_vocabulary(data, [example.sentence for example in train], dataset.sentences())
     encoder = Encoders(data.encoder).of(None)
+    if data.shared_space == "yes" and dataset.feature_width not in (0, encoder.width):
+        raise UserError(
+            f"--config.data.shared_space=yes: {encoder.name}'s sentences have width {encoder.width} and the rows "
+            f"{dataset.feature_width}, so they share no space. Leave that setting out."
+        )
     if dataset.origin and dataset.origin.fingerprint != encoder.fingerprint:
         _log.warning(
             "The features are by %s, but --config.data.encoder reads the sentences with %s",
             dataset.origin,
             encoder.name,
-        )
-    if data.shared_space == "yes" and dataset.feature_width not in (0, encoder.width):
-        _log.warning(
-            "Sentences of width %d and rows of width %d share no space, whatever --config.data.shared_space says",
-            *(encoder.width, dataset.feature_width),
         )
     return sentence_vocabulary(encoder, dataset.sentences())
 
@@ -199,6 +203,6 @@ def _text_features(data: DataSettings, dataset: Dataset, as_tokens: bool) -> Voc
             f"--config.data.shared_space=yes: the text features have width {width} and the rows "
             f"{dataset.feature_width}, so they share no space. Leave that setting out."
         )
-    if data.shared_space != "yes" and dataset.feature_width == width and not as_tokens:
+    if data.shared_space == "no" and dataset.feature_width == width and not as_tokens:
         _log.info("They are as wide as the rows. If one encoder made both, pass --config.data.shared_space=yes")
     return vocabulary

@@ -87,7 +87,7 @@ def _answered(evaluation: Evaluation, queries: dict[str, list[Query]]) -> dict[s
 def _examples(queries: Sequence[Query], data: DataSettings, width: int) -> tuple[Example, ...]:
     if not data.features:
         raise UserError("It needs --config.data.features, which `vmrjax extract` can make.")
-    source, names = open_features(data.features), sorted({query.video for query in queries})
+    source, names = open_features(data.features, data.unit_streams), sorted({query.video for query in queries})
     if missing := [name for name in names if name not in source]:
         raise UserError(
             f"{data.features}: no features for {len(missing):,} of its videos: {first_few(missing)}. Add them."

@@ -1,10 +1,12 @@
 """The tensors and the options in Lighthouse's checkpoints of Moment-DETR and QD-DETR, and in Moment-DETR's own."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
 
+from vmrjax.inference.streams import Stream
 from vmrjax.models.shared.detr import ALL_CLIPS
 from vmrjax.storage.official.tensors import WIDTH, WORDS, Layout, Size, Tensor, count_layers, dense, norm
 from vmrjax.support.errors import UserError
@@ -13,8 +15,7 @@ MODELS = ("moment_detr", "qd_detr")
 _OPTIONS = {"nheads": "model.heads", "clip_length": "model.clip_seconds", "max_v_l": "model.max_clips"}
 _OPTIONS |= {"max_q_l": "data.max_words"}
 _VARIANTS = {"a_feat_dim": "audio", "use_txt_pos": "positions of words", "pre_norm": "norms before its layers"}
-# CLIP's and SlowFast's, joined.
-_TWO_STREAMS = 512 + 2304
+_CLIP, _SLOWFAST = 512, 2304
 _HIDDEN, _SLOTS = Size("feed_forward"), Size("slots")
 _PROJECTIONS = {
     **{"sa_qcontent": "own_query", "sa_qpos": "own_query_place", "sa_kcontent": "own_key"},
@@ -62,9 +63,34 @@ def settings_in(options: Mapping[str, Any], feature_width: int) -> dict[str, Any
     found = {ours: options[theirs] for theirs, ours in _OPTIONS.items() if type(options.get(theirs)) in (int, float)}
     unlimited = {"model.max_clips": ALL_CLIPS, "data.max_words": 100}
     found |= {name: most for name, most in unlimited.items() if found.get(name) == -1}
-    folders = options.get("v_feat_dirs")
-    usual = 2 if feature_width == _TWO_STREAMS else 1
-    return found | {"model.streams": len(folders) if isinstance(folders, list) and folders else usual}
+    unit_clips, unit_tokens = (not options.get(name) for name in ("no_norm_vfeat", "no_norm_tfeat"))
+    streams = len(folders_in(options, feature_width)) or (2 if feature_width == _CLIP + _SLOWFAST else 1)
+    return found | {"model.unit_clips": unit_clips, "model.unit_tokens": unit_tokens, "model.streams": streams}
+
+
+def folders_in(options: Mapping[str, Any], feature_width: int) -> list[str]:
+    """Returns the folders of the video features, in the order in which training joined them."""
+    if isinstance(folders := options.get("v_feat_dirs"), list | tuple) and folders:
+        return list(map(str, folders))
+    is_from_lighthouse = "model_name" in options
+    return ["clip", "slowfast"] if is_from_lighthouse and feature_width == _CLIP + _SLOWFAST else []
+
+
+def streams_of(folders: Sequence[str], feature_width: int, place: object) -> tuple[Stream, ...]:
+    """Returns the streams if there are several. Only CLIP's and SlowFast's widths are known without their files."""
+    # This kind of path takes either slash.
+    names = [PureWindowsPath(folder).name for folder in folders]
+    is_usual = feature_width == _CLIP + _SLOWFAST
+    if is_usual and not names:
+        raise UserError(
+            f"{place}: it does not say in which order CLIP's and SlowFast's features were joined. For Lighthouse's, "
+            "pass --config.data.features=clip,slowfast, and for Moment-DETR's or QD-DETR's own, slowfast,clip."
+        )
+    for texts in (names, folders):
+        are_slowfast = ["slowfast" in text.casefold() for text in texts]
+        if is_usual and sorted(are_slowfast) == [False, True]:
+            return tuple(map(Stream, names, (_SLOWFAST if is_slowfast else _CLIP for is_slowfast in are_slowfast)))
+    return tuple(map(Stream, names)) if len(names) > 1 else ()
 
 
 def _of_moment_detr(decoders: int) -> Iterator[Tensor]:

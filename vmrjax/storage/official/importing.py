@@ -10,6 +10,7 @@ import numpy as np
 
 from vmrjax.config.settings import DataSettings
 from vmrjax.encoders.sentences import without_sentences
+from vmrjax.features.source import stream_paths
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.registry import build_model, preset
 from vmrjax.storage.exports import write_export
@@ -30,6 +31,8 @@ _MAY_CHANGE = (
     "model.gain",
     "data.max_words",
     "model.streams",
+    "model.unit_clips",
+    "model.unit_tokens",
     "model.max_clips",
     "model.clip_seconds",
 )
@@ -55,6 +58,12 @@ def import_checkpoint(
     for name, value in weights.overrides.items():
         if name not in _MAY_CHANGE and settings.flat()[name] != value:
             raise UserError(f"--config.{name}={overrides[name]}: the checkpoint's is {value}. Leave the flag out.")
+    width, streams = weights.sizes.get("feature_width", 0), None
+    if weights.model in detr.MODELS:
+        folders = weights.feature_folders or list(map(str, stream_paths(settings.data.features)))
+        streams = detr.streams_of(folders, width, checkpoint)
+        joining = {"data.unit_streams": settings.flat()["model.unit_clips"], "model.streams": len(streams) or 1}
+        settings = settings.overridden(joining | overrides)
     more = None
     if weights.word_vectors is not None:
         own = _vslnet_vocabulary(weights, settings.data, vocabulary)
@@ -67,7 +76,7 @@ def import_checkpoint(
         if (file := Path(settings.data.words).expanduser()).exists():
             settings = settings.overridden({"data.words": file.resolve()})
     build_model(settings, own)
-    run = RunRecord(settings, {}, weights.sizes.get("feature_width", 0))
+    run = RunRecord(settings, {}, width, streams=streams or ())
     params = jax.tree.map(lambda array: np.ascontiguousarray(array, np.float32), weights.params)
     return write_export(SavedModel(run, params, own, more_words=more), {}, Path(out), stablehlo)
 

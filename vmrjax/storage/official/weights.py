@@ -29,6 +29,8 @@ class OfficialWeights(NamedTuple):
     sizes: dict[str, int]
     # VSLNet alone stores its frozen vectors, in the order of its own word list.
     word_vectors: Float[np.ndarray, "words word_width"] | None
+    # A DETR's folders of video features, in the order in which they were joined, if its options tell.
+    feature_folders: Sequence[str] = ()
 
 
 def read_official_weights(path: str | os.PathLike[str]) -> OfficialWeights:
@@ -68,10 +70,12 @@ def convert_state_dict(
     if "max_positions" in sizes:
         # VSLNet's words share the clips' table of positions.
         overrides["data.max_words"] = min(sizes["max_positions"], DataSettings.max_words)
+    folders = []
     if layout.model in detr.MODELS:
         overrides |= detr.settings_in(options or {}, sizes["feature_width"])
+        folders = detr.folders_in(options or {}, sizes["feature_width"])
     vectors = arrays.get("embedding_net.word_emb.glove_vec")
-    return OfficialWeights(layout.model, overrides, unflatten_dict(params, sep="/"), sizes, vectors)
+    return OfficialWeights(layout.model, overrides, unflatten_dict(params, sep="/"), sizes, vectors, folders)
 
 
 def _infer_sizes(tensors: Sequence[Tensor], arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
