@@ -236,6 +236,8 @@ def test_one_table_is_biased_only_if_a_word_gives_the_place_away(tmp_path):
     assert vmrjax.audit(write_labels(tmp_path / "a.csv", None, videos=3)).facts["verdict"] == "unclear"
     undated = vmrjax.audit(write_labels(tmp_path / "a.csv", None, 9, "video,start,end,sentence"))
     assert "9 videos have no duration" in str(undated)
+    undated = vmrjax.audit(write_labels(tmp_path / "a.csv", "opens", columns="video,start,end,sentence"))
+    assert (undated.facts["verdict"], "can be guessed" in undated.facts["summary"]) == ("unclear", False)
 
 
 def test_leaks_and_bad_spans_are_counted_and_the_priors_are_those_of_train(files, tmp_path, cli):

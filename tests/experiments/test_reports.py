@@ -40,6 +40,19 @@ def write_truths(path, labels):
     return path
 
 
+def test_dr_is_never_taken_from_guessed_durations(tmp_path):
+    (labels := tmp_path / "labels.csv").write_text("video,start,end,sentence\na,1,4,opens\nb,2,5,closes\n")
+    lines = (
+        f'{{"video": "{video}", "sentence": "{text}", "moments": [[1, 5]]}}'
+        for video, text in zip("ab", ("opens", "closes"), strict=True)
+    )
+    (answers := tmp_path / "answers.jsonl").write_text("\n".join(lines))
+    asked = {"predictions": {"mine": answers}, "annotations": labels, "figures": False}
+    assert vmrjax.report([], **asked).facts["figures"][0]["mean"] == 100
+    with pytest.raises(vmrjax.UserError, match="dR needs every video's duration"):
+        vmrjax.report([], metrics=["dR@1,IoU=0.5"], **asked)
+
+
 def test_a_report_averages_the_runs_own_figures_and_tests_a_method_against_its_backbone(trained, tmp_path, cli):
     _, runs = trained
     finished = cli("report", runs, f"--out={tmp_path}", "--json")

@@ -81,13 +81,23 @@ def test_it_knows_the_files_other_words_and_warns_of_the_rest(exported, files, c
     def predict(query, video=files.features / "test_iid0.npy"):
         return cli("predict", f"--model={exported}", f"--video={video}", f"--query={query}", "--json")
 
-    known, unknown = predict("gate"), predict("portal")
+    known, unknown = predict("a gate"), predict("a portal")
     assert "does not know" not in known.err
-    assert "Unknown: portal" in unknown.err
+    assert "reads it without: portal" in unknown.err
+    assert predict("portal").refused("knows no word of the query: portal")
     assert json.loads(known.out)["moments"] != json.loads(unknown.out)["moments"]
     assert "cut to its first 128 words" in predict("door " * 130).err
     np.save(files.features / "wide.npy", np.ones((9, 7)))
     assert predict("door", files.features / "wide.npy").refused("width 7", "trained on 5")
+
+
+def test_new_words_are_not_scored_as_unknown_for_lack_of_the_vector_file(files, tmp_path):
+    vmrjax.train(files.config(overrides={"train.steps": 1}), tmp_path / "run")
+    moved = files.words.rename(tmp_path / "moved.txt")
+    files.change("test_ood", "test_ood0", sentences=["gate"])
+    with pytest.raises(vmrjax.UserError, match=r"keeps no vectors for .*gate.*--config\.data\.words"):
+        vmrjax.evaluate(tmp_path / "run")
+    assert vmrjax.evaluate(tmp_path / "run", {"data.words": moved})
 
 
 def test_a_video_is_refused_before_any_download_if_the_model_cannot_use_it(exported, hour, cli):

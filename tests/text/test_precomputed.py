@@ -108,24 +108,24 @@ def test_a_bad_file_of_one_query_is_refused(by_id, array, message):
         read(folder, annotations=labels)
 
 
-def test_ids_that_are_absent_or_doubtful_are_reported(tmp_path, by_id, caplog):
+def test_ids_that_are_absent_or_doubtful_are_refused(tmp_path, by_id):
     folder, _ = by_id
     (table := tmp_path / "labels.csv").write_text("video,start,end,sentence\nv,1,4,closes door\n")
     with pytest.raises(UserError, match="the annotations have no ids"):
         read(folder, ["closes door"], annotations=str(table))
     with pytest.raises(UserError, match="the id 7 to both"):
         read(folder, annotations=write_labels(tmp_path / "twice.jsonl", (7, 7, 8, 9)))
-    read(folder, ["door"], annotations=write_labels(tmp_path / "other.jsonl", (7, 8), ["door", "Door"]))
-    assert "different vectors" in caplog.text
+    with pytest.raises(UserError, match="these ids are of other labels"):
+        read(folder, ["door"], annotations=write_labels(tmp_path / "other.jsonl", (7, 8), ["door", "Door"]))
 
 
-def test_tokens_are_not_taken_to_share_the_space_without_a_warning(by_id, caplog):
+def test_tokens_are_not_taken_to_share_the_space(by_id, caplog):
     folder, labels = by_id
     read(folder, annotations=labels, shared_space="yes")
     assert not caplog.text
     np.save(folder / "9.npy", VECTORS)
-    read(folder, annotations=labels, shared_space="yes")
-    assert "its tokens are averaged" in caplog.text
+    with pytest.raises(UserError, match=r"9\.npy holds a sentence's tokens"):
+        read(folder, annotations=labels, shared_space="yes")
 
 
 def test_vectors_are_compared_across_spellings(tmp_path):

@@ -1,5 +1,6 @@
 """From a saved model to its `Predictor`, for the splits of a dataset or for any video."""
 
+import dataclasses
 import functools
 import itertools
 import logging
@@ -20,7 +21,7 @@ from vmrjax.features.records import Origin
 from vmrjax.features.resampling import unit_rows
 from vmrjax.inference.calibrated import Calibrated
 from vmrjax.inference.network import CompiledNetwork, Network
-from vmrjax.inference.predictor import FittedPrior, Predictor
+from vmrjax.inference.predictor import FittedPrior, Predictor, UnknownWordsError
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.inference.routed import Routed
 from vmrjax.inference.similarity import Similarity
@@ -63,7 +64,8 @@ def for_dataset(saved: SavedModel, dataset: Dataset) -> Predictor:
 def for_any_video(saved: SavedModel, encoders: Encoders) -> Predictor:
     """Returns the predictor that answers for the run, on one device, for any sentence and videos of any length."""
     run, model = saved.run, build_model(for_search(saved.run.settings), saved.vocabulary)
-    vector_of = _vectors_in(_QueryWords(saved, encoders)) if _has_shared_text(saved) else encoders.sentence_vector
+    shares_text = _has_shared_text(saved)
+    vector_of = _vectors_in(_QueryWords(saved, encoders)) if shares_text else encoders.sentence_vector
     similarity = Similarity(
         vector_of, origin=run.origin, model=model if isinstance(model, ZeroShot) else _untrained(run)
     )
@@ -76,7 +78,8 @@ def for_any_video(saved: SavedModel, encoders: Encoders) -> Predictor:
         compiled = CompiledNetwork(model, mesh, _SEARCH_ANSWERS)
         shapes = PadShapes(model.backbone.input_rows, 0, LONGEST_WORD)
         inner = Network(compiled, replicate(saved.params, mesh), _QueryWords(saved, encoders), shapes, _SEARCH_BATCH)
-    return with_validation(run, for_libraries(run, inner, similarity, encoders), similarity)
+    as_untaught = dataclasses.replace(similarity, encoders=encoders) if run.origin and not shares_text else None
+    return with_validation(run, for_libraries(run, inner, similarity, encoders), similarity, as_untaught)
 
 
 def for_libraries(run: RunRecord, fitted: Predictor, similarity: Similarity, encoders: Encoders) -> Predictor:
@@ -119,8 +122,13 @@ def similarity_for(saved: SavedModel, dataset: Dataset) -> Similarity | None:
     return Similarity(vector_of, settings.evaluation.answers_needed, origin, _untrained(saved.run))
 
 
-def with_validation(run: RunRecord, fitted: Predictor, similarity: Similarity | None) -> Predictor:
-    """Adds what validation settled: the probability of presence, and the jobs that go to `similarity`."""
+def with_validation(
+    run: RunRecord, fitted: Predictor, similarity: Similarity | None, as_untaught: Similarity | None = None
+) -> Predictor:
+    """Adds what validation settled: the probability of presence, and the jobs that go to `similarity`.
+
+    `as_untaught` is the same search with the encoder's own presence, for sentences of which the labels tell nothing.
+    """
 
     def calibrated(predictor: Predictor, line: Sequence[float] | None) -> Predictor:
         if not line:
@@ -145,6 +153,8 @@ def with_validation(run: RunRecord, fitted: Predictor, similarity: Similarity | 
     untrained, for_the_unlike = (
         calibrated(similarity, line and (line[0], line[1] + more)) for more in (0, fallback.unlike_log_odds)
     )
+    if as_untaught and line and fallback.keeps_own_presence:
+        for_the_unlike = as_untaught
     trained = calibrated(fitted, run.presence)
     return Routed(trained, untrained, is_like_the_labels, not fallback.chooses_videos, for_the_unlike)
 
@@ -180,7 +190,7 @@ def shapes_for(model: Model, dataset: Dataset, vocabulary: Vocabulary, window_se
 
 
 class _QueryWords:
-    """Gives a vocabulary for a user's own sentences, and warns of what the model cannot read in them."""
+    """Gives a vocabulary for a user's own sentences, and says what the model cannot read in them."""
 
     def __init__(self, saved: SavedModel, encoders: Encoders) -> None:
         assert saved.vocabulary is not None
@@ -193,9 +203,14 @@ class _QueryWords:
         words = [word for sentence in sentences for word in tokenise(sentence, own.tokenizer)]
         if own.is_from_a_file:
             own = own.only(words).with_words_of(self._more_words, words)
-        unknown = [word for word in words if not own.knows(word) and any(map(str.isalnum, word))]
-        if 2 * len(unknown) >= sum(any(map(str.isalnum, word)) for word in words):
-            _log.warning("The model does not know most of the query, so it guesses. Unknown: %s", first_few(unknown))
+        words = [word for word in words if any(map(str.isalnum, word))]
+        unknown = [word for word in words if not own.knows(word)]
+        if len(unknown) == len(words):
+            raise UnknownWordsError(
+                f"The model knows no word of the query: {first_few(unknown)}. Use words like those of its labels."
+            )
+        if 2 * len(unknown) >= len(words):
+            _log.warning("The model does not know most of the query, and reads it without: %s", first_few(unknown))
         if any(len(tokenise(sentence, own.tokenizer)) > own.max_words for sentence in sentences):
             _log.warning("The query is cut to its first %d words", own.max_words)
         return own

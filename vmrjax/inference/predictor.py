@@ -13,6 +13,7 @@ from vmrjax.data.examples import Example
 from vmrjax.evaluation.highlights import saliency_of
 from vmrjax.models.shared.prior import Fitted, Prior
 from vmrjax.moments.spans import Moment
+from vmrjax.support.errors import UserError
 
 # For each query, its moments, best first.
 Answers = list[list[Moment]]
@@ -22,6 +23,10 @@ Timeline = Float[np.ndarray, " points"]
 ScoreMap = Float[np.ndarray, "clips clips"]
 
 _TIMELINE_POINTS = 2000
+
+
+class UnknownWordsError(UserError):
+    """The model can read nothing of the query, so it would give the same answer to any other such."""
 
 
 class Match(NamedTuple):

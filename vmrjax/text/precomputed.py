@@ -124,7 +124,7 @@ def _by_id(path: Path, entries: Mapping[str, Entry], ids: Mapping[str, Sequence[
     """Queries with the same sentence share the first one's vector. The others show whether the ids are right."""
     found: Rows = {}
     first_of_width: dict[int, str] = {}
-    disagreeing, has_tokens = [], False
+    disagreeing, repeats = [], 0
     for sentence, own in track(list(ids.items()), "Reading text features", "sentences"):
         for entry in (entries[name] for qid in own for name in (f"qid{qid}", qid) if name in entries):
             rows = entry.read()
@@ -132,18 +132,23 @@ def _by_id(path: Path, entries: Mapping[str, Entry], ids: Mapping[str, Sequence[
             if len(first_of_width) > 1:
                 widths = " and ".join(f"{place} has width {width}" for width, place in first_of_width.items())
                 raise UserError(f"{widths}. Text features must all come from one encoder.")
-            has_tokens |= len(rows) > 1
+            if is_shared and len(rows) > 1:
+                raise UserError(
+                    f"{entry.place} holds a sentence's tokens, whose mean does not lie in the space of the pictures. "
+                    "Give each sentence's own vector, such as CLIP's projected pooler_output, or train a model "
+                    "without --config.data.shared_space."
+                )
+            repeats += sentence in found
             if direction_of(found.setdefault(sentence, _checked(rows, entry.place))) @ direction_of(rows) < SAME_COSINE:
                 disagreeing.append(f"{sentence!r:.60} (ids {first_few(own, 3)})")
     if disagreeing:
         examples = first_few(list(dict.fromkeys(disagreeing)), 2)
-        _log.warning("%s: one sentence has different vectors, so the ids may be of other labels: %s", path, examples)
-    if has_tokens and is_shared:
-        _log.warning(
-            "%s has no pooler_output, so its tokens are averaged. CLIP's tokens do not lie in the space of its "
-            "pictures, whatever --config.data.shared_space says",
-            path,
-        )
+        if 2 * len(disagreeing) > repeats:
+            raise UserError(
+                f"{path}: the same sentence has different vectors, so these ids are of other labels: {examples}. Name "
+                f"the text features of these annotations, or a .npz of `{_SENTENCES}` and `{_VECTORS}`."
+            )
+        _log.warning("%s: a few sentences have different vectors, and the first is taken: %s", path, examples)
     return found
 
 

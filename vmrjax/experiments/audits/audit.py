@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vmrjax.annotations.odd_times import warn_of_odd_answers
+from vmrjax.annotations.odd_times import check_answer_times
 from vmrjax.annotations.queries import Query
 from vmrjax.config.settings import ReadOptions
 from vmrjax.data.examples import Dataset
@@ -28,6 +28,8 @@ from vmrjax.support.errors import UserError
 
 Place = str | os.PathLike[str]
 
+# The share of videos without a duration up to which there is a verdict. Each moves a guess by its own share at most.
+_MOST_GUESSED = 0.01
 _FACTS = "audit.json"
 # A verdict is about the first of these splits that is there.
 _JUDGED = ("test_iid", "test", "val", "test_ood", ALL, "train")
@@ -107,7 +109,7 @@ def _read_answers(place: Path, splits: Mapping[str, list[Query]], missing_are_mi
         for split, found in answers_by_split(path, read_predictions(path), splits, missing_are_misses).items():
             if split in answers:
                 raise UserError(f"{place}: more than one file answers {split}. Name one of them.")
-            warn_of_odd_answers(path, splits[split], found)
+            check_answer_times(path, splits[split], found)
             answers[split] = found
     return answers
 
@@ -203,7 +205,7 @@ def _document(
         **labels.conventions.named(),
     }
     verdict = bias.verdict
-    verdicts = [findings.labels_verdict(bias, len(leaks), labels.guessed_durations)]
+    verdicts = [findings.labels_verdict(bias, len(leaks))]
     sections = []
     if answers:
         split = _judged_split(answers)
@@ -220,6 +222,10 @@ def _document(
         facts["system"]["content"] = subject.content
         verdict = (probes or analyses[split]).verdict
         verdicts.insert(0, findings.system_verdict(subject.name, split, analyses[split], probes))
+    if labels.guessed_durations > _MOST_GUESSED * len(set().union(*videos.values())) and not subject.dataset:
+        verdict, verdicts = "unclear", [findings.no_verdict(labels.guessed_durations, len(leaks))]
+    elif labels.guessed_durations:
+        notes = [*notes, f"{labels.guessed_durations:,} videos have no duration, and end with their last label here."]
     sections += [
         findings.scores_section(scores, labels.conventions, subject.train is None, notes),
         findings.places_section(labels, split_facts, words),

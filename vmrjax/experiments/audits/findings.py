@@ -37,7 +37,17 @@ Scores = Mapping[str, Mapping[str, Mapping[str, float]]]
 _CURVES = {"footage": "with other footage", "noise": "with noise", WORD_PRIOR: "a blind guess"}
 
 
-def labels_verdict(bias: Bias, leaks: int, guessed_durations: int) -> Verdict:
+def no_verdict(guessed_durations: int, leaks: int) -> Verdict:
+    """A video that is taken to end with its last label gives that label's end away, to every guess."""
+    reasons = (
+        f"{guessed_durations:,} videos have no duration. Below they are taken to end with their last label, which "
+        "makes moments look late and guesses too good. Add a duration column, or pass --videos."
+    )
+    reasons += " Some videos are in more than one split." if leaks else ""
+    return Verdict("mixed", "Without the videos' durations there is no verdict.", reasons)
+
+
+def labels_verdict(bias: Bias, leaks: int) -> Verdict:
     reasons = (
         f"A guess that never sees the video finds {bias.blind:.0f}% of the moments{_in(bias.split)}. "
         f"If moments of the same lengths lay anywhere, it would find {bias.if_scattered:.0f}%."
@@ -46,11 +56,6 @@ def labels_verdict(bias: Bias, leaks: int, guessed_durations: int) -> Verdict:
         reasons += " Only what a model scores above that guess shows that it watches."
     if leaks:
         reasons += " Some videos are in more than one split."
-    if guessed_durations:
-        reasons += (
-            f" {guessed_durations:,} videos have no duration, and are taken to end with their last label. "
-            "That makes moments look late, so add a duration column, or pass --videos, before you trust this."
-        )
     return Verdict(*_LABELS_VERDICTS[bias.verdict], reasons)
 
 

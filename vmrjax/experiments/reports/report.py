@@ -132,7 +132,9 @@ def _open_tables(
         labels = read_labels(Path(annotations).expanduser(), overrides)
         tests = {split: queries for split, queries in labels.splits.items() if split != "train"} or labels.splits
         train = labels.splits.get("train", ())
-        return [ResultsTable(labels.name, "each system's own", labels.conventions, tests, [], train)], []
+        table = ResultsTable(labels.name, "each system's own", labels.conventions, tests, [], train)
+        table.has_durations = not labels.guessed_durations
+        return [table], []
     runs, notes = find_runs(places)
     if not runs:
         raise UserError(" ".join([f"No finished run in {', '.join(map(str, places))}.", *notes]))
@@ -151,6 +153,8 @@ def _metrics(table: ResultsTable, asked: Sequence[str]) -> list[str]:
     by_name = {name: metric for metric in reversed(known) for name in (metric, short_name(metric))}
     for name in asked:
         check_known(by_name.get(name, name), known, f"--metric={name}: {table.title} has no such metric")
+        if name.startswith("dR") and not table.has_durations:
+            raise UserError(f"--metric={name}: dR needs every video's duration. Add a duration column to the labels.")
     named = dict.fromkeys(by_name[name] for name in asked or table.caption.metrics if name in by_name)
     usual = [*headline_recalls(table.conventions), "MR-full-mAP" if "MR-full-mAP" in known else "mIoU", *graded[-2:]]
     return list(named) or usual

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from vmrjax.annotations.odd_times import warn_of_odd_answers
+from vmrjax.annotations.odd_times import check_answer_times
 from vmrjax.annotations.queries import Query
 from vmrjax.config.conventions import Conventions
 from vmrjax.data.insertion import INSERTED_SPLITS
@@ -85,6 +85,8 @@ class ResultsTable:
     systems: list[System]
     train: Sequence[Query] = ()
     notes: list[str] = dataclasses.field(default_factory=list)
+    # If not, videos are taken to end with their last label, which would make dR too low.
+    has_durations: bool = True
 
     @property
     def runs(self) -> list[Run]:
@@ -137,7 +139,7 @@ def add_predictions(
                     [one.moments if one else [] for one in found],
                     [one and one.saliency for one in found],
                 )
-                warn_of_odd_answers(path, table.tests[split], answers)
+                check_answer_times(path, table.tests[split], answers)
                 scores = [own or () for own in saliency] if any(saliency) else []
                 system.add(split, table.tests[split], answers, table.conventions, scores)
         if len(faults) == len(tables):

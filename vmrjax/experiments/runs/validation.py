@@ -97,7 +97,8 @@ def _with_unlike_sentences(
     if gains[alike < np.median(alike)].sum() < 0:
         least = np.median(alike)
         note += " So is the less typical half of those like them, on which training did worse."
-    return fallback._replace(centre=centre, least_likeness=float(least) - _ROUNDING, notes=[note])
+    limit = float(least) - _ROUNDING
+    return fallback._replace(centre=centre, least_likeness=limit, notes=[note], keeps_own_presence=True)
 
 
 def _with_odds_of_the_unlike(
@@ -113,7 +114,7 @@ def _with_odds_of_the_unlike(
     if ratio >= 1 / _CLEAR_RATIO:
         return fallback
     note = f"The absent labels make such a sentence {1 / ratio:.0f} times less likely to be there, in odds."
-    return fallback._replace(unlike_log_odds=math.log(ratio), notes=[*fallback.notes, note])
+    return fallback._replace(unlike_log_odds=math.log(ratio), keeps_own_presence=False, notes=[*fallback.notes, note])
 
 
 def _with_library(

@@ -1,6 +1,5 @@
 """Gives a saved model the words or the text features of sentences that it was not trained with."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,8 +10,6 @@ from vmrjax.encoders.sentences import stored_and_new, with_sentences, with_text_
 from vmrjax.support.downloads import vector_file
 from vmrjax.support.errors import MachineError, UserError, first_few
 from vmrjax.text.vocabulary import ENCODED, LEARNED, Vocabulary
-
-_log = logging.getLogger(__name__)
 
 
 def with_new_vectors(
@@ -48,7 +45,12 @@ def with_new_words(
     except UserError as error:
         if insist or isinstance(error, MachineError):
             raise
+        words = dict.fromkeys(word for sentence in sentences for word in kept.split(sentence))
         if more:
-            return kept.with_words_of(more, (word for sentence in sentences for word in kept.split(sentence)))
-        _log.warning("Only the run's own words are known. %s", error)
+            return kept.with_words_of(more, words)
+        if new := [word for word in words if not kept.knows(word) and word.isalnum()]:
+            raise UserError(
+                f"The model keeps no vectors for {first_few(new)}, so it needs the file that it was trained with, in "
+                f"--config.data.words. {error}"
+            ) from None
         return kept
