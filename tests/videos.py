@@ -20,11 +20,13 @@ def plain(colour, height=32, width=48):
     return np.full((height, width, 3), COLOURS.get(colour, colour), np.uint8)
 
 
-def write_video(path, timed, rate=10, codec=None, sound=0, prepare=lambda stream: None, **options):
+def write_video(path, timed, rate=10, codec=None, sound=0, prepare=lambda stream: None, sound_codec="aac", **options):
     """`timed` gives each picture with its second. `sound` is the seconds of a tone."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file, av.open(file, "w", options=options) as container:
-        audio = container.add_stream("aac", 8000, layout="mono") if sound else None
+        audio = (
+            container.add_stream(sound_codec, 8000 if sound_codec == "aac" else 32000, layout="mono") if sound else None
+        )
         stream = None
         for second, picture in timed:
             if stream is None:

@@ -1,17 +1,47 @@
 """Who is held out, when a model is taken, and what a failure or a kill leaves."""
 
-import os
-import signal
+import dataclasses
+import json
+import shutil
+import sys
+import tarfile
+import threading
+from pathlib import Path
+from subprocess import PIPE, Popen
 
+import filelock
 import numpy as np
 import pytest
 from processes import after, started
-from served import Client, serving, write_lessons
+from served import NAMES, Client, serving, write_lessons
+from tiny import ROOT
 
 import vmrjax
 from vmrjax.serving import teaching
+from vmrjax.serving.comparison import Figures
 from vmrjax.serving.labels import Label
-from vmrjax.serving.teaching import Figures, with_splits
+from vmrjax.serving.teaching import with_splits
+from vmrjax.storage.exports import read_model
+
+RELEASED = ROOT / "tests" / "fixtures" / "format_3"
+TAUGHT = Path("library/.labels.taught")
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    """A library with labels and a taught model, as the released version left it. Returns what that answered."""
+    with tarfile.open(RELEASED / "stored.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return json.loads((RELEASED / "answers.json").read_text())
+
+
+def serving_it():
+    return serving(Path("library"), "encoder", videos=Path("videos"))
+
+
+def teaching_of(client):
+    return client.read("/api/status")["teaching"]
 
 
 def test_a_video_keeps_its_split_and_each_split_gets_its_share():
@@ -31,21 +61,87 @@ def test_a_video_keeps_its_split_and_each_split_gets_its_share():
 def test_a_model_is_better_only_if_it_loses_at_nothing():
     tried = [Figures(51, 50, 50), Figures(50, 50, 50), Figures(90, 90, 49), Figures(90, 49, 90)]
     assert [one.is_better_than(Figures(50, 50, 50)) for one in tried] == [True, False, False, False]
+    surer = [Figures(90, 90, 90, presence) for presence in (0, 4, 20, None)]
+    assert [one.is_better_than(Figures(50, 50, 50, 1)) for one in surer] == [True, True, False, True]
+
+
+def test_a_released_model_answers_as_it_did_and_a_double_click_goes_back_once(released):
+    shutil.copytree(TAUGHT / "model", TAUGHT / "earlier")
+    state = json.loads((TAUGHT / "state.json").read_text())
+    (TAUGHT / "state.json").write_text(json.dumps(state | {"models": ["earlier", "model"]}))
+    with serving_it() as client:
+        found, then = client.read("/api/search", query=NAMES["red"]), released["taught"][NAMES["red"]]
+        np.testing.assert_allclose(found["moments"], then["moments"], atol=1e-3)
+        assert found["presence"] == pytest.approx(then["presence"], abs=1e-3)
+        shown = {"from": teaching_of(client)["model"]}
+        assert [client.post("/api/teach/back", json=shown).status_code for _ in range(2)] == [200, 409]
+        assert Path(teaching_of(client)["model"]).name == "earlier"
+        assert client.post("/api/teach/forward", json={}).ok
+        assert [teaching_of(client)[name] for name in ("model", "can_go_forward")] == [shown["from"], False]
+
+
+def test_a_sentence_unlike_the_labels_keeps_the_presence_that_it_had(released):
+    saved = read_model(TAUGHT / "model")
+    run = dataclasses.replace(saved.run, fallback=saved.run.fallback._replace(keeps_own_presence=True))
+    untaught, stored, taught = (
+        vmrjax.Retriever(one, "encoder", None) for one in (None, saved, saved._replace(run=run))
+    )
+    library = untaught.open_library("library", videos="videos")
+    before, then, now = (one.search_library(library, "zzz 12345 ???").presence for one in (untaught, stored, taught))
+    assert then != now == pytest.approx(before)
+
+
+def test_the_server_starts_without_a_model_that_was_moved_and_keeps_its_place(released):
+    (TAUGHT / "model").rename("elsewhere")
+    state = (TAUGHT / "state.json").read_bytes()
+    with serving_it() as client:
+        assert (teaching_of(client)["model"], "put it back" in teaching_of(client)["notice"]) == ("", True)
+        assert client.read("/api/search", query="red")["moments"]
+    assert (TAUGHT / "state.json").read_bytes() == state
+
+
+def test_a_stop_while_comparing_gives_no_verdict(released, monkeypatch):
+    comparing, measure = threading.Event(), teaching.measure
+
+    def once_stopped(*arguments):
+        comparing.set()
+        while True:
+            measure(*arguments)
+
+    monkeypatch.setattr(teaching.Teacher, "_train", lambda *_: None)
+    monkeypatch.setattr("vmrjax.storage.exports.export", lambda _, out: shutil.copytree(TAUGHT / "model", out))
+    monkeypatch.setattr(teaching, "measure", once_stopped)
+    with serving_it() as client:
+        before = teaching_of(client)
+        assert client.post("/api/teach", json={}).ok
+        assert comparing.wait(600)
+        assert client.post("/api/teach/stop", json={}).ok
+        assert teaching_of(client) == before | {"is_stopped": True}
+
+
+def test_a_trainer_ends_with_whoever_started_it(tmp_path):
+    lock = filelock.FileLock(tmp_path / "lock")
+    holding = f"import filelock; (lock := filelock.FileLock({lock.lock_file!r})).acquire(); print(flush=True)"
+    command = [sys.executable, "-m", "vmrjax.serving.tethered", sys.executable, "-c"]
+    with Popen([*command, f"{holding}; import time; time.sleep(999)"], stdin=PIPE, stdout=PIPE) as tether:
+        tether.stdout.readline()
+        tether.stdin.close()
+        assert tether.wait(600) == 137
+    lock.acquire(blocking=False)
+    lock.release()
 
 
 @pytest.mark.slow
 def test_a_kill_during_training_loses_no_label_and_a_failure_is_named(tmp_path, tiny_encoder):
     labels = write_lessons(tmp_path / "videos", 5)
     vmrjax.extract(tmp_path / "videos", library := tmp_path / "library", encoder=str(tiny_encoder))
-    with started(
-        *after("import os; os.setpgrp()"), "serve", f"--video={library}", f"--encoder={tiny_encoder}", "--port=0"
-    ) as server:
+    with started(*after("pass"), "serve", f"--video={library}", f"--encoder={tiny_encoder}", "--port=0") as server:
         client = Client(server.stdout.readline().split("/")[2].rpartition(":")[2])
         assert all(client.change(add=one).ok for one in labels)
         assert client.post("/api/teach", json={}).ok
         client.status_when(lambda status: status["teaching"]["stage"] == "Training")
         assert "under way already" in client.post("/api/teach", json={}).text
-        os.killpg(server.pid, signal.SIGKILL)
+        server.kill()
     with serving(library, tiny_encoder, settings={"data.text_features": str(tmp_path / "nowhere.npz")}) as client:
         assert client.read("/api/labels")["labels"] == labels
         assert client.post("/api/teach", json={}).ok

@@ -1,18 +1,12 @@
 """Hands out the library's videos: whole, as a picture, as pieces that any browser plays, and as exports."""
 
-import io
 import tempfile
-import zipfile
-from collections.abc import Sequence
 from pathlib import Path
 
-from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, Response
 
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.search.editing import FORMATS, Chosen, moment_files
 from vmrjax.search.library import IF_MOVED
-from vmrjax.search.playback import write_clips
 from vmrjax.support.errors import UserError
 from vmrjax.video.clips import cut_clip
 from vmrjax.video.containers import open_video
@@ -23,6 +17,9 @@ from vmrjax.video.pictures import as_jpeg
 PIECE_SECONDS = 6
 _THUMBNAIL = (480, 270)
 _TYPES = {"mov": "video/mp4", "matroska": "video/webm", "ogg": "video/ogg"}
+# A browser plays the pictures of a file whose sound it cannot decode, such as AC-3, and reports nothing.
+# MP3 is left out, since an mp4 gives MP2 the same name.
+_SOUNDS = ("aac", "opus", "vorbis", "flac")
 # A browser's clock starts at such a first timestamp, and not at 0.
 _LATE_START = 0.1
 # An id stands for a content, so what it gives never changes.
@@ -36,9 +33,11 @@ def file_of(video: EncodedVideo) -> Path:
 
 
 def may_play_as_it_is(video: EncodedVideo) -> bool:
-    """Only the browser knows its codecs. This tells the containers and clocks that none of them follows."""
+    """Only the browser knows which pictures it decodes. This tells the containers, sounds and clocks to convert."""
     with open_video(file_of(video)) as opened:
-        return kind_of(opened.container) in _TYPES and abs(opened.origin) < _LATE_START
+        sounds = [one.codec_context.codec.canonical_name for one in opened.container.streams.audio if one.codec_context]
+        is_heard = not sounds or sounds[0] in _SOUNDS
+        return is_heard and kind_of(opened.container) in _TYPES and abs(opened.origin) < _LATE_START
 
 
 def whole(video: EncodedVideo) -> Response:
@@ -59,30 +58,3 @@ def piece(video: EncodedVideo, number: int) -> Response:
         out = Path(folder, "piece.mp4")
         cut_clip(file_of(video), start, min(start + PIECE_SECONDS, video.duration), out, is_preview=True)
         return Response(out.read_bytes(), headers=_KEPT, media_type="video/mp4")
-
-
-def exported(chosen: Sequence[Chosen], kind: str) -> Response:
-    """Returns one file to download: the moments in that format, or an archive if there are several files."""
-    if kind == "clips":
-        return _clips(chosen)
-    if kind not in FORMATS:
-        raise UserError(f"The format must be one of clips, {', '.join(FORMATS)}.")
-    files = moment_files(f"moments.{kind}", chosen)
-    if len(files) > 1:
-        with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-            for name, text in files.items():
-                archive.writestr(name, text)
-        files = {"moments.zip": content.getvalue()}
-    ((name, body),) = files.items()
-    return Response(body, 200, {"Content-Disposition": f'attachment; filename="{name}"'}, "application/octet-stream")
-
-
-def _clips(chosen: Sequence[Chosen]) -> Response:
-    """Clips can be large, so they stay on disk until they are sent."""
-    folder = tempfile.TemporaryDirectory()
-    clips, out = Path(folder.name, "clips"), Path(folder.name, "clips.zip")
-    write_clips(clips, [one.match for one in chosen])
-    with zipfile.ZipFile(out, "w") as archive:
-        for clip in sorted(clips.glob("*.mp4")):
-            archive.write(clip, clip.name)
-    return FileResponse(out, filename=out.name, background=BackgroundTask(folder.cleanup))

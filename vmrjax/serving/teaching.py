@@ -13,45 +13,32 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import filelock
-import numpy as np
 
 from vmrjax.annotations.writing import COLUMNS, as_table
-from vmrjax.data.encoded import EncodedVideo
 from vmrjax.features.records import write_recorded
-from vmrjax.moments.spans import iou
 from vmrjax.search.library import Library
 from vmrjax.search.retriever import Retriever
 from vmrjax.serving.archive import Shelf, id_of
-from vmrjax.serving.labels import Label
+from vmrjax.serving.comparison import Lesson, measure
+from vmrjax.serving.labels import ConflictError, Label
 from vmrjax.storage.logs import read_log
 from vmrjax.storage.workdir import Workdir
-from vmrjax.support.errors import UserError, check_format, damage_errors, file_errors, first_line
+from vmrjax.support.errors import MachineError, UserError, check_format, damage_errors, file_errors, first_line
 from vmrjax.support.files import LEFTOVERS, partial_path, unused_path, write_atomic
 
 FEWEST_MOMENTS, FEWEST_VIDEOS = 20, 5
 _SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}
 _MOST_COMPARED = 200
-_STATE, _FORMAT = "state.json", 1
-_NICENESS = 10
-
-Lesson = list[tuple[EncodedVideo, Label]]
+_STATE, _FORMAT = "state.json", 2
 
 _log = logging.getLogger(__name__)
 
 
-class Figures(NamedTuple):
-    """In percent, on the held-out labels."""
-
-    mean_iou: float
-    recall: float
-    # How often a search of the whole library puts a video with that moment first.
-    right_video: float
-
-    def is_better_than(self, other: "Figures") -> bool:
-        return self.mean_iou > other.mean_iou and self.recall >= other.recall and self.right_video >= other.right_video
+class _StoppedError(Exception):
+    pass
 
 
 @dataclasses.dataclass
@@ -61,11 +48,13 @@ class _State:
     # A video keeps its split for good, so no model was ever trained on one that is held out.
     splits: dict[str, str] = dataclasses.field(default_factory=dict)
     outcome: dict[str, Any] | None = None
+    # The models that "Go back" left, oldest first. Format 1 had none.
+    undone: list[str] = dataclasses.field(default_factory=list)
 
 
 def lesson_of(labels: Sequence[Label], shelf: Shelf) -> Lesson:
     """Returns the labels that training can use, each with its video."""
-    located = ((shelf.named(label.video), label) for label in labels if not label.is_wrong)
+    located = ((shelf.by_digest.get(label.digest), label) for label in labels if not label.is_wrong)
     return [(video, label) for video, label in located if video and (label.start or 0) < video.duration]
 
 
@@ -89,34 +78,17 @@ def with_splits(splits: Mapping[str, str], lesson: Lesson) -> dict[str, str]:
     return {id_of(video): "train" for video, _ in lesson} | found
 
 
-def measure(retriever: Retriever, library: Library, held_out: Lesson, lesson: Lesson) -> Figures:
-    spans = collections.defaultdict(list)
-    for video, label in lesson:
-        if label.start is not None:
-            spans[video, label.sentence].append((label.start, label.end))
-    overlaps, are_right = [], []
-    for video, label in held_out:
-        best = retriever.search(video, label.sentence, 1)[0]
-        overlaps.append(iou(np.array(best[:2]), np.array(spans[video, label.sentence])).max())
-        are_right.append((retriever.search_library(library, label.sentence, 1)[0].video, label.sentence) in spans)
-    return Figures(*(round(100 * float(np.mean(one)), 1) for one in (overlaps, np.array(overlaps) > 0.5, are_right)))
-
-
 class Teacher:
     def __init__(self, folder: Path, load: Callable[[Path | None], Retriever], settings: Mapping[str, str]) -> None:
         """`load` opens a taught model, or with None the one that the server began with. `settings` are for `train`."""
         self._folder, self._load, self._settings = folder, load, settings
         self._changing, self._work = threading.Lock(), folder
         self._state = self._read_state()
-        self.retriever = load(self.model)
-        self._stage, self._error, self._is_stopped = "", "", False
+        # The export that was taught and is in use, and why it is not the latest, if it is not.
+        self.model, self.retriever, self._notice = self._latest_that_opens(self._state.models)
+        self._stage, self._error, self._is_stopped, self._was_stopped = "", "", False, False
         self._process: subprocess.Popen[bytes] | None = None
         self._thread: threading.Thread | None = None
-
-    @property
-    def model(self) -> Path | None:
-        """The export that was taught and is in use."""
-        return self._folder / self._state.models[-1] if self._state.models else None
 
     def status(self) -> dict[str, Any]:
         done = None
@@ -125,7 +97,8 @@ class Teacher:
                 run = self._work / "run"
                 done = read_log(run, "train")[-1]["step"] / (Workdir(run).read_run().steps or 1)
         shown = {"model": str(self.model or ""), "outcome": self._state.outcome}
-        return shown | {"stage": self._stage, "done": done, "error": self._error}
+        shown |= {"notice": self._notice, "can_go_forward": bool(self._state.undone)}
+        return shown | {"stage": self._stage, "done": done, "error": self._error, "is_stopped": self._was_stopped}
 
     def start(self, labels: Sequence[Label], shelf: Shelf) -> None:
         lesson = lesson_of(labels, shelf)
@@ -136,26 +109,56 @@ class Teacher:
             )
         with self._alone() as held:
             self._save(dataclasses.replace(self._state, splits=with_splits(self._state.splits, lesson)))
-            self._stage, self._error, self._is_stopped = "Preparing", "", False
+            self._stage, self._error, self._is_stopped, self._was_stopped = "Preparing", "", False, False
             self._thread = threading.Thread(target=self._run, args=(lesson, shelf.library, held.pop_all()), daemon=True)
             self._thread.start()
 
     def stop(self) -> None:
         with self._changing:
             self._is_stopped = True
-            if self._process:
-                self._process.kill()
+            if self._process and self._process.stdin:
+                self._process.stdin.close()
         if self._thread:
             self._thread.join()
 
-    def go_back(self) -> None:
-        """Takes the model that was in use before this one. The folder of this one stays."""
+    def go_back(self, shown: object = None) -> None:
+        """Takes the model that was in use before this one. `shown` is the one that the caller believes in use."""
         with self._alone():
-            if not (models := self._state.models):
+            self._check_in_use(shown)
+            if not self._state.models:
                 raise UserError("No taught model is in use, so there is none to go back from.")
-            retriever = self._load(self._folder / models[-2] if models[:-1] else None)
-            self._save(dataclasses.replace(self._state, models=models[:-1], outcome=None))
-            self.retriever = retriever
+            self._keep_first(self._state.models.index(self.model.name) if self.model else 0)
+
+    def go_forward(self, shown: object = None) -> None:
+        with self._alone():
+            self._check_in_use(shown)
+            if not self._state.undone:
+                raise UserError("There is no later model to go forward to.")
+            self._keep_first(len(self._state.models) + 1)
+
+    def _check_in_use(self, shown: object) -> None:
+        if shown is not None and shown != str(self.model or ""):
+            raise ConflictError("The model in use has just changed, so nothing more was done.")
+
+    def _keep_first(self, count: int) -> None:
+        names = [*self._state.models, *self._state.undone]
+        opened = self._latest_that_opens(names[:count])
+        self._save(dataclasses.replace(self._state, models=names[:count], undone=names[count:], outcome=None))
+        self.model, self.retriever, self._notice = opened
+
+    def _latest_that_opens(self, names: Sequence[str]) -> tuple[Path | None, Retriever, str]:
+        """One that was moved stays on the list, so it is in use again once it is back."""
+        notice = ""
+        for model in (self._folder / name for name in reversed(names)):
+            try:
+                return model, self._load(model), notice
+            except MachineError:
+                raise
+            except UserError as error:
+                cause = str(error) if model.exists() else f"{model} is gone. To use it, put it back and start again."
+                notice = f"A taught model cannot be opened, so the search does without it. {cause}"
+                _log.warning("%s", notice)
+        return None, self._load(None), notice
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[contextlib.ExitStack]:
@@ -167,21 +170,22 @@ class Teacher:
                     held.enter_context(filelock.FileLock(self._folder / ".lock", blocking=False, thread_local=False))
                 except filelock.Timeout:
                     raise UserError("Teaching is under way already. Wait for it, or stop it.") from None
-            before, self._state = self.model, self._read_state()
-            if self.model != before:
-                self.retriever = self._load(self.model)
+            before, self._state = self._state.models, self._read_state()
+            if self._state.models != before:
+                self.model, self.retriever, self._notice = self._latest_that_opens(self._state.models)
             yield held
 
     def _run(self, lesson: Lesson, library: Library, held: contextlib.ExitStack) -> None:
-        # The training of a server that was killed may still be writing into its folder, so this one has another.
+        # The training of a server that was just killed may still be ending, so this one has another folder.
         work = self._work = partial_path(self._folder / "work")
         try:
             for leftover in self._folder.glob(LEFTOVERS):
                 shutil.rmtree(leftover, ignore_errors=True)
             self._train(lesson, work)
-            if not self._is_stopped:
-                self._stage = "Comparing"
-                self._compare(lesson, library, work)
+            self._stage = "Comparing"
+            self._compare(lesson, library, work)
+        except _StoppedError:
+            self._was_stopped = True
         except Exception as error:
             self._error = str(error) if isinstance(error, UserError) else first_line(error)
             _log.warning("Teaching failed: %s", self._error)
@@ -191,13 +195,18 @@ class Teacher:
                 held.close()
                 self._stage = ""
 
+    def _go_on(self) -> None:
+        if self._is_stopped:
+            raise _StoppedError
+
     def _train(self, lesson: Lesson, work: Path) -> None:
         """Trains on copies, which neither new labels nor `extract` can change meanwhile."""
         for video in {video for video, _ in lesson}:
             assert video.record is not None
             write_recorded(work / "features" / f"{id_of(video)}.npy", video.features, video.record)
         rows = [
-            dict(zip(COLUMNS, (id_of(video), *label[1:4]), strict=True)) | {"split": self._state.splits[id_of(video)]}
+            dict(zip(COLUMNS, (id_of(video), label.start, label.end, label.sentence), strict=True))
+            | {"split": self._state.splits[id_of(video)]}
             for video, label in lesson
         ]
         write_atomic(work / "labels.csv", as_table(rows))
@@ -206,18 +215,19 @@ class Teacher:
             f"--config.{name}={value}" for name, value in {"train.log_every": 5, **self._settings, **places}.items()
         ]
         command = [sys.executable, "-m", "vmrjax", "train", "--config=custom", f"--workdir={work / 'run'}", *settings]
+        command = [sys.executable, "-m", "vmrjax.serving.tethered", *command]
         # An accelerator stays with the server, which may be indexing.
         environment = os.environ | {"TFDS_DATA_DIR": str(work / "prepared"), "JAX_PLATFORMS": "cpu"}
         environment.pop("JAX_PLATFORM_NAME", None)
         log = self._folder / "train.log"
         with self._changing, log.open("wb") as file:
-            if self._is_stopped:
-                return
-            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=environment)
+            self._go_on()
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=file, stderr=file, env=environment)
             self._process, self._stage = process, "Training"
-        with contextlib.suppress(OSError, AttributeError):
-            os.setpriority(os.PRIO_PROCESS, process.pid, _NICENESS)
-        if process.wait() and not self._is_stopped:
+        with process:
+            process.wait()
+        self._go_on()
+        if process.returncode:
             cause = re.search(r"^Error: (.*)", log.read_text(errors="replace"), re.MULTILINE)
             said = cause[1] if cause else f"Training ended with status {process.returncode}."
             raise UserError(f"{said} Its messages are in {log}.")
@@ -226,18 +236,25 @@ class Teacher:
         from vmrjax.storage.exports import export
 
         export(work / "run", work / "model")
-        tested = (one for one in lesson if self._state.splits[id_of(one[0])] == "test" and one[1].start is not None)
-        held_out, taught = list(tested)[:_MOST_COMPARED], self._load(work / "model")
-        before, after = (measure(retriever, library, held_out, lesson) for retriever in (self.retriever, taught))
-        is_taken = after.is_better_than(before) and not self._is_stopped
+        tested = [one for one in lesson if self._state.splits[id_of(one[0])] == "test"]
+        moments = [one for one in tested if one[1].start is not None][:_MOST_COMPARED]
+        held_out = moments + [one for one in tested if one[1].start is None][:_MOST_COMPARED]
+        taught = self._load(work / "model")
+        before, after = (measure(one, library, held_out, lesson, self._go_on) for one in (self.retriever, taught))
+        is_taken = after.is_better_than(before)
         outcome = {"before": before._asdict(), "after": after._asdict(), "is_taken": is_taken, "labels": len(lesson)}
-        outcome |= {"moments": len(held_out), "videos": len({video for video, _ in held_out})}
-        models = self._state.models
-        if is_taken:
-            models = [*models, (work / "model").rename(unused_path(self._folder / "model")).name]
-        self._save(dataclasses.replace(self._state, models=models, outcome=outcome))
-        if is_taken:
-            self.retriever = taught
+        outcome |= {"moments": len(moments), "videos": len({video for video, _ in moments})}
+        with self._changing:
+            self._go_on()
+            state = dataclasses.replace(self._state, outcome=outcome)
+            if is_taken:
+                model = (work / "model").rename(unused_path(self._folder / "model"))
+                # The name is free again if an earlier model was moved away.
+                earlier = [name for name in state.models if name != model.name]
+                state = dataclasses.replace(state, models=[*earlier, model.name], undone=[])
+            self._save(state)
+            if is_taken:
+                self.model, self.retriever, self._notice = model, taught, ""
 
     def _save(self, state: _State) -> None:
         write_atomic(self._folder / _STATE, json.dumps({"format": _FORMAT, **vars(state)}, indent=1) + "\n")

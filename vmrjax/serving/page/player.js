@@ -1,5 +1,6 @@
 // Plays any of the library's videos in its own seconds: the file itself if the browser can, or else converted pieces.
 
+import { signed } from "./access.js";
 import { call, get } from "./server.js";
 
 const PIECES_KEPT = 12;
@@ -36,7 +37,9 @@ export class Player {
       const turn = this.#turn;
       this.#sought = start;
       this.#note("Loading…");
-      const about = await get(`/api/videos/${video.id}`).catch((error) => turn === this.#turn && this.#note(error.message));
+      const about = await get(`/api/videos/${video.id}`).catch((error) => {
+        if (turn === this.#turn) this.#note(error.message);
+      });
       if (turn !== this.#turn || !about) return;
       this.#video = about;
     }
@@ -72,7 +75,7 @@ export class Player {
     this.#sought = second;
     this.moved();
     try {
-      const source = is_plain ? `/media/${id}` : await this.#fetched(piece);
+      const source = is_plain ? signed(`/media/${id}`) : await this.#fetched(piece);
       if (turn !== this.#turn) return;
       if (source !== this.#element.getAttribute("src")) this.#element.src = source;
       await this.#loaded();

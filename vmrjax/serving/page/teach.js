@@ -8,16 +8,19 @@ const FIGURES = {
   recall: "Moment found in its video (IoU above 0.5)",
   mean_iou: "Overlap with your label (mean IoU)",
   right_video: "Right video first, in the whole library",
+  false_presence: "Presence of what is not there (lower is better)",
 };
 const STAGES = { Preparing: "Preparing the labels…", Training: "Training…", Comparing: "Comparing on held-out videos…" };
 
 export function teachScreen(teaching, refresh) {
-  const act = (path) => () => post(path).then(refresh, complain);
-  return el("div.panels", lesson(teaching, act), teaching.outcome && !teaching.stage && outcome(teaching.outcome), inUse(teaching, act));
+  // The second click of a double click would land on whatever button the first one has put there.
+  const act = (path) => (click) => click.detail > 1 || post(path, { from: teaching.model }).catch(complain).then(refresh);
+  const hasOutcome = teaching.outcome && !teaching.stage && !teaching.is_stopped && !teaching.error;
+  return el("div.panels", lesson(teaching, act), hasOutcome && outcome(teaching.outcome), inUse(teaching, act));
 }
 
-function lesson({ stage, done, error }, act) {
-  const count = (kind) => store.labels.filter((label) => kindOf(label) === kind).length;
+function lesson({ stage, done, error, is_stopped }, act) {
+  const count = (kind) => [...store.labels.values()].filter((label) => kindOf(label) === kind).length;
   const { lacking, needed } = store;
   const wanted = lacking && [lacking.moments && counted(lacking.moments, "more moment"), lacking.videos && `moments in ${counted(lacking.videos, "more video")}`].filter(Boolean);
   const isReady = wanted?.length === 0;
@@ -32,18 +35,21 @@ function lesson({ stage, done, error }, act) {
       el("p", { id: "lacking" }, `Teaching needs ${wanted.join(", and ")}.`),
     ],
     error && el("p.notice.bad", `Teaching failed. ${error}`),
+    is_stopped && el("p.notice", { id: "stopped" }, "Teaching was stopped, so the search stays as it was."),
     stage && [el("progress", { ariaLabel: "Training", ...(done > 0 && done < 1 && { value: done }) }), el("p", { id: "stage" }, STAGES[stage])],
     el("div.row", stage ? el("button", { id: "stop", onclick: act("/api/teach/stop") }, "Stop") : el("button.primary", { id: "teach", disabled: !isReady, onclick: act("/api/teach") }, "Teach")),
   );
 }
 
 function outcome({ before, after, is_taken, moments, videos }) {
-  const rows = Object.entries(FIGURES).map(([name, text]) =>
+  const measured = Object.entries(FIGURES).filter(([name]) => [before, after].every((figures) => Number.isFinite(figures[name])));
+  const rows = measured.map(([name, text]) =>
     el("tr", el("th", { scope: "row" }, text), [before, after].map((figures) => el("td", `${figures[name].toFixed(0)}%`))),
   );
+  const lack = after.mean_iou > before.mean_iou ? "The new model is better at some of these, but worse at another" : "The new model is not better";
   const verdict = is_taken
     ? el("p.notice.good", { id: "verdict" }, "The new model is better, and the search now uses it.")
-    : el("p.notice", { id: "verdict" }, "The new model is not better, so the search stays as it was. More labels may change that.");
+    : el("p.notice", { id: "verdict" }, `${lack}, so the search stays as it was. More labels may change that.`);
   return el(
     "section.panel",
     el("h2", "The last lesson"),
@@ -53,12 +59,17 @@ function outcome({ before, after, is_taken, moments, videos }) {
   );
 }
 
-function inUse({ model, stage }, act) {
+function inUse({ model, stage, notice, can_go_forward }, act) {
   return el(
     "section.panel",
     el("h2", "In use"),
+    notice && el("p.notice.bad", notice),
     el("p", { id: "in-use" }, model ? "A model that you taught." : "The search that the server began with."),
     model && el("p.soft", `For vmrjax predict, it is --model=${model}`),
-    model && el("div.row", el("button", { id: "back", disabled: Boolean(stage), onclick: act("/api/teach/back") }, "Go back to the one before")),
+    el(
+      "div.row",
+      (model || notice) && el("button", { id: "back", disabled: Boolean(stage), onclick: act("/api/teach/back") }, "Go back to the one before"),
+      can_go_forward && el("button", { id: "forward", disabled: Boolean(stage), onclick: act("/api/teach/forward") }, "Go forward again"),
+    ),
   );
 }
