@@ -136,7 +136,7 @@ def test_distinct_rows_give_the_clips_of_the_full_resampling(rows):
 
 def test_batches_cover_each_pass_and_depend_only_on_seed_and_step():
     def batches(steps, seed=0):
-        make = lambda anchors, random: (anchors, random.random())  # noqa: E731
+        make = lambda anchors, random, _: (anchors, random.random())  # noqa: E731
         with training_batches(list(range(10)), make, batch_size=4, seed=seed, steps=steps) as found:
             return list(found)
 

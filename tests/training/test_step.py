@@ -6,14 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from tiny import SENTENCES, TinyModel, example
+from tiny import TinyModel
 
 from vmrjax.kernels.sharding import make_mesh, replicate
 from vmrjax.models.shared.dropout import as_shard, kept_mask
 from vmrjax.models.shared.layers import LayerNorm, Lstm
 from vmrjax.models.vslnet import _convolve_depthwise
 from vmrjax.support import memo
-from vmrjax.training.job import Job
 from vmrjax.training.step import State, Step, make_optimiser
 
 
@@ -92,15 +91,6 @@ def test_accumulating_gives_the_whole_batchs_gradient_where_no_term_is_batch_wid
     whole, losses = step(replicate(first, make_mesh()), tiny.make_batch(tiny.examples[:3]))
     parts, averaged = step(replicate(first, make_mesh()), *thirds)
     chex.assert_trees_all_close((parts.step, parts.optimiser, averaged), (1, whole.optimiser, losses), atol=1e-7)
-
-
-def test_ragged_videos_give_vslnet_at_most_four_shapes_to_compile():
-    rows = np.random.default_rng(0).lognormal(3, 0.5, 3000).astype(int) + 1
-    examples = [example(SENTENCES[at % 4], (0, 1), int(count), str(at)) for at, count in enumerate(rows)]
-    tiny = TinyModel("vslnet", {"train.steps": 150, "train.batch_size": 4}, examples[:2])
-    job = Job(tiny.config, tiny.model, examples, tiny.vocabulary, tiny.limits._replace(rows=int(rows.max())))
-    shapes = {tuple(array.shape for array in jax.tree.leaves(batch)) for batch in job.batches()}
-    assert 1 < len(shapes) == len({batch.layout for batch in job.batches(resident=True)}) <= 4
 
 
 def test_a_memo_is_used_until_its_file_changes_or_it_is_damaged(tmp_path, monkeypatch):

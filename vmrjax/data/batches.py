@@ -17,10 +17,9 @@ from vmrjax.text.vocabulary import Tokens, Vocabulary
 Arrays = dict[str, Any]
 
 _ROW_STEP, _WORD_STEP = 8, 32
-_MOST_SIZES = 4
-# A compilation costs about 200 steps, which this repays in twenty epochs.
-_STEPS_SAVED_AN_EPOCH = 10
 _STANDARD_ERRORS = 2
+# So much of a packed step is attention, which still follows the padded length.
+_UNPACKED_SHARE = 0.25
 # The widest convolution over characters needs four; one web address must not pad every word to its length.
 SHORTEST_WORD, LONGEST_WORD = 4, 32
 
@@ -67,36 +66,36 @@ class PadShapes(NamedTuple):
         return self._replace(rows=rows, words=min(math.ceil(words / _WORD_STEP) * _WORD_STEP, vocabulary.max_words))
 
     def with_fewer_rows(self, examples: Sequence[Example], batch_size: int) -> "PadShapes":
-        """Adds the size that saves most padding, for as long as that repays one more compilation."""
-        lengths = np.sort([min(example.video.rows, self.rows) for example in examples])
-        sizes = np.arange(_ROW_STEP, self.rows, _ROW_STEP).tolist()
-
-        def mean_rows(chosen: list[int]) -> float:
-            ladder = [*sorted(chosen), self.rows]
-            fitting = (np.searchsorted(lengths, ladder, side="right") / len(lengths)) ** batch_size
-            return float(np.diff(fitting, prepend=0) @ ladder)
-
-        chosen: list[int] = []
-        while sizes and len(chosen) < _MOST_SIZES - 1:
-            best = min(sizes, key=lambda size: mean_rows([*chosen, size]))
-            saved = 1 - mean_rows([*chosen, best]) / mean_rows(chosen)
-            if saved * len(examples) / batch_size < _STEPS_SAVED_AN_EPOCH:
-                break
-            chosen.append(best)
-        return self._replace(fewer_rows=tuple(sorted(chosen)))
+        """Adds the size that saves most padding."""
+        lengths, sizes = _sorted_rows(examples), range(_ROW_STEP, self.rows, _ROW_STEP)
+        choices = [self._replace(fewer_rows=tuple(sorted({*self.fewer_rows, size}))) for size in sizes]
+        return min(choices, key=lambda choice: choice._padded_rows(lengths, batch_size), default=self)
 
     def with_mean_rows(self, examples: Sequence[Example], batch_size: int) -> "PadShapes":
-        """Adds a mean that nearly every batch keeps to, if that repays one more compilation for the others."""
-        lengths = np.minimum([example.video.rows for example in examples], self.rows)
-        mean = math.ceil(lengths.mean() + _STANDARD_ERRORS * lengths.std() / batch_size**0.5)
-        saved = 1 - mean / min([*self.fewer_rows, self.rows])
-        return self._replace(mean_rows=mean) if saved * len(examples) / batch_size >= _STEPS_SAVED_AN_EPOCH else self
+        """Adds a mean that nearly every batch keeps to."""
+        lengths = _sorted_rows(examples).clip(max=self.rows)
+        return self._replace(mean_rows=math.ceil(lengths.mean() + _STANDARD_ERRORS * lengths.std() / batch_size**0.5))
+
+    def cost(self, examples: Sequence[Example], batch_size: int) -> float:
+        """Returns the time of an average step, where one that is padded to `rows` takes 1."""
+        padded = self._padded_rows(_sorted_rows(examples), batch_size)
+        packed = min(self.mean_rows or padded, padded)
+        return (_UNPACKED_SHARE * padded + (1 - _UNPACKED_SHARE) * packed) / self.rows
 
     def fitted_to(self, videos: Sequence[Video]) -> "PadShapes":
         if self.mean_rows and sum(min(video.rows, self.rows) for video in videos) > self.mean_rows * len(videos):
             return self._replace(mean_rows=0)
         longest = max(video.rows for video in videos)
         return self._replace(rows=next((rows for rows in self.fewer_rows if rows >= longest), self.rows))
+
+    def _padded_rows(self, lengths: Int[np.ndarray, " examples"], batch_size: int) -> float:
+        """Returns the rows that a batch is padded to on average. `lengths` are in rising order."""
+        fitting = (np.searchsorted(lengths, self.fewer_rows, side="right") / len(lengths)) ** batch_size
+        return float(np.diff(fitting, prepend=0, append=1) @ [*self.fewer_rows, self.rows])
+
+
+def _sorted_rows(examples: Sequence[Example]) -> Int[np.ndarray, " examples"]:
+    return np.sort([example.video.rows for example in examples])
 
 
 class Pool:

@@ -29,7 +29,7 @@ _SHARED_MEMORY, _BATCHES_PER_WORKER = "/dev/shm", 4
 @contextlib.contextmanager
 def training_batches(
     examples: Sequence[Example],
-    make: Callable[[Sequence[Example], np.random.Generator], Made],
+    make: Callable[[Sequence[Example], np.random.Generator, int], Made],
     *,
     batch_size: int,
     seed: int,
@@ -48,7 +48,7 @@ def training_batches(
 
     def make_step(step: int) -> Made:
         anchors = [examples[order[position]] for position in range(step * batch_size, (step + 1) * batch_size)]
-        return make(anchors, np.random.default_rng([seed, step]))
+        return make(anchors, np.random.default_rng([seed, step]), step)
 
     if workers is None or not steps:
         yield (then(make_step(step)) for step in steps)

@@ -170,7 +170,7 @@ class Resident:
             now, left[at] = (as_stored, left[at]) if self._is_spliced else (left[at], as_stored)
             rows[bounds[at] : bounds[at + 1]] = resample(video.read(), now, self._reader.reads_unit_rows)
         edges = np.stack([np.append(own, [own[-1]] * (self._length + 1 - len(own))) for own in left])
-        described = [self._reader.describe_video(video, self._limits._replace(mean_rows=0)) for video in self._seen]
+        described = [self._reader.describe_video(video, self._limits) for video in self._seen]
         spoken = [self._vocabulary.split(sentence) for sentence in self._sentences]
         # Padding is a sentence of no words.
         words = _numbered([(), *((word,) for sentence in spoken for word in sentence)])
@@ -180,7 +180,7 @@ class Resident:
             *(self._vocabulary.encode_words(list(words), 1, self._limits.characters), np.stack(sentences)),
         )
 
-    def point(self, draft: Draft, shard: Shard) -> tuple[Pointers, Layout]:
+    def point(self, draft: Draft, limits: PadShapes, shard: Shard) -> tuple[Pointers, Layout]:
         origins, pieces = [], []
         for video in shard.of(draft.videos):
             splice = Splice.of(video)
@@ -200,7 +200,7 @@ class Resident:
             anchors=np.arange(len(draft.anchors), dtype=np.int32),
             drawn=draft.drawn,
         )
-        return pointers, self._layout(self._limits.fitted_to(draft.videos))
+        return pointers, self._layout(limits.fitted_to(draft.videos))
 
     def _layout(self, limits: PadShapes) -> Layout:
         if limits not in self._layouts:

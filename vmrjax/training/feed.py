@@ -22,6 +22,7 @@ from vmrjax.model import Model
 from vmrjax.support.errors import UserError
 from vmrjax.text.vocabulary import Vocabulary
 from vmrjax.training.hosts import on_first
+from vmrjax.training.lengths import Stages, shapes_after
 from vmrjax.training.mesh import Sent, shard_batch
 from vmrjax.training.step import AnyBatch
 
@@ -29,6 +30,8 @@ from vmrjax.training.step import AnyBatch
 Loader = AbstractContextManager[Iterator[list[Any]]]
 
 _SMALL_STEPS_PER_CALL = 8
+# Enough to meet a length that one batch in twenty has. A rarer one is compiled when it comes up.
+_PREVIEWED_STEPS = 64
 
 
 class Feed:
@@ -41,16 +44,16 @@ class Feed:
         examples: Sequence[Example],
         pool: Pool,
         vocabulary: Vocabulary,
-        limits: PadShapes,
+        stages: Stages,
     ) -> None:
         self._train, self._seed, self._model, self._examples = settings.train, settings.seed, model, examples
-        self._pool, self._vocabulary, self._limits = pool, vocabulary, limits
-        self._make = functools.partial(model.make_batch, pool=pool, vocabulary=vocabulary, limits=limits)
+        self._pool, self._vocabulary, self.stages = pool, vocabulary, stages
+        self._make = functools.partial(model.make_batch, pool=pool, vocabulary=vocabulary)
         if self._train.loader == "resident":
             self._check_resident("--config.train.loader=resident", "Use --config.train.loader=stream.")
 
     def sample(self, size: int) -> Batch:
-        return self._make(self._examples[:size], np.random.default_rng(0))
+        return self._make(self._examples[:size], np.random.default_rng(0), limits=self.stages[0])
 
     @functools.cached_property
     def is_resident(self) -> bool:
@@ -69,7 +72,7 @@ class Feed:
     def resident(self) -> Resident:
         cuts = sum(method.moves_moments for method in self._model.methods.values())
         dtype = jnp.bfloat16 if self._model.precision == "bfloat16" else np.float32
-        return Resident(self._pool, self._model.backbone, self._vocabulary, self._limits, cuts, dtype)
+        return Resident(self._pool, self._model.backbone, self._vocabulary, self.stages[0], cuts, dtype)
 
     def describe(self) -> str:
         if self.is_resident:
@@ -82,8 +85,15 @@ class Feed:
     def for_mesh(self, steps: range, mesh: Mesh) -> Loader:
         """All that it yields is on the devices already, but for a resident batch's pointers."""
         if self.is_resident:
-            return self._pointing(steps, shard_of(mesh), functools.partial(replicate, mesh=mesh))
+            return self._pointing(steps, shard_of(mesh), self._tables(functools.partial(replicate, mesh=mesh)))
         return self._streaming(steps, shard_of(mesh), functools.partial(shard_batch, mesh=mesh))
+
+    def preview(self, first: int, mesh: Mesh, like: AnyBatch) -> Loader:
+        """Yields batches with the shapes of the stage that begins at `first`. `like` is one from `for_mesh`."""
+        steps, stages = range(first, first + _PREVIEWED_STEPS), {0: self.stages[first]}
+        if isinstance(like, ResidentBatch):
+            return self._pointing(steps, WHOLE, like.tables, stages)
+        return self._loader(steps, self._make, stages, then=lambda batches: [shard_batch(one, mesh) for one in batches])
 
     def for_own_loop(self, steps: range, devices: int | None, resident: bool) -> Iterator[AnyBatch]:
         shard = Shard(0, 1, devices) if devices else WHOLE
@@ -93,7 +103,7 @@ class Feed:
             return
         self._check_resident("batches(resident=True)", "Use batches().")
         place = functools.partial(copy_for_pmap, devices=devices) if devices else jax.device_put
-        with self._pointing(steps, shard, place) as loaded:
+        with self._pointing(steps, shard, self._tables(place)) as loaded:
             yield from (dataclasses.replace(one, pointers=_for_pmap(one.pointers, devices)) for (one,) in loaded)
 
     @functools.cached_property
@@ -107,27 +117,31 @@ class Feed:
         if hooks := self._model.hooks_on_the_host():
             raise UserError(f"{asked}: {' and '.join(hooks)} must run on the host. {advice}")
 
-    def _pointing(self, steps: range, shard: Shard, place: Callable[[Tables], Tables]) -> Loader:
+    def _tables(self, place: Callable[[Tables], Tables]) -> Tables:
         doing = f"putting {self.resident.size / 1e9:.1f} GB of training data on the device"
         with memory_errors(doing, "Stream it instead: --config.train.loader=stream, or plain batches()."):
-            tables = jax.block_until_ready(place(self.resident.tables()))
+            return jax.block_until_ready(place(self.resident.tables()))
 
-        def point(anchors: Sequence[Example], random: np.random.Generator) -> ResidentBatch:
-            draft = self._model.draft(anchors, random, self._pool, self._limits)
-            return ResidentBatch(tables, *self.resident.point(draft, shard))
+    def _pointing(self, steps: range, shard: Shard, tables: Tables, stages: Stages | None = None) -> Loader:
+        def point(anchors: Sequence[Example], random: np.random.Generator, limits: PadShapes) -> ResidentBatch:
+            draft = self._model.draft(anchors, random, self._pool, limits)
+            return ResidentBatch(tables, *self.resident.point(draft, limits, shard))
 
-        return self._loader(steps, point)
+        return self._loader(steps, point, stages or self.stages)
 
     def _streaming(self, steps: range, shard: Shard, then: Callable[[Batch], Any]) -> Loader:
         make = functools.partial(self._make, shard=shard)
-        return self._loader(steps, make, workers=self._workers, then=lambda batches: list(map(then, batches)))
+        return self._loader(
+            steps, make, self.stages, workers=self._workers, then=lambda batches: list(map(then, batches))
+        )
 
-    def _loader(self, steps: range, make: Callable[..., AnyBatch], **options: Any) -> Loader:
+    def _loader(self, steps: range, make: Callable[..., AnyBatch], stages: Stages, **options: Any) -> Loader:
         whole = self._train.batch_size
         size = whole // self._train.accumulate
 
-        def make_step(anchors: Sequence[Example], random: np.random.Generator) -> list[AnyBatch]:
-            return [make(anchors[at : at + size], random) for at in range(0, whole, size)]
+        def make_step(anchors: Sequence[Example], random: np.random.Generator, step: int) -> list[AnyBatch]:
+            limits = shapes_after(step, stages)
+            return [make(anchors[at : at + size], random, limits=limits) for at in range(0, whole, size)]
 
         return training_batches(self._examples, make_step, batch_size=whole, seed=self._seed, steps=steps, **options)
 

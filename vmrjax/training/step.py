@@ -160,6 +160,17 @@ class Step:
             totals = self._next(state, totals, batch, self._seed, np.uint32(microbatch))
         return self._finish(state, totals, np.uint32(len(batches)))
 
+    def prepare(self, state: State, *batches: AnyBatch, steps: int = 0) -> None:
+        """Compiles what a call would for these batches' shapes. The state may be `ShapeDtypeStruct`s."""
+        if steps:
+            self.several.prepare(state, batches[0], np.uint32(steps), self._seed)
+        elif len(batches) == 1:
+            self.whole.prepare(state, batches[0], self._seed)
+        else:
+            totals = self._first.prepare(state, batches[0], self._seed).out_info
+            for batch in batches[1:]:
+                self._next.prepare(state, totals, batch, self._seed, np.uint32(1))
+
 
 def gradients_of(
     model: Model, state: State, batch: AnyBatch, seed: Seed, microbatch: Seed = 0, axis: str | None = None

@@ -201,7 +201,8 @@ def _time_run(settings: Settings) -> Timing:
     if not job:
         return Timing(0, 0.0, reading)
 
-    with job.loading(0, mesh) as batches:
+    # The first batches of a run may be padded further than most.
+    with job.feed.for_mesh(range(job.steps // 2, 2 * job.steps), mesh) as batches:
         trainer = Trainer(job, mesh, replicate(job.initial_state(), mesh), 0, batches)
         list(trainer.run(min(_WARMUP_STEPS, job.steps - 1), StopRequest()))
         warm = trainer.pace

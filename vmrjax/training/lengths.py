@@ -1,0 +1,53 @@
+"""Which lengths a run pads its batches to, and from which step on.
+
+Each length is one more compilation. A run starts with the longest, which holds any batch, and takes up another once
+the padding has cost as much time as compiling it does. The run's own length has no say, so that a lengthened run ends
+as an unbroken one.
+"""
+
+import math
+from collections.abc import Sequence
+
+import jax
+
+from vmrjax.config.settings import TrainSettings
+from vmrjax.data.batches import PadShapes
+from vmrjax.data.examples import Example
+from vmrjax.models.shared.backbone import Backbone
+
+# The shapes of the batches after each of these numbers of steps. The first is 0.
+Stages = dict[int, PadShapes]
+
+# A CPU compiles a step in the time of steps whose batch size × rows × width² add up to about this.
+_WORK_OF_A_COMPILATION = 3e9
+# A guess at how much quicker an accelerator's steps are.
+_ACCELERATION = 50
+_MOST_FEWER_ROWS = 3
+_LEAST_SAVING = 0.01
+
+
+def plan_stages(backbone: Backbone, train: TrainSettings, examples: Sequence[Example], limits: PadShapes) -> Stages:
+    """Each stage adds the one shape that saves most."""
+    if not backbone.costly_rows:
+        return {0: limits}
+    shapes, size = limits._replace(rows=min(limits.rows, backbone.costly_rows)), train.batch_size // train.accumulate
+    is_on_cpu = jax.default_backend() == "cpu"
+    work_of_a_step = train.batch_size * shapes.rows * backbone.width**2 / (1 if is_on_cpu else _ACCELERATION)
+    steps_a_compilation = _WORK_OF_A_COMPILATION / work_of_a_step
+    # Packing would move rows between devices, and on an accelerator it has not been shown to pay.
+    may_pack = backbone.packs_rows and is_on_cpu and jax.device_count() == 1
+
+    stages, step = {0: shapes}, 0
+    while True:
+        choices = [shapes.with_mean_rows(examples, size) if may_pack else shapes]
+        if len(shapes.fewer_rows) < _MOST_FEWER_ROWS:
+            choices.append(shapes.with_fewer_rows(examples, size))
+        best = min(choices, key=lambda choice: choice.cost(examples, size))
+        if (saving := shapes.cost(examples, size) - best.cost(examples, size)) < _LEAST_SAVING:
+            return stages
+        step = math.ceil(max(steps_a_compilation / saving, step + steps_a_compilation))
+        stages[step] = shapes = best
+
+
+def shapes_after(steps: int, stages: Stages) -> PadShapes:
+    return stages[max(first for first in stages if first <= steps)]
