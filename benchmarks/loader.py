@@ -22,7 +22,7 @@ from benchmarks.cases import Case, generate
 from vmrjax.support.printing import align
 from vmrjax.training.job import Job
 
-_I3D = Case("", "charades_cd:tcn", feature_width=1024, rows_per_second=4, target=0)
+_I3D = Case("", "charades_cd:tcn", feature_width=1024, rows_per_second=4)
 _BATCH_SIZE = 32
 _TESTED_VIDEOS = 20
 _WARM_UP_BATCHES = 8

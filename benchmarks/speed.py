@@ -1,18 +1,18 @@
 """Times vmrjax beside the PyTorch baseline, on generated data, on whatever device each finds.
 
-    make bench [ARGS='--cases=tan,vslnet --rounds=3 --nocompile --set=model.precision=bfloat16 --json=FILE']
+    make bench [ARGS='--cases=tan,vslnet,run --rounds=3 --rivals=eager --set=model.precision=float32']
 
-The contenders start from the same weights, must agree on a batch before they are timed, and then take turns.
+The contenders start from the same weights, and must agree on a batch. They compile side by side, and are then timed in
+turns, each with the device to itself. Every result is printed and written as it comes.
 """
 
+import concurrent.futures
 import contextlib
 import json
 import os
-import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,66 +20,79 @@ import numpy as np
 from absl import app, flags
 
 from benchmarks.cases import CASES, Case
+from benchmarks.speed_table import OURS, Measures, report_of
+from benchmarks.whole_run import time_whole_run
 from benchmarks.workers import Worker, WorkerError
 from vmrjax.cli.huge_pages import ask_for_huge_pages
-from vmrjax.support.printing import align
 
-CHOSEN = flags.DEFINE_list("cases", list(CASES), "What to time.")
-ROUNDS = flags.DEFINE_integer("rounds", 5, "Timed turns of each contender, after one to warm up.", lower_bound=1)
-COMPILE = flags.DEFINE_bool("compile", True, "Also time torch.compile.")
-PATIENCE = flags.DEFINE_float("patience", 600, "Seconds that torch.compile may take to get ready.")
-BASELINE = flags.DEFINE_bool("baseline", True, "Time PyTorch at all.")
+_RUN = "run"
+_RIVALS = {
+    "eager": "PyTorch",
+    "compile": "torch.compile",
+    "graphs": "CUDA graphs",
+    "compile+graphs": "torch.compile, CUDA graphs",
+}
+CHOSEN = flags.DEFINE_list("cases", [_RUN, *(name for name, case in CASES.items() if case.by_default)], "What to time.")
+RIVALS = flags.DEFINE_list("rivals", list(_RIVALS), "PyTorch's modes. Graphs need a GPU. Empty, vmrjax runs alone.")
+ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed turns of each contender, after one to warm up.", lower_bound=1)
+MINUTES = flags.DEFINE_float("minutes", None, "PyTorch's compilers get only what is left of these. On a GPU, 8.")
 SETTINGS = flags.DEFINE_multi_string("set", [], "NAME=VALUE, a setting for both sides, such as model.width=64.")
-JSON = flags.DEFINE_string("json", None, "A file for every measurement.")
+JSON = flags.DEFINE_string("json", "bench.json", "A file for every measurement.")
 
-_OURS, _EAGER, _COMPILED = "vmrjax", "PyTorch", "torch.compile"
 _VMRJAX, _PYTORCH = "benchmarks.with_vmrjax:WithVmrjax", "benchmarks.with_pytorch:WithPytorch"
 _LOSS_TOLERANCE = {"float32": 1e-3, "tf32": 1e-2, "bfloat16": 5e-2}
 # Fresh weights give all cells nearly the same score, so rounding decides the odd query's best.
 _LEAST_SAME_ANSWERS = {"float32": 0.9, "tf32": 0.5, "bfloat16": 0.1}
+_MINUTES_ON_AN_ACCELERATOR, _MINUTES_ON_A_CPU = 8, 120
+# What a case's contenders may need of an accelerator together, and how long their turns may take there.
+_BYTES_OF_A_CASE, _SECONDS_OF_TURNS = 16e9, 12
 
-Measures = dict[str, dict[str, Any]]
 
+class Race:
+    """One case's contenders, each in a process of its own."""
 
-def measure(case: Case, overrides: dict[str, str], scratch: Path) -> Measures:
-    handover = scratch / "handover.pickle"
-    with contextlib.closing(Worker(_VMRJAX, case, overrides)) as worker:
-        expected, operations = worker.call("hand_over", handover)
-        rate = worker.call("matrix_product_rate")
-    # Empty caches, so that the times to compile are those of a first run.
-    os.environ.update(VMRJAX_HOME=str(scratch / "home"), TORCHINDUCTOR_CACHE_DIR=str(scratch / "inductor"))
-    recipes = {_OURS: (_VMRJAX, case, overrides)}
-    if BASELINE.value:
-        recipes[_EAGER] = (_PYTORCH, case, handover, False)
-        recipes |= {_COMPILED: (_PYTORCH, case, handover, True)} if COMPILE.value else {}
-    workers, found = {}, {}
-    with contextlib.ExitStack() as running:
-        for name, recipe in recipes.items():
-            worker = running.enter_context(contextlib.closing(Worker(*recipe)))
+    def __init__(self, case: Case, overrides: dict[str, str], rivals: list[str], scratch: Path) -> None:
+        self._case, self._handover = case, scratch / f"{case.title}.pickle"
+        self._workers = {OURS: Worker(_VMRJAX, case, overrides)}
+        self._workers |= {_RIVALS[mode]: Worker(_PYTORCH, case, self._handover, mode) for mode in rivals}
+        self.found: Measures = {}
+
+    def get_ready(self, deadline: float) -> None:
+        """Has all compile at once. Any but vmrjax and eager PyTorch may fail, or miss the deadline."""
+        expected = self._workers[OURS].call("hand_over", self._handover) if len(self._workers) > 1 else None
+
+        def ready(name: str) -> dict[str, Any]:
+            worker, is_needed = self._workers[name], name in (OURS, _RIVALS["eager"])
             try:
                 about = worker.call("describe")
-                if name == _EAGER:
-                    _check_agreement(case, worker.call("check"), expected, about["precision"])
-                about["compile_seconds"] = worker.call(
-                    "warm_up", patience=PATIENCE.value if name == _COMPILED else None
-                )
-                # XLA frees a step's scratch memory a moment after it.
-                time.sleep(1)
-                about["first_peak"] = worker.call("peak_memory")
+                if name == _RIVALS["eager"]:
+                    _check_agreement(self._case, worker.call("check"), expected, about["precision"])
+                patience = None if is_needed else max(deadline - time.monotonic(), 0)
+                return about | {"compile_seconds": worker.call("warm_up", patience=patience), "seconds": []}
             except WorkerError as error:
-                if name != _COMPILED:
+                if is_needed:
                     raise
-                print(f"{case.title}: {name} does not work here: {error}", file=sys.stderr)
-                continue
-            if name == _EAGER:
-                operations = worker.call("operations")
-            workers[name], found[name] = worker, about | {"seconds": [], "operations": operations, "rate": rate}
+                worker.close()
+                return {"failure": str(error)}
+
+        with concurrent.futures.ThreadPoolExecutor(len(self._workers)) as threads:
+            self.found = dict(zip(self._workers, threads.map(ready, self._workers), strict=True))
+
+    def run(self) -> None:
+        workers = {name: worker for name, worker in self._workers.items() if "failure" not in self.found[name]}
+        for worker in workers.values():
+            # The count starts again, without what compiling took.
+            worker.call("peak_memory")
         for _ in range(ROUNDS.value):
             for name, worker in workers.items():
-                found[name]["seconds"].append(worker.call("timed_run"))
+                self.found[name]["seconds"].append(worker.call("timed_run") / self.found[name]["steps"])
         for name, worker in workers.items():
-            found[name]["peak"] = worker.call("peak_memory")
-    return found
+            self.found[name]["peak"] = worker.call("peak_memory")
+        self.found[OURS]["kernels"] = workers[OURS].call("slowest_kernels")
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
 
 
 def _check_agreement(case: Case, found: np.ndarray, expected: np.ndarray, precision: str) -> None:
@@ -88,66 +101,62 @@ def _check_agreement(case: Case, found: np.ndarray, expected: np.ndarray, precis
     else:
         agrees = np.isclose(found, expected, rtol=_LOSS_TOLERANCE[precision], atol=0)
     if not agrees:
-        raise WorkerError(f"PyTorch finds {found}, and vmrjax {expected}")
+        raise WorkerError(f"the two disagree: PyTorch finds {found}, and vmrjax {expected}")
 
 
-def best_rate(results: dict[str, Measures]) -> float:
-    """Over all cases, since a busy moment would make the machine look slower than the work that ran on it."""
-    return float(max(measures[_OURS]["rate"] for measures in results.values()))
+def measure_all(overrides: dict[str, str], scratch: Path, results: dict[str, Measures]) -> None:
+    def record(name: str, found: Measures) -> None:
+        results[name] = found
+        Path(JSON.value).write_text(json.dumps(results, indent=2) + "\n")
+        print(report_of({name: found}), end="\n\n", file=sys.stderr, flush=True)
 
-
-def table_of(results: dict[str, Measures], names: Iterable[str]) -> str:
-    header = ["Work", "", "Seconds", "Range", "vmrjax's lead", "Compile s", "Peak GB", "At start", "GFLOP", "Of rate"]
-    rows = [row for name in names for row in _rows_of(CASES[name], results[name], best_rate(results))]
-    return align([header, *rows], (0, 1))
-
-
-def _rows_of(case: Case, measures: Measures, rate: float) -> list[list[str]]:
-    ours, rows = measures[_OURS], []
-    work = f"{case.title}, {ours['queries']} {'query' if ours['queries'] == 1 else 'queries'}"
-    for name, found in measures.items():
-        seconds = [turn / case.steps for turn in found["seconds"]]
-        median, is_comparable = statistics.median(found["seconds"]), found["platform"] == ours["platform"]
-        ratio = f"{median / statistics.median(ours['seconds']):.1f}×" if is_comparable else "other device"
-        rows.append(
-            [
-                work if name == _OURS else "",
-                name,
-                f"{statistics.median(seconds):.3g}",
-                f"{min(seconds):.3g} to {max(seconds):.3g}",
-                f"(floor {case.target:g}×)" if name == _OURS else ratio,
-                f"{found['compile_seconds']:.0f}" if name != _EAGER else "",
-                *(f"{found[peak] / 1e9:.2f}" for peak in ("peak", "first_peak")),
-                f"{found['operations'] / case.steps / 1e9:,.0f}",
-                f"{found['operations'] / median / rate:.0%}" if is_comparable else "",
-            ]
-        )
-    return rows
+    started = time.monotonic()
+    with contextlib.closing(Worker("benchmarks.with_vmrjax:Machine")) as machine:
+        platform, device_bytes = machine.call("describe")
+    end = started + 60 * (MINUTES.value or (_MINUTES_ON_A_CPU if platform == "cpu" else _MINUTES_ON_AN_ACCELERATOR))
+    if _RUN in CHOSEN.value:
+        record(_RUN, {OURS: time_whole_run(platform, overrides, scratch / _RUN)})
+    # Eager PyTorch shows that the two sides agree.
+    asked = {"eager", *RIVALS.value} if RIVALS.value else set()
+    rivals = [mode for mode in _RIVALS if mode in asked and (platform == "gpu" or "graphs" not in mode)]
+    names = [name for name in CHOSEN.value if name != _RUN]
+    at_once = max(1, min((os.cpu_count() or 1) // max(len(rivals), 1), int(device_bytes // _BYTES_OF_A_CASE)))
+    waves = [names[first : first + at_once] for first in range(0, len(names), at_once)]
+    for index, wave in enumerate(waves):
+        now = time.monotonic()
+        deadline = now + (end - now) / (len(waves) - index) - _SECONDS_OF_TURNS * len(wave)
+        with contextlib.ExitStack() as running, concurrent.futures.ThreadPoolExecutor(len(wave)) as threads:
+            races = {name: Race(CASES[name], overrides, rivals, scratch) for name in wave}
+            for race in races.values():
+                running.callback(race.close)
+            ready = {name: threads.submit(race.get_ready, deadline) for name, race in races.items()}
+            concurrent.futures.wait(ready.values())
+            for name, race in races.items():
+                try:
+                    ready[name].result()
+                    race.run()
+                except WorkerError as error:
+                    race.found = {OURS: {"failure": str(error)}}
+                record(name, race.found)
+                race.close()
 
 
 def main(arguments: list[str]) -> None:
-    if unknown := [*arguments[1:], *(name for name in CHOSEN.value if name not in CASES)]:
-        raise app.UsageError(f"Unknown: {', '.join(unknown)}. --cases takes any of {', '.join(CASES)}.")
-    overrides = {"model.precision": "float32"} | dict(setting.partition("=")[::2] for setting in SETTINGS.value)
+    known = {"cases": (CHOSEN.value, [_RUN, *CASES]), "rivals": (RIVALS.value, list(_RIVALS))}
+    for flag, (names, choices) in known.items():
+        if unknown := [*arguments[1:], *(name for name in names if name not in choices)]:
+            raise app.UsageError(f"Unknown: {', '.join(unknown)}. --{flag} takes any of {', '.join(choices)}.")
     # Both sides get huge pages, and on a GPU JAX must leave room for the others.
     ask_for_huge_pages()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    results = {}
-    for name in CHOSEN.value:
-        with tempfile.TemporaryDirectory() as scratch:
-            os.environ["VMRJAX_HOME"] = scratch
-            try:
-                results[name] = measure(CASES[name], overrides, Path(scratch))
-            except WorkerError as error:
-                sys.exit(f"{CASES[name].title}: {error}")
-        print(table_of(results, [name]), file=sys.stderr, flush=True)
-        if JSON.value:
-            Path(JSON.value).write_text(json.dumps(results, indent=2) + "\n")
-    print(table_of(results, results))
-    for found in {found["software"]: found for measures in results.values() for found in measures.values()}.values():
-        print(f"{found['software']} on {found['device']}, in {found['precision']}")
-    rate = best_rate(results)
-    print(f"{os.cpu_count()} cores. Matrix products reach {rate / 1e9:,.0f} GFLOP/s. {ROUNDS.value} rounds.")
+    results: dict[str, Measures] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        # Empty caches, so that the times to compile are those of a first run.
+        os.environ.update(VMRJAX_HOME=f"{scratch}/home", TORCHINDUCTOR_CACHE_DIR=f"{scratch}/inductor")
+        measure_all(dict(setting.partition("=")[::2] for setting in SETTINGS.value), Path(scratch), results)
+    print(report_of(results))
+    print(f"{os.cpu_count()} cores, {ROUNDS.value} round(s). Every measurement is in {JSON.value}.")
+    sys.exit(any("failure" in found[OURS] for found in results.values()))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The baseline as a contender. Its batches are ready on the device, so it pays nothing for loading."""
 
-import contextlib
+import functools
 import itertools
 import json
 import pickle
@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.baseline.detr import MomentDetr, QdDetr
 from benchmarks.baseline.maps import Cmi, Tan, Tcn
@@ -19,6 +18,7 @@ from benchmarks.baseline.vslnet import VslNet
 from benchmarks.baseline.weights import load
 from benchmarks.cases import Case
 
+_COMPILERS = {"compile": "default", "compile+graphs": "reduce-overhead"}
 _MODELS = {"tcn": Tcn, "cmi": Cmi, "tan": Tan, "vslnet": VslNet, "moment_detr": MomentDetr, "qd_detr": QdDetr}
 
 
@@ -36,20 +36,23 @@ def as_tensors(inputs: dict[str, np.ndarray], device: str = "cpu") -> dict[str, 
 
 
 class WithPytorch:
-    def __init__(self, case: Case, handover: Path, compiled: bool) -> None:
+    """`mode` is `eager`, `compile`, `graphs` or `compile+graphs`."""
+
+    def __init__(self, case: Case, handover: Path, mode: str) -> None:
         settings, weights, batches = pickle.loads(handover.read_bytes())
-        self._case, self._train = case, settings["train"]
+        self._case, self._train, self._mode = case, settings["train"], mode
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._steps = case.steps_of_a_turn(self._device)
         self._precision = precision = settings["model"]["precision"]
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
         torch.backends.cudnn.benchmark = True
-        self._autocast = torch.autocast(self._device, torch.bfloat16, enabled=precision == "bfloat16")
+        # A graph cannot keep the casts of weights in a cache.
+        self._autocast = torch.autocast(self._device, torch.bfloat16, precision == "bfloat16", mode != "graphs")
         self._model = model = build(settings, weights, batches[0]).to(self._device).eval()
         self._batches = [as_tensors(batch, self._device) for batch in batches]
-        self._stream = itertools.cycle(self._batches)
+        self._calls = itertools.cycle([functools.partial(self._take, batch) for batch in self._batches])
         self._work = model.answer if case.scored else model
-        self._run = torch.compile(self._work) if compiled else self._work
-        self._counter = None if compiled else FlopCounterMode(display=False)
+        self._run = torch.compile(self._work, mode=_COMPILERS[mode]) if mode in _COMPILERS else self._work
         groups: dict[tuple[bool, bool], list[torch.nn.Parameter]] = {}
         for name, parameter in model.named_parameters():
             groups.setdefault(("estimator" in name, parameter.ndim > 1), []).append(parameter)
@@ -61,7 +64,7 @@ class WithPytorch:
             }
             for (is_estimator, decays), parameters in groups.items()
         ]
-        self._optimiser = torch.optim.AdamW(options, fused=True)
+        self._optimiser = torch.optim.AdamW(options, fused=True, capturable=mode == "graphs")
 
     def describe(self) -> dict[str, Any]:
         on_gpu = self._device == "cuda"
@@ -70,18 +73,19 @@ class WithPytorch:
             "platform": "gpu" if on_gpu else "cpu",
             "device": torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads",
             "precision": self._precision,
+            "steps": self._steps,
         }
 
     def warm_up(self) -> float:
-        """Returns its seconds, most of which `torch.compile` spends compiling."""
+        """Returns its seconds, which only a compiler makes long."""
         started = time.perf_counter()
-        with self._counter or contextlib.nullcontext():
+        self._model.train(not self._case.scored)
+        if self._mode == "graphs":
+            self._capture()
+        # Inductor records its graphs at the second call, and replays them from the third.
+        for _ in range(3 if self._mode == "compile+graphs" else 1):
             self.run()
-        return time.perf_counter() - started
-
-    def operations(self) -> int:
-        """Of one `run`. PyTorch's counter misses its fused LSTM."""
-        return self._counter.get_total_flops()
+        return 0 if self._mode == "eager" else time.perf_counter() - started
 
     def check(self) -> np.ndarray:
         """The first batch's loss or best spans, without dropout."""
@@ -90,20 +94,38 @@ class WithPytorch:
         return (found[:, 0] if self._case.scored else found[0].float()).cpu().numpy()
 
     def run(self) -> None:
-        self._model.train(not self._case.scored)
+        for call in itertools.islice(self._calls, len(self._batches) if self._case.scored else self._steps):
+            call()
+        if self._device == "cuda":
+            torch.cuda.synchronize()
+
+    def _take(self, batch: dict[str, torch.Tensor]) -> None:
+        """Scores a batch, or takes a step on it."""
+        torch.compiler.cudagraph_mark_step_begin()
         if self._case.scored:
             with torch.inference_mode(), self._autocast:
-                torch.cat([self._run(batch) for batch in self._batches]).tolist()
+                self._run(batch)
             return
-        for batch in itertools.islice(self._stream, self._case.steps):
-            with self._autocast:
-                loss, _ = self._run(batch)
-            loss.backward()
-            if self._train["clip_norm"]:
-                torch.nn.utils.clip_grad_norm_(self._model.parameters(), self._train["clip_norm"])
-            self._optimiser.step()
-            self._optimiser.zero_grad()
-        loss.item()
+        self._optimiser.zero_grad()
+        with self._autocast:
+            loss, _ = self._run(batch)
+        loss.backward()
+        if self._train["clip_norm"]:
+            torch.nn.utils.clip_grad_norm_(self._model.parameters(), self._train["clip_norm"])
+        self._optimiser.step()
+
+    def _capture(self) -> None:
+        """Records each batch's whole step as one graph, optimiser and all, after warming up on another stream."""
+        aside = torch.cuda.Stream()
+        aside.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(aside):
+            self.run()
+        torch.cuda.current_stream().wait_stream(aside)
+        graphs, pool = [torch.cuda.CUDAGraph() for _ in self._batches], torch.cuda.graph_pool_handle()
+        for graph, batch in zip(graphs, self._batches, strict=True):
+            with torch.cuda.graph(graph, pool):
+                self._take(batch)
+        self._calls = itertools.cycle([graph.replay for graph in graphs])
 
     def device_memory(self) -> int | None:
         return torch.cuda.max_memory_allocated() if self._device == "cuda" else None

@@ -10,13 +10,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.arithmetic import count_operations, matrix_product_rate
 from benchmarks.cases import Case, generate
 from benchmarks.handover import inputs_of, settings_of, weights_of
+from benchmarks.kernels import slowest_kernels
 from vmrjax.data.batches import Batch, PadShapes, Pool
 from vmrjax.data.examples import Example
 from vmrjax.inference.network import CompiledNetwork, Network
-from vmrjax.kernels.compilation import Compiled
+from vmrjax.kernels.compilation import Compiled, seconds_compiling
 from vmrjax.kernels.sharding import make_mesh, replicate
 from vmrjax.model import Model
 from vmrjax.registry import build_model
@@ -28,6 +28,15 @@ from vmrjax.training.trainer import Trainer
 _ANSWERS = 5
 
 
+class Machine:
+    def describe(self) -> tuple[str, int]:
+        """Returns the platform and an accelerator's memory. A process of its own asks, and so lets go of the card."""
+        return jax.default_backend(), (jax.devices()[0].memory_stats() or {}).get("bytes_limit", 0)
+
+    def close(self) -> None:
+        jax.clear_caches()
+
+
 class WithVmrjax:
     def __init__(self, case: Case, overrides: dict[str, Any]) -> None:
         if case.cpu_batch and jax.default_backend() == "cpu":
@@ -35,6 +44,7 @@ class WithVmrjax:
         if not case.through_loader:
             overrides = overrides | {"train.loader": "stream"}
         self._case, self._settings = case, case.settings_with(overrides)
+        self._steps = case.steps_of_a_turn(jax.default_backend())
         self._examples, self._vocabulary = generate(case, self._settings)
         self._model, self._mesh = build_model(self._settings, self._vocabulary), make_mesh(jax.devices()[:1])
         limits = PadShapes.of(self._examples, self._vocabulary)
@@ -60,35 +70,34 @@ class WithVmrjax:
             "device": jax.devices()[0].device_kind,
             "precision": self._model.precision,
             "queries": self._case.scored or self._settings.train.batch_size,
+            "steps": self._steps,
         }
 
     def run(self) -> None:
         if self._case.scored:
             self._network.predict(self._examples)
         else:
-            list(self._trainer.run(self._trainer.done + self._case.steps, StopRequest()))
+            list(self._trainer.run(self._trainer.done + self._steps, StopRequest()))
 
     def warm_up(self) -> float:
-        """Returns the seconds that compiling took."""
+        """Returns the seconds that it waited for compiled code."""
+        before = seconds_compiling()
         self.run()
-        return (self._network.compiled if self._case.scored else self._trainer.step).seconds_compiling
+        return seconds_compiling() - before
 
-    def programs(self) -> list[str]:
-        """Returns the text of all that has been compiled for `run`."""
+    def slowest_kernels(self) -> dict[str, float]:
         owner = self._network.compiled if self._case.scored else self._trainer.step
-        return [text for part in vars(owner).values() if isinstance(part, Compiled) for text in part.programs()]
+        parts = (part for part in vars(owner).values() if isinstance(part, Compiled))
+        return slowest_kernels(self.run, [text for part in parts for text in part.programs()])
 
     def device_memory(self) -> int | None:
         return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
 
-    def matrix_product_rate(self) -> float:
-        return matrix_product_rate(self._model.precision)
-
     def close(self) -> None:
         self._loader.close()
 
-    def hand_over(self, path: Path) -> tuple[np.ndarray, float]:
-        """Writes the baseline's weights and batches. Returns what it must find, and the operations of one `run`."""
+    def hand_over(self, path: Path) -> np.ndarray:
+        """Writes the baseline's weights and batches. Returns what it must find for the first."""
         settings, draws = settings_of(self._settings, self._model), self._draws()
         settings["model"]["precision"] = self._model.precision
         params = self._params if self._case.scored else self._trainer.state.params
@@ -101,17 +110,16 @@ class WithVmrjax:
             inputs = [_each_video_once(*both) for both in zip(inputs, draws, strict=True)]
         path.write_bytes(pickle.dumps((settings, weights_of(params), inputs)))
         if self._case.scored:
-            return self._best_spans(draws[0]), self._scoring_operations(batches[0])
+            return self._best_spans(draws[0])
         outcome = jax.jit(lambda params, batch: self._model.run(params, Model.__call__, batch))(params, batches[0])
-        operations = np.mean([count_operations(self._job.step, self._trainer.state, batch) for batch in batches[:4]])
-        return np.asarray(outcome.loss + outcome.estimator_loss), self._case.steps * float(operations)
+        return np.asarray(outcome.loss + outcome.estimator_loss)
 
     def _draws(self) -> list[list[Example]]:
         if self._case.scored:
             size = self._settings.evaluation.batch_size
             return [self._examples[first : first + size] for first in range(0, len(self._examples), size)]
         random, size = np.random.default_rng(0), self._settings.train.batch_size
-        drawn = [random.choice(len(self._examples), size, replace=False) for _ in range(self._case.steps)]
+        drawn = [random.choice(len(self._examples), size, replace=False) for _ in range(self._case.batches)]
         return [[self._examples[index] for index in indices] for indices in drawn]
 
     def _batch(self, anchors: list[Example]) -> Batch:
@@ -123,17 +131,6 @@ class WithVmrjax:
         best = np.array([moments[0][:2] for moments in self._network.predict(examples)])
         durations = np.array([[example.video.duration] for example in examples])
         return np.round(best / durations * self._model.backbone.clips)
-
-    def _scoring_operations(self, batch: Batch) -> float:
-        encode = functools.partial(self._model.run, self._params, Model.encode_videos)
-        cells = jax.eval_shape(encode, batch.videos)
-
-        def answer(cells: Any) -> Any:
-            return self._model.run(self._params, Model.answer, cells, batch.video_index, batch.tokens, _ANSWERS)
-
-        videos, size = len({example.video for example in self._examples}), len(batch.anchors)
-        per_batch = count_operations(encode, batch.videos), count_operations(answer, cells)
-        return (per_batch[0] * videos + per_batch[1] * len(self._examples)) / size
 
 
 def _each_video_once(inputs: dict[str, np.ndarray], examples: list[Example]) -> dict[str, np.ndarray]:

@@ -41,7 +41,7 @@ class Worker:
             self._line.send((name, arguments))
             if not self._line.poll(patience):
                 self._process.kill()
-                raise WorkerError(f"it was not ready after {patience:g} s")
+                raise WorkerError(f"it was not ready after {patience:.0f} s")
             result = self._line.recv()
         except (EOFError, OSError):
             raise WorkerError("its process died") from None
@@ -79,6 +79,6 @@ def _serve(line: Connection, maker: str, arguments: tuple[Any, ...]) -> None:
                 contender = contender or _Measured(pkgutil.resolve_name(maker)(*arguments))
                 line.send(getattr(contender, name)(*more))
             except Exception as error:
-                line.send(WorkerError("".join(traceback.format_exception_only(error)).strip()[:300]))
+                line.send(WorkerError(f"it raised {traceback.format_exception_only(error)[0].splitlines()[0][:300]}"))
     if contender:
         contender.close()
