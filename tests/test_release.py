@@ -142,6 +142,7 @@ def test_every_preset_keeps_its_settings_but_for_the_changes_named_here():
                 changed.add((re.search(r"dfm|robust|$", name)[0], setting, value, found[setting]))
     # A stored run keeps the former value of each.
     assert changed == {
+        *((model, "train.checkpoint_every", 500, None) for model in ("", "dfm", "robust")),
         ("dfm", "data.words", "glove.840B", "glove.6B"),
         ("robust", "train.epochs", 4, 10),
         ("robust", "shift.share", 1.0, 0.5),
