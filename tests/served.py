@@ -15,7 +15,7 @@ _PATIENCE_SECONDS = 600
 class Client(requests.Session):
     def __init__(self, port):
         super().__init__()
-        self.address, self.trust_env = f"http://127.0.0.1:{port}", False
+        self.port, self.address, self.trust_env = port, f"http://127.0.0.1:{port}", False
 
     def request(self, method, path, **options):
         return super().request(method, self.address + path, timeout=_PATIENCE_SECONDS, **options)
@@ -25,8 +25,15 @@ class Client(requests.Session):
         assert response.ok, response.text
         return response.json()
 
-    def change(self, remove=None, add=None):
-        return self.post("/api/labels", json={"remove": remove, "add": add})
+    def change(self, add, **more):
+        """Posts what `label` gives, or one of `labels` as it should become."""
+        return self.post("/api/labels", json=add | {"video": self.id_of(add["video"])} | more)
+
+    def labels(self, *fields):
+        """Returns the labels as `label` gives them, with these further fields."""
+        found = self.read("/api/labels")
+        named = (one | {"video": (video := found["videos"][one["video"]])["name"], "status": video["status"]} for one in found["labels"])
+        return [{name: one[name] for name in (*label(*range(4)), *fields)} for one in named]
 
     def status_when(self, condition):
         """The limit is against a hang, and no test of speed."""
@@ -43,8 +50,8 @@ class Client(requests.Session):
 
 
 @contextlib.contextmanager
-def serving(place, encoder, **options):
-    with prepared(Options(place, encoder=str(encoder), port=0, **options)) as (server, listening):
+def serving(place, encoder, port=0, **options):
+    with prepared(Options(place, encoder=str(encoder), port=port, **options)) as (server, listening):
         thread = threading.Thread(target=server.run, args=([listening],))
         client = Client(listening.getsockname()[1])
         thread.start()

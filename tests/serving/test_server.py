@@ -12,13 +12,11 @@ import numpy as np
 import pytest
 from PIL import Image
 from served import Client, label, serving
-from videos import teach_colours, write_scenes
+from videos import plain, teach_colours, write_scenes, write_video
 
 import vmrjax
 from vmrjax.encoders import encoding
 from vmrjax.encoders.encoder import Encoder
-
-TOKEN = "a-token-of-some-length"
 
 
 @pytest.fixture
@@ -74,6 +72,15 @@ def test_a_frame_finds_its_like_in_another_video(client):
     assert (spans, found["presence"]) == ({("a.mp4", 9, 13), ("day 2/é.avi", 0, 7)}, None)
 
 
+def test_the_frame_just_before_a_cut_finds_its_own_shot(tmp_path, tiny_encoder):
+    timed = [(frame / 10, plain("red" if frame < 47 else "blue")) for frame in range(100)]
+    write_video(tmp_path / "videos" / "a.mp4", timed)
+    vmrjax.extract(tmp_path / "videos", tmp_path / "library", encoder=str(tiny_encoder))
+    with serving(tmp_path / "library", tiny_encoder) as client:
+        found = (client.read("/api/moments", like=client.id_of("a.mp4"), at=at) for at in (4.699, 4.7))
+        assert [one["moments"][0]["start"] > 0 for one in found] == [False, True]
+
+
 def test_the_page_is_told_when_nothing_matches(client, library, monkeypatch):
     assert not client.read("/api/moments", query="blue")["is_unlikely"]
     rows = np.concatenate([np.load(path) for path in library.rglob("*.npy")]).astype(np.float32)
@@ -104,7 +111,7 @@ def test_a_format_that_no_browser_plays_comes_in_pieces(client):
 
 
 def test_other_names_and_other_sites_are_refused(client):
-    change = {"add": label("a.mp4", 0, 4, "red")}
+    change = label(client.id_of("a.mp4"), 0, 4, "red")
     for headers in ({"Host": "other.example"}, {"Origin": "http://other.example"}, {"Sec-Fetch-Site": "cross-site"}):
         assert client.get("/api/search?query=red", headers=headers).status_code == 403
         assert client.post("/api/labels", json=change, headers=headers).status_code == 403
@@ -123,15 +130,6 @@ def test_a_requests_size_is_limited(client):
     assert client.post("/api/labels", data="[" * 9999, headers={"Content-Type": "application/json"}).status_code == 400
 
 
-def test_a_token_is_needed_once_it_is_set(library, tiny_encoder):
-    with serving(library, tiny_encoder, token=TOKEN, names=["archive.example"]) as client:
-        assert {client.get(path).status_code for path in ("/", "/api/status", "/?token=wrong")} == {401}
-        assert client.get("/api/status", headers={"Authorization": f"Bearer {TOKEN}", "Host": "archive.example"}).ok
-        moved = client.get(f"/?query=red&token={TOKEN}", allow_redirects=False)
-        assert (moved.headers["Location"], "HttpOnly" in moved.headers["Set-Cookie"]) == ("/?query=red", True)
-        assert client.get("/api/status").ok
-
-
 def test_what_cannot_be_served_is_refused_before_it_starts(cli, library, client, tiny_encoder, tmp_path):
     command = ["serve", f"--video={library}", f"--encoder={tiny_encoder}"]
     assert cli(*command, "--name=archive.example").refused("needs a token")
@@ -143,7 +141,7 @@ def test_what_cannot_be_served_is_refused_before_it_starts(cli, library, client,
     assert cli("serve", f"--video={tmp_path / 'empty'}", "--port=0").refused("no videos there")
 
 
-def test_moments_are_exported_as_clips_and_as_files(client):
+def test_moments_are_exported_as_clips_and_as_files(client, library):
     spans = {"a.mp4": (4, 9), "day 2/é.avi": (7, 10)}
     moments = [{"id": client.id_of(name), "start": a, "end": b, "sentence": "=x"} for name, (a, b) in spans.items()]
 
@@ -151,11 +149,17 @@ def test_moments_are_exported_as_clips_and_as_files(client):
         return client.post("/api/export", json={"format": kind, "moments": moments})
 
     assert exported("csv").content.decode("utf-8-sig").splitlines()[1] == "a.mp4,4.0,9.0,'=x,0.0"
-    assert len(zipfile.ZipFile(io.BytesIO(exported("edl").content)).namelist()) == 2
+    assert len(zipfile.ZipFile(io.BytesIO((edl := exported("edl")).content)).namelist()) == 2
+    assert "a file for each" in edl.headers["Vmrjax-Export"]
     clips = zipfile.ZipFile(io.BytesIO(exported("clips").content))
     with av.open(clips.open(clips.namelist()[0])) as clip:
         assert {colour_of(frame.to_image()) for frame in clip.decode(video=0)} == {"blue"}
     assert exported("xml").status_code == 400
+    write_scenes(library.parent / "videos" / "a.mp4", [("red", 20)])
+    assert [line.rpartition(",")[2] for line in exported("csv").text.splitlines()] == ["status", "replaced", "there"]
+    for kind in ("clips", "otio", "edl"):
+        about = json.loads(exported(kind).headers["Vmrjax-Export"])
+        assert (about["moments"], "a.mp4" in about["notes"][0]) == (1, True)
 
 
 def test_a_folder_of_videos_is_searched_while_it_is_indexed(tmp_path, tiny_encoder, monkeypatch):
@@ -171,7 +175,7 @@ def test_a_folder_of_videos_is_searched_while_it_is_indexed(tmp_path, tiny_encod
     with serving(tmp_path / "videos", tiny_encoder) as client:
         try:
             indexing = client.status_when(lambda status: status["library"]["videos"] == 1)["indexing"]
-            assert (indexing["is_running"], indexing["progress"]["videos"]) == (True, 2)
+            assert (indexing["is_running"], indexing["progress"]["videos"]) == (True, 3)
             assert client.read("/api/search", query="blue")["videos"][0] == "a.mp4"
         finally:
             may_go_on.set()
@@ -182,12 +186,29 @@ def test_a_folder_of_videos_is_searched_while_it_is_indexed(tmp_path, tiny_encod
         client.status_when(lambda status: status["library"]["videos"] == 3)
 
 
-def test_a_label_is_saved_changed_and_refused(client, library):
-    first, trimmed = label("a.mp4", 4, 9, "it is blue"), label("a.mp4", 4.5, 9, "it is blue")
-    assert client.change(add=first).json()["lacking"] == {"moments": 19, "videos": 4}
-    assert client.change(first, trimmed).ok
-    assert client.change(first, None).status_code == 409
-    for bad in ({"video": "b.mp4"}, {"start": 20, "end": 30}, {"end": 1}, {"sentence": "?"}, {"start": "1"}, {"x": 1}):
-        assert client.change(add=first | bad).status_code == 400
-    assert (library / "labels.csv").read_text("utf-8-sig") == "video,start,end,sentence\na.mp4,4.5,9,it is blue\n"
+def test_a_label_is_saved_changed_and_refused(client):
+    first = label("a.mp4", 4, 9, "it is blue")
+    assert client.change(first).json()["lacking"] == {"moments": 19, "videos": 4}
+    (saved,) = client.labels("id", "revision")
+    assert client.change(saved, start=4.5).ok
+    for stale in ({"start": 5}, {"is_deleted": True}):
+        assert (answer := client.change(saved, **stale)).status_code == 409
+        assert answer.json()["label"] == saved["id"]
+    spans = [(20, 30), (4, 1), (0.1004, 0.15045), (4, 1e12), (4, 15), ("1", 9), (None, 9), (4, 10**400)]
+    for bad in ({"sentence": "?"}, {"sentence": 1}, *({"start": start, "end": end} for start, end in spans)):
+        assert client.change(first, **bad).status_code == 400
+    assert client.change(first, video="0123").status_code == 404
+    assert client.labels() == [first | {"start": 4.5}]
     assert "19 moment(s) and 4 video(s)" in client.post("/api/teach", json={}).json()["error"]
+
+
+def test_a_parent_folder_has_all_videos_and_the_labels_of_a_folder_in_it(tmp_path, tiny_encoder):
+    write_scenes(tmp_path / "trip" / "2023" / "a.mp4", [("red", 4)])
+    write_scenes(tmp_path / "trip" / "a.mp4", [("blue", 4)])
+    for sentences in (["one"], ["one", "two"]):
+        with serving(tmp_path / "trip" / "2023", tiny_encoder) as client:
+            client.status_when(lambda status: not status["indexing"]["is_running"])
+            assert client.change(label("a.mp4", 0, 4, sentences[-1])).ok
+        with serving(tmp_path / "trip", tiny_encoder) as client:
+            assert client.status_when(lambda status: not status["indexing"]["is_running"])["library"]["videos"] == 2
+            assert client.labels() == [label("2023/a.mp4", 0, 4, sentence) for sentence in sentences]

@@ -184,20 +184,15 @@ def _time_readers(rows: Rows, columns: Columns, path: Path, options: ReadOptions
         elif (
             not column.unit and reader.unit == "seconds" and first.unit not in ("", "seconds") and not options.time_unit
         ):
-            _log.warning(
-                "%s: %r is in %s, but %r names no unit, and is read in seconds. If that is wrong, pass "
-                "--config.data.time_unit=%s",
-                path,
-                first.name,
-                first.unit,
-                column.name,
-                first.unit,
-            )
+            flag = f"--config.data.time_unit={first.unit}"
+            doubt = f"{path}: {first.name!r} is in {first.unit}, but {column.name!r} names no unit"
+            if role != "duration":
+                raise UserError(f"{doubt}. Put it in the name or, if it is the same, pass {flag}.")
+            _log.warning("%s, and is read in seconds. If that is wrong, pass %s", doubt, flag)
     if not options.clock and not first.clock and times.all_end_in_zero_seconds(clocks):
-        _log.warning(
-            "%s: every time ends in :00, and is read as hours, minutes and seconds. If a spreadsheet added that to "
-            "minutes and seconds, pass --config.data.clock=m:s",
-            path,
+        raise UserError(
+            f"{path}: every time ends in :00, which a spreadsheet may have added. If minutes and seconds were typed, "
+            "pass --config.data.clock=m:s, and if they are hours and minutes, --config.data.clock=h:m."
         )
     return found
 

@@ -21,8 +21,9 @@ flags.DEFINE_string("videos", None, "Where a library's videos are now, if they h
 flags.DEFINE_string("labels", None, "The table of labels: labels.csv in the library.", flag_values=FLAGS)
 flags.DEFINE_string("model", None, "An export or a work directory to begin with.", flag_values=FLAGS)
 flags.DEFINE_string("encoder", None, ENCODER_HELP, flag_values=FLAGS)
-flags.DEFINE_float("rate", 1.0, "Rows for each second of the videos that it indexes.", flag_values=FLAGS)
+flags.DEFINE_float("rate", None, "Rows for each second of those videos: 1, or as before.", flag_values=FLAGS)
 flags.DEFINE_bool("exact", None, "Encode every frame of those, not only key frames.", flag_values=FLAGS)
+flags.DEFINE_multi_string("exclude", None, "A name or pattern that indexing passes over.", flag_values=FLAGS)
 flags.DEFINE_integer("port", 8000, "0 takes any that is free.", lower_bound=0, upper_bound=65535, flag_values=FLAGS)
 flags.DEFINE_string("host", "127.0.0.1", "The address to listen on. Any other needs a token.", flag_values=FLAGS)
 flags.DEFINE_string("token", None, "What callers must show. $VMRJAX_TOKEN keeps it out of `ps`.", flag_values=FLAGS)
@@ -35,7 +36,7 @@ def run(arguments: Sequence[str]) -> None:
     settings = parse(FLAGS, arguments, __doc__, required=("video",), overrides=True)
     from vmrjax.serving.server import Options, serve
 
-    given = {name: FLAGS[name].value for name in ("encoder", "rate", "exact", "host", "port")}
+    given = {name: FLAGS[name].value for name in ("encoder", "rate", "exact", "exclude", "host", "port")}
     given |= {name: Path(FLAGS[name].value).expanduser() for name in _PLACES if FLAGS[name].value}
     token = FLAGS.token or os.environ.get("VMRJAX_TOKEN", "")
     serve(Options(token=token, names=FLAGS.name, settings=settings, **given))

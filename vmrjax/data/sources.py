@@ -9,11 +9,12 @@ from collections.abc import Iterable, Sequence
 
 from vmrjax.annotations.benchmarks import read_benchmark
 from vmrjax.annotations.folders import by_split, read_tables
-from vmrjax.annotations.odd_times import warn_of_odd_labels
+from vmrjax.annotations.odd_times import check_label_times
 from vmrjax.annotations.queries import AnnotationFile, Query, clip_queries
 from vmrjax.config.presets import dataset_settings
 from vmrjax.config.settings import DataSettings, Settings
 from vmrjax.data.examples import Provenance
+from vmrjax.data.footage import following_footage
 from vmrjax.data.splitting import (
     Files,
     beside_their_videos,
@@ -69,7 +70,8 @@ def read_sources(settings: Settings, tests_only: bool = False) -> Sources:
     fingerprints = _fingerprints(files.values()) | ({"features": surveyed.digest} if surveyed else {})
     firsts = same_videos(files.values(), features)
     for name in dict.fromkeys(file.name for file in files.values()):
-        warn_of_odd_labels(name, [query for file in files.values() if file.name == name for query in file.queries])
+        own = [query for file in files.values() if file.name == name for query in file.queries]
+        check_label_times(name, own, is_trusted=bool(data.time_unit))
     files, held_out = hold_out(files, features, data.validation_share, data.hold_out, firsts)
 
     queries, absent, provenance = {}, {}, {}
@@ -110,10 +112,10 @@ def same_videos(files: Iterable[AnnotationFile], features: FeatureSource | None)
 
 
 def with_features(
-    files: Sequence[AnnotationFile], data: DataSettings
+    files: Sequence[AnnotationFile], data: DataSettings, only_shows: bool = False
 ) -> tuple[list[AnnotationFile], FeatureSurvey | None]:
     """Returns the files with one id for each video and the durations that `data.features` gives, and their survey."""
-    source = open_features(data.features) if data.features else None
+    source = open_features(data.features, data.unit_streams) if data.features else None
     surveyed = None
     if source is not None:
         videos = (query.video for file in files for query in file.queries)
@@ -122,7 +124,7 @@ def with_features(
     found = []
     for file in files:
         file = with_durations(file, surveyed, data.seconds_per_row)
-        warn_of_odd_labels(file.name, file.queries)
+        check_label_times(file.name, file.queries, is_trusted=only_shows or bool(data.time_unit))
         found.append(dataclasses.replace(file, queries=with_one_id_a_video(file.queries, firsts)))
     return found, surveyed
 
@@ -169,14 +171,14 @@ def _open(data: DataSettings, tests_only: bool) -> tuple[Files, FeatureSource | 
         toy = ToyData()
         return toy.files, toy
     if data.dataset == "custom":
-        files = by_split(read_tables(data.annotations, data), tests_only)
+        files = by_split(following_footage(read_tables(data.annotations, data), data), tests_only)
     else:
         files = read_benchmark(data.dataset, data.annotations, tests_only, data.swap_val_and_test)
     if data.videos and data.features:
         raise UserError("Give --config.data.videos or --config.data.features, not both.")
     if data.videos:
         return files, VideoFiles(data, (query.video for file in files.values() for query in file.queries))
-    return files, open_features(data.features) if data.features else None
+    return files, open_features(data.features, data.unit_streams) if data.features else None
 
 
 def _fingerprints(files: Iterable[AnnotationFile]) -> dict[str, str]:

@@ -94,7 +94,7 @@ def moment_files(name: str, chosen: Sequence[Chosen]) -> tuple[dict[str, bytes],
     if any(len(own) > _MOST_EVENTS for own in by_rate.values()):
         raise UserError(f"{name}: an EDL holds at most {_MOST_EVENTS} moments. Ask for fewer, or export as .otio.")
     notes = [
-        f"{video.name}: no timecode counts {source.rate:.5g} frames a second, so its EDL has {source.timecode_rate:.5g}."
+        f"{video.name}: no timecode has {source.rate:.5g} frames a second, so its EDL has {source.timecode_rate:.5g}."
         for video, source in sources.items()
         if abs(source.timecode_rate - source.rate) > 0.01
     ]

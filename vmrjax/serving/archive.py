@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import logging
 import os
@@ -12,10 +13,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from starlette.exceptions import HTTPException
+
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.encoders.encoding import Progress
-from vmrjax.encoders.extract import UNNAMED_ENCODER, extract
-from vmrjax.features.listing import list_videos, recorded_files
+from vmrjax.encoders.extract import extract
+from vmrjax.features.folder import SET_ASIDE
+from vmrjax.features.listing import list_videos, read_records, recorded_files
 from vmrjax.features.records import record_path
 from vmrjax.search.library import Library
 from vmrjax.support.errors import Stopped, UserError, file_errors, first_line
@@ -35,16 +39,33 @@ def id_of(video: EncodedVideo) -> str:
     return hashlib.sha256((video.record.video_sha256 if video.record else video.name).encode()).hexdigest()[:16]
 
 
+def about(video: EncodedVideo) -> dict[str, Any]:
+    """Returns what the page knows of a video."""
+    return {"id": id_of(video), "name": video.name, "duration": video.duration, "status": video.status()}
+
+
 class Shelf:
-    """One version of the library, with its videos by id and by name."""
+    """One version of the library, with its videos by id and by their content's SHA-256."""
 
-    def __init__(self, library: Library) -> None:
-        self.library = library
+    def __init__(self, library: Library, folder: Path) -> None:
+        self.library, self._folder = library, folder
         self.by_id = {id_of(video): video for video in library.videos}
-        self._by_name = NameIndex((video.name, video) for video in library.videos)
+        self.by_digest = {video.record.video_sha256: video for video in library.videos if video.record}
 
-    def named(self, name: str) -> EncodedVideo | None:
-        return next(iter(self._by_name.find(name)), None)
+    def video(self, id: object) -> EncodedVideo:
+        if not (video := self.by_id.get(str(id))):
+            raise HTTPException(404, "That video is not in the library.")
+        return video
+
+    @functools.cached_property
+    def digests(self) -> dict[str, str]:
+        """By name, with those of copies, and of videos that `extract` has set aside."""
+        folders = (folder for folder in (self._folder / SET_ASIDE, self._folder) if folder.is_dir())
+        return {record.video: record.video_sha256 for one in folders for record in read_records(one)[0].values()}
+
+    @functools.cached_property
+    def digests_loosely(self) -> NameIndex[str]:
+        return NameIndex(self.digests.items())
 
 
 @dataclasses.dataclass
@@ -68,16 +89,29 @@ class Archive:
                     f"{place}: this is a file. Name a folder of videos, or one that `vmrjax extract` wrote."
                 )
             own = out.resolve() if out else place / OWN_FOLDER
-            is_library = not out and any(not path.is_relative_to(own) for path in recorded_files(place))
+            recorded = [path.relative_to(place).parts for path in recorded_files(place)]
+        is_library = not out and any(OWN_FOLDER not in parts for parts in recorded)
+        inner = {parts[: parts.index(OWN_FOLDER)] for parts in recorded if OWN_FOLDER in parts and not is_library}
+        # Those of folders within this one that were served before, by what their videos' names begin with here.
+        self.inner_libraries = {"/".join(parts) + "/": place.joinpath(*parts, OWN_FOLDER) for parts in inner if parts}
         if not is_library:
             list_videos(place)
         self.name, self.folder = place.name, place if is_library else own
         self._videos, self._open_library = None if is_library else place, open_library
-        self._extraction: dict[str, Any] = extraction | {"encoder": extraction["encoder"] or UNNAMED_ENCODER}
-        self.indexing, self.shelf, self.error = Indexing(is_running=not is_library), Shelf(Library(())), ""
+        self._extraction: dict[str, Any] = extraction
+        self.indexing, self.error = Indexing(is_running=not is_library), ""
+        self.shelf = Shelf(Library(()), self.folder)
         self._stamps: list[tuple[Path, int]] = []
         self._stopping, self._looking = threading.Event(), threading.Lock()
         self._look()
+
+    def digest_named(self, name: str) -> str:
+        """Returns the SHA-256 of the video that a table calls so, or '' if there is none or a doubt."""
+        shelf = self.shelf
+        # While videos are still coming, one of them may have the very name.
+        if name in shelf.digests or self.indexing.is_running:
+            return shelf.digests.get(name, "")
+        return found.pop() if len(found := set(shelf.digests_loosely.find(name))) == 1 else ""
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
@@ -127,5 +161,5 @@ class Archive:
             paths = recorded_files(self.folder) if self.folder.exists() else []
             stamps = [(path, os.lstat(record_path(path)).st_mtime_ns) for path in paths]
             if stamps != self._stamps:
-                self.shelf = Shelf(self._open_library(self.folder) if paths else Library(()))
+                self.shelf = Shelf(self._open_library(self.folder) if paths else Library(()), self.folder)
             self._stamps, self.error = stamps, ""

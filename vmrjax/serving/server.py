@@ -11,12 +11,13 @@ from typing import NamedTuple
 import uvicorn
 from starlette.applications import Starlette
 
+from vmrjax.inference.predictor import UnknownWordsError
 from vmrjax.registry import load_config
 from vmrjax.search.retriever import Retriever, load
 from vmrjax.serving.api import Api
 from vmrjax.serving.archive import Archive
 from vmrjax.serving.guard import Guard, is_loopback
-from vmrjax.serving.labels import Labels
+from vmrjax.serving.store import TABLE, LabelStore
 from vmrjax.serving.teaching import Teacher
 from vmrjax.support.errors import UserError, file_errors
 
@@ -35,8 +36,9 @@ class Options(NamedTuple):
     labels: Path | None = None
     model: Path | None = None
     encoder: str | None = None
-    rate: float = 1.0
+    rate: float | None = None
     exact: bool | None = None
+    exclude: Sequence[str] | None = None
     host: str = "127.0.0.1"
     port: int = 8000
     token: str = ""
@@ -57,19 +59,18 @@ def serve(options: Options) -> None:
 def prepared(options: Options) -> Iterator[tuple[uvicorn.Server, socket.socket]]:
     """Yields a server to run on that socket. Whatever is wrong with the options is raised before."""
     _check_access(options)
-    load_config("custom", dict(options.settings))
+    config = load_config("custom", dict(options.settings))
 
     def load_model(taught: Path | None) -> Retriever:
         return load(taught or options.model, encoder=options.encoder)
 
     with _listening(options.host, options.port) as listening:
         first = load_model(None)
-        extraction = {"encoder": options.encoder, "rate": options.rate, "exact": options.exact}
+        extraction = {name: getattr(options, name) for name in ("encoder", "rate", "exact", "exclude")}
         archive = Archive(
             options.video, options.out, lambda folder: first.open_library(folder, videos=options.videos), **extraction
         )
-        labels = Labels((options.labels or archive.folder / "labels.csv").resolve())
-        labels.read()
+        labels = LabelStore((options.labels or archive.folder / TABLE).resolve(), archive, config.data.encoding)
         settings = ({"data.encoder": options.encoder} if options.encoder else {}) | dict(options.settings)
         teacher = Teacher(labels.path.with_name(f".{labels.path.stem}.taught"), load_model, settings)
         _log.info("Labels are kept in %s", labels.path)
@@ -77,15 +78,16 @@ def prepared(options: Options) -> Iterator[tuple[uvicorn.Server, socket.socket]]
             _log.info("The search uses the model that was taught, %s", teacher.model)
         names = [*options.names, *([options.host, socket.gethostname()] if options.token else [])]
         app = Guard(Starlette(routes=Api(archive, labels, teacher).routes()), options.token, names)
-        config = uvicorn.Config(
+        web = uvicorn.Config(
             app, log_config=None, lifespan="off", ws="none", timeout_graceful_shutdown=_SECONDS_TO_FINISH
         )
         if (library := archive.shelf.library).videos:
             # This loads the encoder, and shows at once if it is the wrong one.
-            teacher.retriever.search_library(library, "a video", 1)
+            with contextlib.suppress(UnknownWordsError):
+                teacher.retriever.search_library(library, "a video", 1)
         with archive.following(), contextlib.ExitStack() as stack:
             stack.callback(teacher.stop)
-            yield uvicorn.Server(config), listening
+            yield uvicorn.Server(web), listening
 
 
 def _check_access(options: Options) -> None:

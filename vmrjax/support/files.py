@@ -43,6 +43,9 @@ def write_atomic(path: Path, content: str | bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
+                # A private file stays so. Some file systems have no modes.
+                with contextlib.suppress(OSError):
+                    shutil.copymode(path, partial)
                 file.write(content.encode() if isinstance(content, str) else content)
                 file.flush()
                 os.fsync(file.fileno())

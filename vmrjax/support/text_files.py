@@ -22,7 +22,7 @@ Parsed = TypeVar("Parsed")
 _EVIDENT = ("utf-8-sig", "utf-16", "utf-32", "utf-8")
 _UNICODE = (*_EVIDENT, "ascii", "utf-16-le", "utf-16-be")
 # What Excel saves in on Windows, in any language.
-_WINDOWS = (*(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)), "gb18030", "big5hkscs")
+CODE_PAGES = (*(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)), "gb18030", "big5hkscs")
 # ASCII and Windows' usual signs, which say nothing of a language.
 _NO_LETTERS = bytes(range(0x80)) + "‘’“”–—…•\xa0°€£½×".encode("cp1252")
 # Excel on a Mac has its accents here. Were its encoding always on offer, Windows' café would be read as cafÈ.
@@ -58,7 +58,7 @@ def decode(content: bytes, path: Path, encoding: str = "", *, may_guess: bool = 
     Without `may_guess`, text that is neither Unicode nor in a named encoding is refused.
     """
     letters = content.translate(None, _NO_LETTERS)
-    known = (*_UNICODE, *_WINDOWS, *(["mac-roman"] if _MAC_ACCENT.search(letters) else []))
+    known = (*_UNICODE, *CODE_PAGES, *(["mac-roman"] if _MAC_ACCENT.search(letters) else []))
     guess = chardet.detect(content, include_encodings=known, max_bytes=len(content) + 1, compat_names=False)
     # chardet names no encoding for a file with many control characters.
     name = encoding if encoding and guess["encoding"] not in _EVIDENT else guess["encoding"] or "utf-8"

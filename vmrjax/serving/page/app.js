@@ -1,170 +1,151 @@
-// Shows the screen that the address names, and follows the server's state.
+// Draws the screen that the address names, and follows the server's state.
 
-import { cards, exporter, move, spanText, waitingCards } from "./cards.js";
-import { $, clock, counted, el } from "./dom.js";
+import { signed } from "./access.js";
+import { drawCards, move } from "./cards.js";
+import { $, complain, counted, el, setText } from "./dom.js";
 import * as editor from "./editor.js";
-import { kindOf, reload, store } from "./labels.js";
+import { drawExport } from "./exporting.js";
+import { author, reload, step, store } from "./labels.js";
+import { MORE, SCREENS } from "./screens.js";
 import { get } from "./server.js";
 import { teachScreen } from "./teach.js";
 
-const [PAGE, MOST_MOMENTS, MOST_LABELS_SHOWN, NEW_SECONDS] = [12, 96, 120, 5];
 const POLL_MILLISECONDS = 1000;
+const FILTERS = ["find", "kind", "order"];
 
-let status = null;
+// The server's last status, and why there is no newer one.
+let [status, trouble] = [null, ""];
+let describe = () => ({});
 let turn = 0;
 let lastSearch = "/";
-// How many videos the answers on the screen were drawn from.
-let searched = null;
 
 const address = () => Object.fromEntries(new URLSearchParams(location.search));
-const screenOf = ({ view, query, like }) => (["labels", "teach"].includes(view) ? view : query || like ? "search" : "home");
-const heading = (title, about, beside) => el("div.heading", el("div", el("h1", { dir: "auto" }, title), el("p.soft", about)), beside);
-const empty = (title, text, ...more) => el("div.empty", el("h1", title), el("p.soft", text), more);
-const length = (hours) => (hours < 1 ? `${Math.ceil(60 * hours)} min` : `${hours.toFixed(1)} h`);
+const addressOf = (asked) => `/?${new URLSearchParams(Object.entries(asked).filter(([, value]) => value))}`.replace(/\?$/, "");
+const screenOf = ({ view, query, like } = address()) => (["labels", "teach"].includes(view) ? view : query || like ? "search" : "home");
 
-/** Replaces an element's children, and gives the focus back to the one with the same id. */
-function fill(element, ...children) {
+/** Makes an element's children anew only if `state` has changed, since a click on one that is replaced is lost. */
+function fill(element, state, children) {
+  if (element.dataset.state === (state = JSON.stringify(state ?? null))) return;
   const focused = element.contains(document.activeElement) && document.activeElement.id;
-  element.replaceChildren(...children.flat().filter(Boolean));
+  element.dataset.state = state;
+  element.replaceChildren(...[children()].flat(2).filter(Boolean));
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
 }
 
+function draw() {
+  const [screen, now] = [screenOf(), describe()];
+  const { title = "", about = "", frame, notes = [], items = [], listed, page, pages = 1, empty, canRetry } = now;
+  setText($("#label-count"), `${store.labels.size}`);
+  [$("#undo").disabled, $("#redo").disabled] = [!store.can_undo, !store.can_redo];
+  setText($("#title"), title);
+  setText($("#about"), about);
+  fill($("#frame"), frame, () => frame && el("img", { alt: "The frame that is searched by", src: signed(frame) }));
+  $("#filters").hidden = !["home", "labels"].includes(screen);
+  $("#kind").hidden = $("#order").hidden = screen !== "labels";
+  $("#exporter").hidden = !listed;
+  drawExport(listed ?? [], status?.exporting[author.tab]);
+  fill($("#notes"), notes, () => notes.map((note) => note && el("p.notice", note)));
+  drawCards(items, now.asked);
+  $("#waiting").hidden = !now.isWaiting;
+  fill($("#empty"), [empty, canRetry], () => empty && el("div.empty", el("h2", empty[0]), el("p.soft", empty[1]), canRetry && el("button", { onclick: arrive }, "Try again")));
+  $("#more").hidden = !now.hasMore;
+  $("#pages").hidden = pages < 2;
+  setText($("#page"), `Page ${page} of ${pages}`);
+  [$("#previous").disabled, $("#next").disabled] = [page <= 1, page >= pages];
+  const teaching = screen === "teach" && status && [status.teaching, store.version, store.lacking, store.error];
+  fill($("#teaching"), teaching, () => teaching && teachScreen(status.teaching, poll));
+  drawNotices(now.searched);
+}
+
+function drawNotices(searched) {
+  const { is_running, progress, failed = [], error } = status?.indexing ?? {};
+  const troubles = trouble ? [trouble] : [error, status?.error, store.error];
+  const tables = trouble ? [] : (status?.labels.troubles ?? []);
+  const isStale = searched !== undefined && searched !== status.library.videos;
+  const doing = progress ? `${progress.videos_done} of ${counted(progress.videos, "video")} done` : "checking the videos and loading the encoder";
+  fill($("#notices"), [troubles, tables, status?.indexing, isStale], () => [
+    troubles.map((text) => text && el("p.notice.bad", text)),
+    tables.map((text) => el("p.notice.bad.table", el("strong", "This table is left as it is. Labels are still saved, and go into it once this is put right.\n"), text)),
+    is_running && !trouble && el("div.notice", { id: "indexing" }, `Indexing: ${doing}.`, el("progress", { ariaLabel: "Indexing", ...(progress?.seconds && { max: progress.seconds, value: progress.seconds_done }) })),
+    failed.length > 0 && el("details.notice.bad", el("summary", `${counted(failed.length, "video")} could not be read`), failed.map((text) => el("p.soft", text))),
+    isStale && el("p.notice", "The library has changed since this search. ", el("button", { id: "again", onclick: () => refine({}) }, "Search again")),
+  ]);
+}
+
+/** Fetches a screen, and returns whether it is now shown. A slow answer never replaces a later one. */
+async function show(asked, onFailure) {
+  const own = ++turn;
+  try {
+    const described = await SCREENS[screenOf(asked)](asked, status);
+    if (own === turn) describe = described;
+    return own === turn;
+  } catch (error) {
+    if (own === turn) onFailure(error);
+  } finally {
+    draw();
+  }
+}
+
+/** Changes the page, the filter or the length of this screen. If that fails, the screen stays as it is. */
+async function refine(changes) {
+  const filters = ["home", "labels"].includes(screenOf()) && Object.fromEntries(FILTERS.map((name) => [name, $(`#${name}`).value]));
+  const asked = { ...address(), ...filters, ...changes };
+  if (status && (await show(asked, complain))) history.replaceState(history.state, "", addressOf(asked));
+}
+
 function go(asked) {
-  const query = `${new URLSearchParams(asked)}`;
-  if (query !== location.search.slice(1)) history.pushState(null, "", query ? `/?${query}` : "/");
+  history.replaceState({ open: editor.openKey, scrollY }, "");
+  history[addressOf(asked) === addressOf(address()) ? "replaceState" : "pushState"](null, "", addressOf(asked));
   arrive();
 }
 
 function arrive() {
-  const asked = address();
-  const screen = screenOf(asked);
-  if (screen === "search" || screen === "home") [lastSearch, $("#query").value] = [location.search || "/", asked.query ?? ""];
-  $("#to-search").href = lastSearch;
+  const [asked, screen] = [address(), screenOf()];
+  if (screen === "search" || screen === "home") $("#query").value = asked.query ?? "";
+  for (const name of FILTERS) $(`#${name}`).value = asked[name] ?? "";
+  $("#find").placeholder = $("#find").ariaLabel = screen === "labels" ? "Filter by sentence or video" : "Filter by name";
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.id === `to-${screen.replace("home", "search")}` ? "page" : null;
   }
   document.title = [asked.query ?? { labels: "Labels", teach: "Teach" }[screen], "vmrjax"].filter(Boolean).join(" – ");
+  $("#export-notes").replaceChildren();
+  describe = () => (screen === "search" ? { title: asked.query ?? "Like this frame", about: "Searching…", isWaiting: true } : {});
   editor.close();
-  if (screen === "search") fill($("#screen"), heading(asked.query ?? "Like that frame", "Searching…"), waitingCards());
-  show();
+  // Only this tells whether a labelled video's file is still there.
+  if (screen === "labels") reload();
+  if (status) enter();
 }
 
-async function show(count = PAGE) {
-  if (!status) return;
-  const [own, asked] = [++turn, address()];
-  const screen = { home: homeScreen, search: searchScreen, labels: labelsScreen, teach: () => () => teachScreen(status.teaching, poll) };
-  searched = null;
-  let make;
-  try {
-    make = await screen[screenOf(asked)](asked, count);
-  } catch (error) {
-    make = () => empty("That did not work", error.message, el("button", { onclick: arrive }, "Try again"));
-  }
-  // A slow answer must not replace a later one.
-  if (own === turn) fill($("#screen"), make());
-}
-
-function noVideos() {
-  if (status.indexing.is_running) return empty("Indexing your videos", "Each can be searched as soon as it is done.");
-  return empty("No video could be indexed", "The message above says why. Put that right, and start the server again.");
-}
-
-async function homeScreen() {
-  if (!status.library.videos) return noVideos;
-  const containing = $("#containing")?.value ?? "";
-  const { videos, count } = await get("/api/videos", { containing });
-  const moments = videos.map((video) => {
-    const end = Math.min(NEW_SECONDS, video.duration);
-    return { video, start: 0, end, sentence: "", playsOn: true, title: video.name, subtitle: clock(video.duration, 0) };
-  });
-  const { name, videos: total, hours } = status.library;
-  const about = `${counted(total, "video")}, ${length(hours)}. Describe a moment above, or open a video to label it.`;
-  const filter = $("#containing") ?? el("input", { id: "containing", type: "search", placeholder: "Filter by name", ariaLabel: "Filter by name", oninput: () => show() });
-  return () => [
-    heading(name, about, filter),
-    cards(moments),
-    count > videos.length && el("p.more.soft", `${counted(count - videos.length, "more video")}. Filter by name to find one.`),
-    !count && empty("No such video", "No video's name has those letters."),
-  ];
-}
-
-async function searchScreen({ query, like, at }, count) {
-  if (!status.library.videos) return noVideos;
-  const [asked, videos] = [like ? { like, at } : { query }, status.library.videos];
-  const { moments, is_unlikely } = await get("/api/moments", { ...asked, top_k: count });
-  const found = moments.map((moment) => ({ ...moment, sentence: query ?? "", title: spanText(moment), subtitle: moment.video.name }));
-  const isFull = moments.length === count && count < MOST_MOMENTS;
-  return () => {
-    searched = videos;
-    return [
-      heading(query ?? "Like that frame", `The best in ${counted(videos, "video")}.`, exporter()),
-      is_unlikely &&
-        el("p.notice", { id: "nothing" }, el("strong", "Nothing matches well. "), "These are only the nearest moments. Only what can be seen is searched, so say what it would look like."),
-      cards(found, asked),
-      isFull && el("p.more", el("button", { id: "more", onclick: () => show(count + PAGE) }, "Show more")),
-    ];
-  };
-}
-
-function labelsScreen(_, count) {
-  if (store.error) throw new Error(store.error);
-  if (!store.labels.length) return () => empty("No labels yet", "Search for something, open a moment, and accept it. Or open a video and draw one.");
-  const known = store.labels.filter((label) => store.videos[label.video]).reverse();
-  const limit = Math.max(count, MOST_LABELS_SHOWN);
-  const moments = known.slice(0, limit).map((label) => {
-    const video = store.videos[label.video];
-    const isAbsent = kindOf(label) === "Absent";
-    const span = isAbsent ? { start: 0, end: Math.min(NEW_SECONDS, video.duration), playsOn: true } : label;
-    return { ...span, video, label, sentence: label.sentence, title: label.sentence, subtitle: isAbsent ? video.name : `${spanText(label)} · ${video.name}` };
-  });
-  const unknown = store.labels.length - known.length;
-  return () => [
-    heading(counted(store.labels.length, "label"), `Kept in ${store.file}`, exporter()),
-    unknown > 0 && el("p.notice", `${counted(unknown, "label")} of videos that are not in this library: kept, but not shown or taught.`),
-    cards(moments),
-    known.length > limit && el("p.more", el("button", { id: "more", onclick: () => show(limit + MOST_LABELS_SHOWN) }, "Show more")),
-  ];
-}
-
-let notices = "";
-
-function showNotices(trouble) {
-  const { is_running, progress, failed = [], error } = status?.indexing ?? {};
-  const isStale = searched !== null && searched !== status.library.videos;
-  const state = JSON.stringify([trouble, status?.indexing, status?.error, isStale]);
-  if (state === notices) return;
-  notices = state;
-  const bar = el("progress", { ariaLabel: "Indexing", ...(progress?.seconds && { max: progress.seconds, value: progress.seconds_done }) });
-  const doing = progress ? `${progress.videos_done} of ${counted(progress.videos, "video")} done` : "checking the videos and loading the encoder";
-  fill(
-    $("#notices"),
-    [trouble, error, status?.error].map((text) => text && el("p.notice.bad", text)),
-    is_running && !trouble && el("div.notice", { id: "indexing" }, `Indexing: ${doing}.`, bar),
-    failed.length > 0 && el("details.notice.bad", el("summary", `${counted(failed.length, "video")} could not be read`), failed.map((text) => el("p.soft", text))),
-    isStale && el("p.notice", "The library has changed since this search. ", el("button", { id: "again", onclick: () => show() }, "Search again")),
-  );
+async function enter() {
+  const failed = (error) => (describe = () => ({ empty: ["That did not work", error.message], canRetry: true }));
+  if (!(await show(address(), failed)) || !history.state) return;
+  const { items = [], asked } = describe();
+  const open = items.find((item) => item.key === history.state.open);
+  if (open) editor.open(open, asked, { isPaused: true });
+  scrollTo(0, history.state.scrollY);
 }
 
 async function poll() {
-  const before = status;
+  let next;
   try {
-    status = await get("/api/status");
+    [next, trouble] = [await get("/api/status"), ""];
   } catch (error) {
-    return showNotices(error.message);
+    trouble = error.message;
+    return draw();
   }
-  const differs = (part) => JSON.stringify(part(status)) !== JSON.stringify(before && part(before));
-  const hasOtherVideos = differs(({ library, indexing }) => [library, indexing.is_running]);
-  if (hasOtherVideos || (status.labels !== store.version && differs(({ labels }) => labels))) await reload();
-  const screen = screenOf(address());
-  const isWaiting = screen === "home" || (screen === "search" && !before?.library.videos);
-  if (!before || (hasOtherVideos && isWaiting) || (screen === "teach" && differs(({ teaching }) => teaching))) show();
-  showNotices();
+  const videosOf = (one) => JSON.stringify([one?.library, one?.indexing.is_running]);
+  if (videosOf(next) !== videosOf(status) || next.labels.version !== store.version || store.error) await reload();
+  const before = status;
+  status = next;
+  const isWaiting = screenOf() === "home" || (screenOf() === "search" && !before?.library.videos);
+  if (!before && !$("#find").value) enter();
+  else if (!before || (videosOf(status) !== videosOf(before) && isWaiting)) refine({});
+  draw();
 }
 
-document.addEventListener("labels", () => ["labels", "teach"].includes(screenOf(address())) && show());
+document.addEventListener("redraw", draw);
 document.addEventListener("go", (event) => go(event.detail));
 addEventListener("popstate", arrive);
-$("#undo").onclick = editor.undoLast;
 $("#search").onsubmit = (event) => {
   event.preventDefault();
   go({ query: $("#query").value });
@@ -174,21 +155,38 @@ for (const link of document.querySelectorAll("header a")) {
   link.onclick = (event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    go(new URL(link.href).searchParams);
+    if (["home", "search"].includes(screenOf())) lastSearch = location.search;
+    go(Object.fromEntries(new URL(link.id === "to-search" ? lastSearch : link.href, location).searchParams));
   };
 }
+$("#filters").oninput = () => refine({ page: "" });
+$("#more").onclick = () => refine({ count: describe().items.length + MORE });
+for (const [id, by] of [["#previous", -1], ["#next", 1]]) {
+  $(id).onclick = () => refine({ page: describe().page + by }).then(() => scrollTo(0, 0));
+}
 
-const KEYS = { "/": () => $("#query").select(), j: () => move(1), k: () => move(-1), u: editor.undoLast };
+const [undo, redo] = ["undo", "redo"].map((way) => ($(`#${way}`).onclick = () => step(way, editor.follow)));
+const KEYS = { "/": () => $("#query").select(), j: () => move(1), k: () => move(-1), u: undo, r: redo };
+const MAY_REPEAT = ["j", "k", "arrowleft", "arrowright"];
+// On these, the space bar plays and pauses. Enter still presses a button.
+const PLAYS = "body, #screen, .card > .open, #editor, #editor :not(input, summary)";
+
+function actionOf(event, key) {
+  if (event.altKey) return null;
+  if (event.ctrlKey || event.metaKey) return { z: event.shiftKey ? redo : undo, y: redo }[key];
+  return key === " " ? event.target.matches(PLAYS) && editor.actionOf("p") : (KEYS[key] ?? editor.actionOf(key));
+}
 
 document.addEventListener("keydown", (event) => {
-  const key = event.key.toLowerCase();
+  const key = event.key?.toLowerCase();
   if (event.target.matches("input:not([type=checkbox]), select")) return key === "escape" && event.target.blur();
-  const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
-  const action = hasModifier ? key === "z" && !event.altKey && KEYS.u : (KEYS[key] ?? editor.actionOf(key));
+  const action = actionOf(event, key);
   if (!action) return;
   event.preventDefault();
-  action(event);
+  if (!event.repeat || MAY_REPEAT.includes(key)) action(event);
 });
+// Firefox presses a button when the space bar is let go.
+document.addEventListener("keyup", (event) => event.key === " " && actionOf(event, " ") && event.preventDefault());
 
 arrive();
 while (true) {

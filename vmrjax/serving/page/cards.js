@@ -1,103 +1,80 @@
-// A grid of moments, and the export of those that are ticked.
+// The grid of cards. A card stays the same element while it is listed, so the focus and its picture stay too.
 
-import { $, clock, complain, counted, el, percent, toast } from "./dom.js";
+import { signed } from "./access.js";
+import { $, clock, el, percent, setText } from "./dom.js";
 import * as editor from "./editor.js";
-import { kindOf, labelOf } from "./labels.js";
-import { call } from "./server.js";
+import { redraw, remove } from "./labels.js";
+import { isExportable, shown, ticked } from "./moments.js";
 
-const FORMATS = { clips: "Clips (.zip)", csv: "Table (.csv)", otio: "Timeline (.otio)", edl: "Edit list (.edl)" };
-// What is ticked stays so from one search to the next.
-const ticked = new Map();
-let shown = [];
-let currentKey = null;
+const STATUSES = { gone: "Video gone", replaced: "Video replaced" };
+let cards = new Map();
+// The search that found them, and where the open card was last seen.
+let [asked, place] = [null, -1];
 
-const keyOf = ({ video, start, end, sentence }) => JSON.stringify([video.id, start, end, sentence]);
-const isExportable = (moment) => !moment.playsOn && (!moment.label || kindOf(moment.label) === "Accepted");
-export const spanText = ({ start, end }) => `${clock(start, 0)} – ${clock(end, 0)}`;
+const time = (seconds) => clock(seconds, Number.isInteger(seconds) ? 0 : 1);
 
-/** A moment has a video, a start, an end, a sentence, and a title and a subtitle to show. */
-export function cards(moments, asked) {
-  shown = moments.map((moment) => ({ moment, card: card(moment, asked) }));
-  showBadges();
-  return el("ol.cards", shown.map(({ card }) => card));
-}
-
-export const waitingCards = () => el("ol.cards", Array.from({ length: 6 }, () => el("li.card.waiting")));
-
-function card(moment, asked) {
-  const { video, start, end, playsOn } = moment;
-  const at = (playsOn ? video.duration / 2 : (start + end) / 2).toFixed(1);
-  const picture = el("img", { alt: "", loading: "lazy", src: `/media/${video.id}/picture?at=${at}` });
-  picture.onerror = () => picture.remove();
-  const place = el("span");
-  Object.assign(place.style, { left: percent(start / video.duration), width: percent((end - start) / video.duration) });
-  const words = el("span.words", el("strong", { dir: "auto" }, moment.title), el("span.soft", { dir: "auto" }, moment.subtitle));
-  const button = el("button", { title: `${moment.title}\n${moment.subtitle}` }, el("span.picture", picture), !playsOn && el("span.place", place), words);
-  if (keyOf(moment) === currentKey && !$("#editor").hidden) button.ariaCurrent = "true";
-  button.onclick = () => {
-    for (const other of document.querySelectorAll(".card [aria-current]")) other.ariaCurrent = null;
-    [button.ariaCurrent, currentKey] = ["true", keyOf(moment)];
-    editor.open(moment, asked);
-  };
-  const tick = el("input", { type: "checkbox", ariaLabel: `Export ${moment.title}`, checked: ticked.has(keyOf(moment)) });
-  tick.onchange = () => {
-    if (tick.checked) ticked.set(keyOf(moment), moment);
-    else ticked.delete(keyOf(moment));
-    nameExport($("#export"));
-  };
-  return el("li.card", button, isExportable(moment) && tick, el("span.badge"));
-}
-
-function showBadges() {
-  for (const { moment, card } of shown) {
-    const label = moment.label ?? labelOf(moment);
-    const kind = label ? kindOf(label) : "";
-    Object.assign(card.querySelector(".badge"), { textContent: kind, className: `badge ${kind.toLowerCase()}` });
+export function drawCards(items, search) {
+  asked = search;
+  cards = new Map(items.map((item) => [item.key, cards.get(item.key) ?? card()]));
+  items.forEach((item) => update(cards.get(item.key), item));
+  const [list, wanted, focused] = [$("#cards"), [...cards.values()], document.activeElement];
+  if (wanted.length !== list.children.length || wanted.some((one, at) => one !== list.children[at])) {
+    list.replaceChildren(...wanted);
+    if (list.contains(focused)) focused.focus({ preventScroll: true });
   }
-}
-document.addEventListener("labels", showBadges);
-
-/** Opens the next card, or the previous one. */
-export function move(step) {
-  const buttons = [...document.querySelectorAll(".card > button")];
-  const next = buttons[buttons.findIndex((button) => button.ariaCurrent) + step];
-  next?.focus();
-  next?.click();
+  if (cards.has(editor.openKey)) place = [...cards.keys()].indexOf(editor.openKey);
 }
 
-function nameExport(button) {
-  if (button) button.textContent = ticked.size ? `Export ${ticked.size} ticked` : "Export all";
+function card() {
+  const picture = el("img", { alt: "", loading: "lazy", onerror: () => (picture.style.opacity = 0), onload: () => (picture.style.opacity = 1) });
+  const words = el("span.words", el("strong", { dir: "auto" }), el("span.soft", { dir: "auto" }));
+  const button = el("button.open", el("span.picture", picture, el("span.lost")), el("span.place", el("span")), words);
+  return el("li.card", button, el("input", { type: "checkbox" }), el("button.danger", "Delete"), el("span.badge"));
 }
 
-export function exporter() {
-  const format = el("select", { ariaLabel: "Format" }, Object.entries(FORMATS).map(([value, name]) => el("option", { value }, name)));
-  const button = el("button", { id: "export" });
-  nameExport(button);
-  button.onclick = async () => {
-    button.disabled = true;
-    await download(format.value).catch(complain);
-    button.disabled = false;
-  };
-  return el("div.row", format, button);
-}
-
-async function download(format) {
-  const labelled = (moment) => moment.label ?? labelOf(moment);
-  const isRight = (moment) => !labelled(moment) || kindOf(labelled(moment)) === "Accepted";
-  const chosen = ticked.size ? [...ticked.values()] : shown.map(({ moment }) => moment).filter(isExportable).filter(isRight);
-  const moments = chosen.map((moment) => {
-    // A moment that was trimmed goes out as it was accepted.
-    const { start, end } = (isRight(moment) && labelled(moment)) || moment;
-    return { id: moment.video.id, start, end, sentence: moment.sentence || "like a frame", score: moment.score };
+function update(card, item) {
+  const { video, start, end, sentence, playsOn, label, badge } = shown(item);
+  const [button, tick, deleting, mark] = card.children;
+  const span = `${time(start)} – ${time(end)}`;
+  const [title, subtitle] = {
+    video: () => [video.name, clock(video.duration, 0)],
+    label: () => [sentence, playsOn ? video.name : `${span} · ${video.name}`],
+    answer: () => [span, sentence === item.sentence ? video.name : `${sentence} · ${video.name}`],
+  }[item.type]();
+  setText(button.querySelector("strong"), title);
+  setText(button.querySelector(".soft"), subtitle);
+  setText(button.querySelector(".lost"), STATUSES[video.status] ?? "");
+  setText(mark, badge);
+  mark.className = `badge ${badge.toLowerCase()}`;
+  // A picture for each step of a drag would keep the server from the video that is being trimmed.
+  const pictured = badge === "Trimmed" ? item : { start, end };
+  const at = (playsOn ? video.duration / 2 : (pictured.start + pictured.end) / 2).toFixed(1);
+  const [picture, source] = [button.querySelector("img"), signed(`/media/${video.id}/picture?at=${at}`)];
+  picture.hidden = video.status !== "there";
+  if (!picture.hidden && picture.getAttribute("src") !== source) picture.src = source;
+  const bar = button.querySelector(".place");
+  bar.style.visibility = playsOn || !video.id ? "hidden" : "";
+  Object.assign(bar.firstChild.style, { left: percent(start / video.duration), width: percent((end - start) / video.duration) });
+  Object.assign(button, {
+    title: `${title}\n${subtitle}`,
+    disabled: !video.id,
+    ariaCurrent: item.key === editor.openKey ? "true" : null,
+    onclick: () => editor.open(item, asked),
   });
-  toast(`Exporting ${counted(moments.length, "moment")}…`);
-  const response = await call("/api/export", { format, moments });
-  const name = response.headers.get("Content-Disposition").match(/filename="(.*)"/)[1];
-  const href = URL.createObjectURL(await response.blob());
-  el("a", { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  ticked.clear();
-  for (const tick of document.querySelectorAll(".card > input")) tick.checked = false;
-  nameExport($("#export"));
-  toast(`${counted(moments.length, "moment")} went into ${name}.`);
+  Object.assign(deleting, { hidden: Boolean(video.id), onclick: (click) => click.detail > 1 || remove(() => label) });
+  Object.assign(tick, { hidden: !isExportable(item), checked: ticked.has(item.key), ariaLabel: `Export ${title}` });
+  tick.onchange = () => {
+    if (tick.checked) ticked.set(item.key, item);
+    else ticked.delete(item.key);
+    redraw();
+  };
+}
+
+/** Opens the next card, or the previous one. After the open one has left the list, the next is in its place. */
+export function move(step) {
+  const buttons = [...cards.values()].map((card) => card.firstChild);
+  let at = !editor.openKey ? step - 1 : place + (step > 0 && !cards.has(editor.openKey) ? 0 : step);
+  while (buttons[at]?.disabled) at += step;
+  buttons[at]?.focus();
+  buttons[at]?.click();
 }

@@ -12,6 +12,11 @@ export function el(kind, ...children) {
   return element;
 }
 
+/** Leaves the same text alone, so that a selection stays and a screen reader does not repeat it. */
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
 export function clock(seconds, decimals = 1) {
   const rounded = Number(seconds.toFixed(decimals));
   const [hours, minutes] = [Math.floor(rounded / 3600), Math.floor(rounded / 60) % 60];
@@ -26,13 +31,12 @@ export const percent = (share) => `${100 * share}%`;
 const TOAST_MILLISECONDS = 8000;
 let toastTimer;
 
-export function toast(text, { isBad = false, canUndo = false } = {}) {
-  $("#toast-text").textContent = text;
+/** A failure stays until the next message, or a click. */
+export function toast(text, { isBad = false } = {}) {
+  Object.assign($("#toast"), { textContent: text, hidden: false, onclick: () => ($("#toast").hidden = true) });
   $("#toast").classList.toggle("bad", isBad);
-  $("#undo").hidden = !canUndo;
-  $("#toast").hidden = false;
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => ($("#toast").hidden = true), TOAST_MILLISECONDS);
+  if (!isBad) toastTimer = setTimeout($("#toast").onclick, TOAST_MILLISECONDS);
 }
 
 export const complain = (error) => toast(error.message, { isBad: true });

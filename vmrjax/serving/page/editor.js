@@ -1,40 +1,44 @@
 // The panel beside the moments: the player, the timelines, and the buttons that make labels.
 
-import { $, clock, percent, within } from "./dom.js";
-import { change, isSame, kindOf, labelOf, store, undo } from "./labels.js";
+import { $, clock, percent, setText, within } from "./dom.js";
+import { asLabel, draftOf, isEdit, save } from "./drafts.js";
+import { kindOf, redraw, remove, store } from "./labels.js";
+import { labelItem, shown, trims } from "./moments.js";
 import { Player } from "./player.js";
 import { get } from "./server.js";
 
 const [SHORTEST, NEW_SECONDS, LEAST_MARGIN, LEAST_DRAG_PIXELS] = [0.2, 5, 8, 5];
 
-// The moment being worked on: its video, start and end, and its label if it has one. Null while the panel is closed.
+// The key of the card that is open, and the draft that is being worked on. Both are null while the panel is closed.
+export let openKey = null;
 let moment = null;
 // The seconds that the lower timeline shows.
 let view = [0, 1];
 
 const player = new Player($("video"), (text) => Object.assign($("#stage-note"), { textContent: text, hidden: !text }), draw);
 
-/** `asked` is the search that found the moment, if one did. */
-export function open(found, asked) {
-  const label = found.label ?? labelOf(found);
-  const { start, end } = label && kindOf(label) === "Accepted" ? label : found;
-  const own = (moment = { video: found.video, start, end, label });
+/** `asked` is the search that found the card, if one did. */
+export function open(item, asked, { isPaused = false } = {}) {
+  [openKey, moment] = [item.key, draftOf(item)];
+  const { video, start, end, sentence } = moment;
   $("#editor").hidden = false;
-  $("#video-name").textContent = $("#video-name").title = found.video.name;
-  $("#sentence").value = found.sentence;
+  $("#video-name").textContent = $("#video-name").title = video.name;
+  $("#sentence").value = sentence;
   setCurve("");
   if (asked) {
-    get(`/api/videos/${found.video.id}/timeline`, asked).then(({ outline }) => own === moment && setCurve(outline), () => {});
+    get(`/api/videos/${video.id}/timeline`, asked).then(({ outline }) => openKey === item.key && setCurve(outline), () => {});
   }
   frame();
+  redraw();
   $("#editor").scrollIntoView({ block: "nearest" });
-  player.open(found.video, start, found.playsOn ? Infinity : end);
+  player.open(video, start, shown(item).playsOn ? Infinity : end).then(() => isPaused && player.pause());
 }
 
 export function close() {
-  moment = null;
+  openKey = moment = null;
   player.close();
   $("#editor").hidden = true;
+  redraw();
 }
 
 function setCurve(outline) {
@@ -67,16 +71,35 @@ function draw() {
     "#span-text": `${clock(start)} – ${clock(end)} (${(end - start).toFixed(1)} s)`,
     "#clock": clock(player.time),
     "#play": player.isPlaying ? "Pause" : "Play",
-    "#accept": label && kindOf(label) === "Accepted" ? "Save" : "Accept",
+    "#accept": label && kindOf(label) === "Accepted" && isEdit(moment, asLabel(moment, "Accepted")) ? "Save" : "Accept",
+    "#clash-text": clash(),
   };
-  for (const [selector, text] of Object.entries(texts)) if ($(selector).textContent !== text) $(selector).textContent = text;
-  $("#delete").hidden = $("#another").hidden = !label;
+  for (const [selector, text] of Object.entries(texts)) setText($(selector), text);
+  $("#delete").hidden = !label;
+  $("#keep").hidden = ownKind() === "Accepted";
+  $("#accept").classList.toggle("primary", $("#keep").hidden);
+  $("#clash").hidden = !texts["#clash-text"];
+  $("#other").hidden = !otherLabel();
+}
+
+/** What Enter saves as: a label that was opened keeps its kind. */
+const ownKind = () => (moment.isOpened && moment.label ? kindOf(moment.label) : "Accepted");
+const otherLabel = () => store.labels.get(moment.obstacle || moment.label?.id);
+
+function clash() {
+  const [{ label, obstacle, saving }, other] = [moment, otherLabel()];
+  if (saving) return "";
+  if (other && obstacle && other.id !== label?.id) return "Another label stands against this one.";
+  if (!label || other?.revision === label.revision) return "";
+  return `This label was ${other ? "changed" : "deleted"} elsewhere.`;
 }
 
 function setEnd(name, second) {
   const rounded = Math.round(10 * second) / 10;
   if (name === "start") moment.start = within(rounded, 0, Math.max(moment.end - SHORTEST, 0));
   else moment.end = within(rounded, moment.start + SHORTEST, moment.video.duration);
+  if (moment.answer) trims.set(moment.answer, { start: moment.start, end: moment.end });
+  redraw();
   player.pause();
   player.seek(moment[name]);
 }
@@ -117,6 +140,7 @@ $("#detail").onpointerdown = (down) => {
     hasMoved ||= Math.abs(event.clientX - down.clientX) >= LEAST_DRAG_PIXELS;
     if (!hasMoved) return;
     const second = secondAt(event, strip, view);
+    if (!handle && (moment.label || moment.saving)) detach();
     if (!handle) [moment.start, moment.end] = [0, moment.video.duration];
     if (!handle) setEnd(second < anchor ? "end" : "start", anchor);
     setEnd(handle ?? (second < anchor ? "start" : "end"), second);
@@ -128,50 +152,45 @@ $("#detail").onpointerdown = (down) => {
   };
 };
 
-async function save(kind) {
-  if (!$("#labelling").reportValidity()) return;
-  const own = moment;
-  const [start, end] = kind === "Absent" ? [null, null] : [own.start, own.end];
-  const label = { video: own.video.name, start, end, sentence: $("#sentence").value, is_wrong: kind === "Wrong" };
-  const message = { Accepted: "Saved.", Wrong: "Saved as wrong.", Absent: "Saved as not in this video." }[kind];
-  let old = own.label;
-  if (old && old.is_wrong !== label.is_wrong) {
-    // The two lie in different tables. An absent label, or a wrong one for other seconds, stays true.
-    const isContradicted = old.start !== null && Math.abs(old.start - start) + Math.abs(old.end - end) < 0.01;
-    if (isContradicted && !(await change(old, null, "Deleted."))) return;
-    old = null;
-  }
-  const saved = await change(old ?? null, label, message);
-  if (saved) own.label = saved.added;
-  draw();
+function saveAs(kind) {
+  if ($("#labelling").reportValidity()) save(moment, kind);
+}
+
+/** Goes on with a draft that no label and no card belongs to. The answer to an earlier save goes to the earlier one. */
+function detach() {
+  const { video, start, end, sentence } = moment;
+  moment = { video, start, end, sentence, answer: "", saving: 0 };
 }
 
 function startAnother() {
-  moment.label = null;
+  detach();
   moment.start = Math.min(Math.round(10 * player.time) / 10, Math.max(moment.video.duration - NEW_SECONDS, 0));
   moment.end = Math.min(moment.start + NEW_SECONDS, moment.video.duration);
   frame();
 }
 
-export async function undoLast() {
-  const before = moment?.label;
-  const undone = await undo();
-  if (!undone || !moment || !isSame(before ?? null, undone.added)) return;
-  const label = undone.remove;
-  if (!label || store.videos[label.video]?.id !== moment.video.id) return;
-  Object.assign(moment, { label }, label.start === null ? {} : { start: label.start, end: label.end });
-  $("#sentence").value = label.sentence;
+/** Shows the open label as it is after an undo or a redo of these ids. */
+export function follow(ids) {
+  const id = moment?.label?.id ?? moment?.formerId;
+  if (!ids.includes(id)) return;
+  const label = store.labels.get(id);
+  Object.assign(moment, { label, formerId: id, obstacle: null });
+  if (!label) return;
+  trims.delete(moment.answer);
+  if (label.start !== null) [moment.start, moment.end] = [label.start, label.end];
+  $("#sentence").value = moment.sentence = label.sentence;
   frame();
 }
 
-document.addEventListener("labels", () => {
-  if (moment?.label && !store.labels.some((label) => isSame(label, moment.label))) moment.label = null;
-  draw();
-});
+function deleteLabel() {
+  const own = moment;
+  remove(() => own.label, () => Object.assign(own, { formerId: own.label.id, label: null }));
+}
 
-const remove = () => moment.label && change(moment.label, null, "Deleted.");
-const moreLikeThis = () =>
-  document.dispatchEvent(new CustomEvent("go", { detail: { like: moment.video.id, at: player.time.toFixed(1) } }));
+function moreLikeThis() {
+  const detail = { like: moment.video.id, at: `${Math.floor(1000 * player.time) / 1000}` };
+  document.dispatchEvent(new CustomEvent("go", { detail }));
+}
 
 function step(event, direction) {
   const name = event.target.closest(".handle")?.id;
@@ -184,12 +203,12 @@ const KEYS = {
   p: togglePlay,
   i: () => markHere("start"),
   o: () => markHere("end"),
-  a: () => save("Accepted"),
-  w: () => save("Wrong"),
-  x: () => save("Absent"),
+  a: () => saveAs("Accepted"),
+  w: () => saveAs("Wrong"),
+  x: () => saveAs("Absent"),
   n: startAnother,
   m: moreLikeThis,
-  delete: remove,
+  delete: deleteLabel,
   escape: close,
   arrowleft: (event) => step(event, -1),
   arrowright: (event) => step(event, 1),
@@ -198,11 +217,17 @@ const KEYS = {
 /** Returns what a key does in the panel, if that is open. */
 export const actionOf = (key) => moment && KEYS[key];
 
-$("#labelling").onsubmit = (event) => {
-  event.preventDefault();
-  $("#accept").focus();
-  save("Accepted");
+document.addEventListener("redraw", draw);
+$("#sentence").oninput = () => {
+  moment.sentence = $("#sentence").value;
+  draw();
 };
+$("#labelling").onsubmit = $("#keep").onclick = (event) => {
+  event.preventDefault();
+  $("#editor").focus({ preventScroll: true });
+  saveAs(ownKind());
+};
+$("#other").onclick = () => open(labelItem(otherLabel()));
 $("#sound").onclick = () => ($("#sound").ariaPressed = !($("video").muted = !$("video").muted));
-const CLICKS = { "#play": "p", video: "p", "#wrong": "w", "#absent": "x", "#another": "n", "#like": "m", "#delete": "delete", "#close": "escape" };
+const CLICKS = { "#play": "p", video: "p", "#accept": "a", "#wrong": "w", "#absent": "x", "#another": "n", "#like": "m", "#delete": "delete", "#close": "escape" };
 for (const [selector, key] of Object.entries(CLICKS)) $(selector).onclick = KEYS[key];

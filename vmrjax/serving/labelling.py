@@ -1,0 +1,107 @@
+"""The addresses by which the page reads, changes and exports labels."""
+
+import math
+import re
+from typing import Any
+
+from starlette.responses import Response
+
+from vmrjax.features.records import Status
+from vmrjax.inference.predictor import Match
+from vmrjax.search.editing import Chosen
+from vmrjax.serving.archive import Archive, Shelf, about
+from vmrjax.serving.exports import exported
+from vmrjax.serving.history import Author
+from vmrjax.serving.labels import ConflictError, Label, new_id
+from vmrjax.serving.routing import Asked, number
+from vmrjax.serving.store import REPLACED, LabelStore
+from vmrjax.serving.teaching import FEWEST_MOMENTS, FEWEST_VIDEOS, lacking, lesson_of
+from vmrjax.support.errors import UserError
+
+_SHOWN = ("id", "revision", "start", "end", "sentence", "is_wrong", "answer")
+
+
+class Labelling:
+    def __init__(self, archive: Archive, store: LabelStore) -> None:
+        self._archive, self._store = archive, store
+        # How many clips of each tab's export are done, and of how many.
+        self.exporting: dict[str, tuple[int, int]] = {}
+
+    def labels(self, asked: Asked) -> dict[str, Any]:
+        stored, shelf = self._store.read(_author(asked)), self._archive.shelf
+        one_of_each = {label.digest or label.video: label for label in stored.labels}
+        videos = {key: _video_of(label, shelf) for key, label in one_of_each.items()}
+        places = {key: place for place, key in enumerate(videos)}
+        return stored._asdict() | {
+            "labels": [
+                {name: getattr(label, name) for name in _SHOWN} | {"video": places[label.digest or label.video]}
+                for label in stored.labels
+            ],
+            "videos": list(videos.values()),
+            "file": str(self._store.path),
+            "needed": {"moments": FEWEST_MOMENTS, "videos": FEWEST_VIDEOS},
+            "lacking": lacking(lesson_of(stored.labels, shelf)),
+        }
+
+    def save(self, asked: Asked) -> dict[str, Any]:
+        """Adds a label to the `video` of that id, or with a `revision`, changes or deletes the label of that `id`."""
+        revision = int(number(asked, "revision", 0, math.inf, 0))
+        id = str(asked.get("id")) if revision else new_id()
+        if asked.get("is_deleted"):
+            label = Label("", None, None, "", is_deleted=True)
+        else:
+            video = self._archive.shelf.video(asked.get("video"))
+            try:
+                label = Label.of(video.name, *(asked.get(name) for name in ("start", "end", "sentence", "is_wrong")))
+            except ValueError as error:
+                raise UserError(f"The label is not saved: {error}.") from None
+            assert video.record is not None
+            label = label._replace(digest=video.record.video_sha256, answer=str(asked.get("answer") or ""))
+        saved = self._store.save(label._replace(id=id, revision=revision), _author(asked))
+        return self.labels(asked) | {"changed": [saved.id]}
+
+    def step(self, asked: Asked, is_redo: bool) -> dict[str, Any]:
+        changed = self._store.step(_author(asked), is_redo)
+        sentence = changed[0].sentence if changed else ""
+        return self.labels(asked) | {"changed": [label.id for label in changed], "sentence": sentence}
+
+    def export(self, asked: Asked) -> Response:
+        """Each moment is a label's id and revision, or an object with a video's id, a start, an end and a sentence."""
+        if not isinstance(moments := asked.get("moments"), list) or not moments:
+            raise UserError("There is no moment to export.")
+        labels = {label.id: label for label in self._store.read(Author()).labels}
+        chosen = [self._chosen(one) if isinstance(one, dict) else self._labelled(one, labels) for one in moments]
+        tab = _author(asked).name
+        try:
+            return exported(chosen, str(asked.get("format")), lambda *done: self.exporting.update({tab: done}))
+        finally:
+            self.exporting.pop(tab, None)
+
+    def _chosen(self, moment: Asked) -> Chosen:
+        video = self._archive.shelf.video(moment.get("id"))
+        start, end = (number(moment, name, 0, math.inf) for name in ("start", "end"))
+        if start >= min(end, video.duration):
+            raise UserError(f"{video.name} has nothing from {start:g} to {end:g} s.")
+        match = Match(video, start, min(end, video.duration), number(moment, "score", -1e9, 1e9, 0))
+        return Chosen(str(moment.get("sentence", "")), match)
+
+    def _labelled(self, named: Any, labels: dict[str, Label]) -> Chosen:
+        if not isinstance(named, list) or len(named) != 2:
+            raise UserError("A moment is a label's id and revision, or an object with an id, a start and an end.")
+        label = labels.get(str(named[0]))
+        if not label or label.revision != named[1] or not (video := self._archive.shelf.by_digest.get(label.digest)):
+            raise ConflictError("Nothing was exported: a label has just changed elsewhere. Look at it, and try again.")
+        return self._chosen(about(video) | {"start": label.start, "end": label.end, "sentence": label.sentence})
+
+
+def _author(asked: Asked) -> Author:
+    name = re.sub(r"\W", "", str(asked.get("tab", "")), flags=re.ASCII)[:64]
+    return Author(name, int(number(asked, "since", 0, math.inf))) if "since" in asked else Author(name)
+
+
+def _video_of(label: Label, shelf: Shelf) -> dict[str, Any]:
+    """One that has left the library has no id."""
+    if video := shelf.by_digest.get(label.digest):
+        return about(video)
+    status: Status = "replaced" if label.video.endswith(REPLACED) else "gone"
+    return {"id": None, "name": label.video.removesuffix(REPLACED), "status": status}
