@@ -113,13 +113,21 @@ NUMBERED = {"video_column": "1", "start_column": "2", "end_column": "3", "senten
         (HOURS, {"clock": "m:s"}, (83, 120)),
         (HOURS, {"clock": "h:m"}, (4980, 7200)),
         (TWO_SHEETS, {"sheet": "B"}, (1, 2)),
+        (
+            workbook(A=[list(RECORDS[0]), ["a", 1, 2, "x"]], B=[["video", "start", "ende", "query"]]),
+            {"sheet": "A"},
+            (1, 2),
+        ),
+        ("video,start,end,query\nv,1:23:00,2:00:00,x\n", {"clock": "m:s"}, (83, 120)),
+        ("video,start,end,query\nv,1:23:00,2:00:00,x\n", {"clock": "h:m"}, (4980, 7200)),
+        ("video,start_ms,end,query\nv,1000,2000,x\n", {"time_unit": "milliseconds"}, (1, 2)),
         ("video,start,end,query,caption\nv,1,2,x,y\n", {"sentence_column": "caption"}, (1, 2)),
         ("video,start,duration,query\nv,1,2,x\n", {"length_column": "duration"}, (1, 3)),
         ("video,anfang,end,query\nv,1,2,x\n", {"start_column": "Anfang"}, (1, 2)),
         ("v,1,2,x\nw,3,4,y\n", NUMBERED, (1, 2)),
         ("video,start_frame,end_frame,query\nv,25,50,x\n", {"label_frame_rate": 25}, (1, 2)),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_an_ambiguous_file_names_the_flag_that_settles_it(read, content, options, first):
     with pytest.raises(UserError, match=f"labels.dat.*--config.data.{next(iter(options))}="):

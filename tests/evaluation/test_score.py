@@ -125,6 +125,22 @@ def test_a_query_without_a_prediction_is_an_error_or_a_miss(score):
     assert "1 prediction(s) answer no query" in score([*RIGHT, answer("c", "bird", 0, 1)]).err
 
 
+def test_training_queries_are_not_mixed_into_a_figure(score, tmp_path):
+    labels = tmp_path / "labels.csv"
+    labels.write_text(labels.read_text().replace("val", "train"))
+    assert score(RIGHT).refused("--split=test", "--split=all")
+    assert [json.loads(score(RIGHT, f"--split={name}", "--json").out)["n"] for name in ("test", "all")] == [2, 3]
+
+
+def test_missing_saliency_is_an_error_or_zeros(cli, tmp_path):
+    graded = {"duration": 4, "relevant_windows": [[0, 2]], "relevant_clip_ids": [0], "saliency_scores": [[4, 4, 4]]}
+    labels = write_lines(tmp_path / "a", [{"vid": video, "query": "x"} | graded for video in "ab"])
+    answers = [answer("a", "x", 0, 2, 1) | {"pred_saliency_scores": [1, 0]}, answer("b", "x", 0, 2, 1)]
+    files = [f"--annotations={labels}", f"--predictions={write_lines(tmp_path / 'p', answers)}"]
+    assert cli("score", *files).refused("1 prediction(s) have no 'pred_saliency_scores'", "--missing=miss")
+    assert json.loads(cli("score", *files, "--missing=miss", "--json").out)["HL-min-Fair-mAP"] == 75
+
+
 def test_conventions_are_options_and_are_printed(score, tmp_path):
     (tmp_path / "iid.json").write_text(score(RIGHT, "--json").out)
     halves = [answer("b", "cat", 0, 1), *RIGHT[1:]]
@@ -188,9 +204,9 @@ def test_rejecting_from_the_command_line(cli, tmp_path):
     assert run(records[:5]).refused("no prediction for 2 of the 7", '"moments": [] rejects it')
     assert json.loads(run(records[:5], "--missing=miss", "--json").out)["absent rejected"] == 0
     assert run([records[0] | {"presence": 90}]).refused("the presence 90 is not a probability")
-    doubts = run([*records[:6], records[6] | {"moments": [[0, 0]], "presence": None}]).err
-    assert "1 prediction(s) answer [0, 0], which is no rejection" in doubts
-    assert "1 prediction(s) have moments but no presence" in doubts
+    zeros = json.loads(run([*records[:6], records[6] | {"moments": [[0, 0]], "presence": None}], "--json").out)
+    assert zeros["absent rejected"] == 100
+    assert "1 prediction(s) have moments but no presence" in run([records[0] | {"presence": None}, *records[1:]]).err
 
 
 def test_a_file_of_absent_queries_alone(reference, cli, tmp_path):

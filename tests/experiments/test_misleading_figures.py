@@ -33,7 +33,7 @@ def write_answers(path, scale=1, count=None):
 @pytest.mark.parametrize(
     ("scale", "unit"), [(1000, "milliseconds"), (25, "frames"), (1 / 60, "minutes"), (1 / 70, "shares of the video")]
 )
-def test_times_that_fit_badly_get_a_warning_with_the_likely_unit(cli, tmp_path, scale, unit):
+def test_times_that_fit_badly_are_refused_with_the_likely_unit(cli, tmp_path, scale, unit):
     good, odd = write_labels(tmp_path / "good.csv"), write_labels(tmp_path / "odd.csv", scale)
     right, wrong = write_answers(tmp_path / "right.jsonl"), write_answers(tmp_path / "wrong.jsonl", scale)
     train = [
@@ -42,14 +42,13 @@ def test_times_that_fit_badly_get_a_warning_with_the_likely_unit(cli, tmp_path, 
         f"--workdir={tmp_path / 'run'}",
         f"--config.data.annotations={odd}",
     ]
-    for command in (
-        ["inspect", f"--annotations={odd}"],
-        ["score", f"--annotations={odd}", f"--predictions={right}"],
-        train,
-    ):
-        assert f"Are the times in {unit}" in cli(*command).err
+    shown = cli("inspect", f"--annotations={odd}")
+    assert (shown.status, f"Are the times in {unit}" in shown.err) == (0, True)
+    for command in (["score", f"--annotations={odd}", f"--predictions={wrong}"], train):
+        assert cli(*command).refused(f"Are the times in {unit}", "time_unit=seconds")
+    assert vmrjax.score(odd, wrong, {"data.time_unit": "seconds", "evaluation.labels": "as_written"})["mIoU"] == 100
     for command in ("score", "report"):
-        assert f"Are the answers in {unit}" in cli(command, f"--annotations={good}", f"--predictions={wrong}").err
+        assert cli(command, f"--annotations={good}", f"--predictions={wrong}").refused(f"Are the answers in {unit}")
         assert cli(command, f"--annotations={good}", f"--predictions={right}").err == ""
 
 

@@ -23,7 +23,7 @@ from vmrjax.annotations.queries import AnnotationFile
 from vmrjax.annotations.rows import TIME_ROLES, read_rows
 from vmrjax.annotations.sheets import SEPARATORS, Rows, first_rows, split_text
 from vmrjax.annotations.times import UNIT_NAMES, Times, is_timecode
-from vmrjax.annotations.values import is_blank, says_absent, split_in_name
+from vmrjax.annotations.values import is_blank, is_split, says_absent, split_in_name
 from vmrjax.annotations.workbooks import HOW_TO_CALCULATE, UNCALCULATED, read_workbook
 from vmrjax.config.settings import ReadOptions
 from vmrjax.support.errors import UserError, check_known, several
@@ -65,6 +65,11 @@ def read_excel(content: bytes, path: Path, options: ReadOptions) -> AnnotationFi
             "Choose with --config.data.sheet=NAME, or name them train, val and test."
         )
     if not options.sheet and (others := [name for name in sheets if name not in chosen]):
+        if not lacking[chosen[0]] and (nearly := [name for name in others if lacking[name] == 1 or is_split(name)]):
+            raise UserError(
+                f"{path}: the sheet {nearly[0]!r} seems to hold labels, but lacks a column that {chosen[0]!r} has. "
+                "Give it the same header, or read one sheet alone with --config.data.sheet=NAME."
+            )
         _log.warning("%s: no annotations were found in the sheet(s) %s", path, ", ".join(map(repr, others)))
     format = f"Excel, sheet {', '.join(map(repr, chosen))}"
     files = [_read_table(sheets[name], path, options, format) for name in chosen]

@@ -2,10 +2,11 @@
 
 Metrics for any system's predictions. They are JSON Lines, in any order, of
   {"video": ID, "sentence": TEXT, "moments": [[START, END, SCORE], ...]}
-with the best moment first, or in the layout of Moment-DETR, TimeChat, ActivityNet's challenge or lmms-eval's log.
-A table's columns are named as for `vmrjax inspect`.
+with the best moment first, or in the layout of Moment-DETR, TimeChat, TimeLens, VideoMind, ActivityNet's challenge or
+lmms-eval's log. A table's columns are named as for `vmrjax inspect`.
 
-Where the labels say that a moment is absent, the right answer is a rejection: "moments": [], or a "presence" under 0.5.
+Where the labels say that a moment is absent, the right answer is a rejection:
+"moments": [] or [[0, 0]], or a "presence" under 0.5.
 """
 
 import json
@@ -18,7 +19,7 @@ from vmrjax.cli.arguments import MISSING_HELP, parse
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("annotations", None, "The file of true moments.", flag_values=FLAGS)
 flags.DEFINE_string("predictions", None, "The file of predicted moments.", flag_values=FLAGS)
-flags.DEFINE_string("split", None, "Score only this split of a table that has several.", flag_values=FLAGS)
+flags.DEFINE_string("split", None, "The split to score, of a table that has several, or all.", flag_values=FLAGS)
 flags.DEFINE_enum("missing", "error", ["error", "miss"], MISSING_HELP, flag_values=FLAGS)
 flags.DEFINE_string("iid", None, "The --json output for the IID split, to add the drop from it.", flag_values=FLAGS)
 flags.DEFINE_bool("json", False, "Print the metrics as JSON.", flag_values=FLAGS)

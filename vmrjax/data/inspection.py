@@ -24,7 +24,7 @@ _FATES = {
 def inspect(data: DataSettings) -> dict[str, Any]:
     """Returns counts, doubts, and every query as written. Of several spans, `start` and `end` give the first."""
     written = read_tables(data.annotations, data)
-    files, surveyed = with_features(written, data)
+    files, surveyed = with_features(written, data, only_shows=True)
     as_written = [query for file in written for query in file.queries]
     queries = [query for file in files for query in file.queries]
     videos = list(dict.fromkeys(query.video for query in queries))

@@ -158,7 +158,11 @@ def _parse(record: Any) -> Prediction:
     presence = record.get("presence")
     if presence is not None and not (isinstance(presence, int | float) and 0 <= presence <= 1):
         raise ValueError(f"the presence {presence!r:.40} is not a probability from 0 to 1")
-    return Prediction(video, sentence, values.query_id(qid), list(map(_moment, moments)), presence, saliency)
+    moments = list(map(_moment, moments))
+    # Labels say so that a moment is absent, and systems that they have no answer.
+    if all(moment[:2] == [0, 0] for moment in moments):
+        moments = []
+    return Prediction(video, sentence, values.query_id(qid), moments, presence, saliency)
 
 
 def _moment(moment: Any) -> list[float]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from vmrjax.annotations.odd_times import warn_of_odd_answers, warn_of_odd_labels
+from vmrjax.annotations.odd_times import check_answer_times, check_label_times
 from vmrjax.annotations.queries import Query, clip_queries, clipped_spans
 from vmrjax.annotations.reader import read_annotations
 from vmrjax.config.settings import Settings, conventions_for
@@ -43,7 +43,7 @@ def score(
     conventions = conventions_for(file.protocol, overrides)
     queries = _in_split(file.queries, split, annotations)
     queries = with_one_id_a_video(queries, first_spellings(query.video for query in queries))
-    warn_of_odd_labels(annotations, queries)
+    check_label_times(annotations, queries, is_trusted=bool(settings.data.time_unit))
 
     is_clipped = conventions.labels == "clipped"
     is_scored = [query.is_absent or bool(clipped_spans(query)) or not is_clipped for query in queries]
@@ -72,11 +72,12 @@ def score(
         if not durations:
             conventions = dataclasses.replace(conventions, labels="as_written")
         moments = [found or [] for found in present.answers]
-        warn_of_odd_answers(predictions, queries, moments)
+        check_answer_times(predictions, queries, moments)
         metrics = compute_metrics(moments, truths, None if lacking else durations, conventions)
-    if absent.answers:
-        _warn_of_odd_rejections(predictions, [found for _, found in scored if found and found.moments])
-    metrics |= _highlights(predictions, [(query, found) for query, found in scored if not query.is_absent])
+    presences = [found.presence for _, found in scored if found and found.moments]
+    if absent.answers and 0 < (unsure := presences.count(None)) < len(presences):
+        _log.warning("%s: %s prediction(s) have moments but no presence, and count as kept", predictions, f"{unsure:,}")
+    metrics |= _highlights(predictions, [one for one in scored if not one[0].is_absent], missing_are_misses)
     counts = {"annotations": file.name, "clipped": clipped, "dropped": dropped, "missing": len(missing)}
     counts["unanswered"] = sum(moments == [] for moments in present.answers)
     return metrics | rejection_metrics(present, truths, absent, conventions) | counts | conventions.named()
@@ -92,7 +93,14 @@ def drops_from(iid: str, found: Mapping[str, Any]) -> dict[str, float]:
 
 def _in_split(queries: list[Query], split: str | None, place: object) -> list[Query]:
     known = list(dict.fromkeys(query.split for query in queries if query.split))
+    if split == "all":
+        return queries
     if split is None:
+        if len(known) > 1 and "train" in known:
+            raise UserError(
+                f"{place} has the splits {', '.join(known)}, and one figure would mix training queries with the rest. "
+                f"Choose with --split={next(name for name in reversed(known) if name != 'train')}, or pass --split=all."
+            )
         if len(known) > 1:
             _log.warning("%s has the splits %s, and all are scored. --split chooses one", place, ", ".join(known))
         return queries
@@ -102,7 +110,9 @@ def _in_split(queries: list[Query], split: str | None, place: object) -> list[Qu
     return [query for query in queries if query.split == split]
 
 
-def _highlights(place: object, scored: Sequence[tuple[Query, Prediction | None]]) -> dict[str, float]:
+def _highlights(
+    place: object, scored: Sequence[tuple[Query, Prediction | None]], missing_are_misses: bool
+) -> dict[str, float]:
     """Returns the figures of highlight detection, if the predictions have saliency and the labels grades."""
     saliency = [found.saliency if found else () for _, found in scored]
     if not any(saliency):
@@ -110,18 +120,14 @@ def _highlights(place: object, scored: Sequence[tuple[Query, Prediction | None]]
     if not all(query.highlights and query.duration for query, _ in scored):
         _log.warning("%s: the saliency is not scored, since not every label has grades and a duration", place)
         return {}
-    if lacking := saliency.count(None):
-        _log.warning("%s: %s prediction(s) have no 'pred_saliency_scores', and count as zeros", place, f"{lacking:,}")
+    if (lacking := saliency.count(None)) and not missing_are_misses:
+        raise UserError(
+            f"{place}: {lacking:,} prediction(s) have no 'pred_saliency_scores', though others do. "
+            "Add them, or pass --missing=miss to count them as zeros."
+        )
     return highlight_metrics([query for query, _ in scored], [own or () for own in saliency])
 
 
 def _replies(predictions: Sequence[Prediction | None]) -> Replies:
     answers = [found.moments if found else None for found in predictions]
     return Replies(answers, [found.presence if found else None for found in predictions])
-
-
-def _warn_of_odd_rejections(place: object, with_moments: Sequence[Prediction]) -> None:
-    if zeros := sum(found.moments[0][:2] == [0, 0] for found in with_moments):
-        _log.warning('%s: %s prediction(s) answer [0, 0], which is no rejection. "moments": [] is', place, f"{zeros:,}")
-    if 0 < (lacking := sum(found.presence is None for found in with_moments)) < len(with_moments):
-        _log.warning("%s: %s prediction(s) have moments but no presence, and count as kept", place, f"{lacking:,}")
