@@ -159,6 +159,7 @@ def test_every_flag_is_there_with_its_default(command):
 
 
 def test_every_public_name_takes_the_arguments_that_it_took():
+    changed = set()
     for name, before in INTERFACE["names"].items():
         module, _, last = name.rpartition(".")
         assert hasattr(pkgutil.resolve_name(module), last), name
@@ -168,6 +169,9 @@ def test_every_public_name_takes_the_arguments_that_it_took():
         for position, (argument, kind, default) in enumerate(before):
             assert now[argument].kind.name == kind, name
             assert kind == "KEYWORD_ONLY" or argument in ("parent", "name") or list(now)[position] == argument, name
-            assert not default or repr(now[argument].default).partition(" at 0x")[0] == default, name
+            if default and repr(now[argument].default).partition(" at 0x")[0] != default:
+                changed.add((last, argument, now[argument].default))
         added = now.keys() - {argument for argument, *_ in before}
         assert all(now[argument].default is not inspect.Parameter.empty for argument in added), name
+    # None is the library's own setting, and for a new library the former default.
+    assert changed == {("extract", argument, None) for argument in ("encoder", "rate")}

@@ -2,10 +2,13 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from huggingface_hub import constants
+from mirror import Site
 from videos import COLOURS, teach_colours, write_clip, write_scenes
 
 import vmrjax
@@ -78,7 +81,10 @@ def test_an_encoder_of_sentences_searches_features_and_refuses_videos(hub, cli, 
     own, video = write_clip(tmp_path / "words", "xclip"), write_scenes(tmp_path / "a.mp4", [("red", 1)])
     cat, dog = map(Encoder(own).encode_sentence, ("a cat", "some dogs"))
     np.save(tmp_path / "a.npy", np.repeat([cat, dog, cat], [20, 8, 20], axis=0))
-    found = cli("predict", f"--video={tmp_path / 'a.npy'}", "--query=some dogs", f"--encoder={own}", "--json")
+    search = ["predict", f"--video={tmp_path / 'a.npy'}", "--query=some dogs"]
+    assert cli(*search, f"--encoder={own}").refused("how long a row is", "--seconds_per_row")
+    assert cli(*search, "--seconds_per_row=1").refused("no encoder is recorded", "--encoder")
+    found = cli(*search, "--seconds_per_row=1", f"--encoder={own}", "--json")
     np.testing.assert_allclose(json.loads(found.out)["moments"][0][:2], [20, 28], atol=1)
     assert cli("predict", f"--video={video}", "--query=red", f"--encoder={own}").refused("reads only sentences")
     # The published one is not in the cache, so it is refused before its download.
@@ -87,12 +93,29 @@ def test_an_encoder_of_sentences_searches_features_and_refuses_videos(hub, cli, 
         assert finished.refused("reads only sentences")
 
 
-def test_clip_warns_of_another_script(tmp_path, caplog):
+def test_clip_refuses_another_script(tmp_path):
     encoder = Encoder(write_clip(tmp_path / "clip"))
-    encoder.warn_if_unknown("à côté")
-    assert not caplog.text
-    encoder.warn_if_unknown("собака")
-    assert "does not know most of the query's letters" in caplog.text
+    encoder.check_knows("à côté")
+    with pytest.raises(vmrjax.UserError, match="does not know most of the letters in 'собака'"):
+        encoder.check_knows("собака")
+
+
+def test_the_hubs_token_is_sent_to_no_mirror(site, tmp_path, monkeypatch):
+    seen = []
+
+    def refuse(request):
+        seen.append(dict(request.headers))
+        request.send_error(404)
+
+    monkeypatch.setattr(Site, "do_HEAD", refuse, raising=False)
+    monkeypatch.setattr(Site, "do_GET", refuse)
+    mirror = {"HF_ENDPOINT": site.flag.removeprefix("--mirror="), "HF_HOME": str(tmp_path), "HF_TOKEN": "hf_invented"}
+    # The hub reads its address as it is imported.
+    code = "from vmrjax.encoders.files import encoder_folder; encoder_folder('siglip', True)"
+    finished = subprocess.run([sys.executable, "-c", code], env=mirror, capture_output=True, text=True, check=False)
+    assert "The download of google/siglip-base-patch16-224 failed" in finished.stderr
+    assert seen
+    assert "hf_invented" not in str(seen)
 
 
 @pytest.mark.parametrize(

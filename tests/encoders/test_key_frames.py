@@ -82,7 +82,7 @@ def test_a_library_records_its_way_and_keeps_it(cli, tiny_encoder, tmp_path):
     for out in ("quick", "exact"):
         assert extract(out).status == 0
         assert json.loads((tmp_path / out / "b.vmrjax.json").read_text())["is_exact"] == (out == "exact")
-    assert extract("quick", "--exact").refused("key frames", "leave out --exact")
+    assert extract("quick", "--exact").refused("key frames", "leave out --encoder, --rate and --exact")
 
 
 def test_frames_that_nothing_builds_on_are_passed_over_without_moving_a_row(tiny_encoder, tmp_path):

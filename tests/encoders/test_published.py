@@ -94,7 +94,8 @@ def test_a_download_is_announced_and_its_failure_named(tmp_path):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         hub = {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
         message = run(*COMMAND, "predict", f"--video={video}", "--query=red", status=2, **hub).stderr
-        unasked = run(*COMMAND, "predict", f"--video={tmp_path / 'a.npy'}", "--query=red", status=2, **hub).stderr
+        features = [f"--video={tmp_path / 'a.npy'}", "--seconds_per_row=1", "--encoder=siglip"]
+        unasked = run(*COMMAND, "predict", *features, "--query=red", status=2, **hub).stderr
         server.shutdown()
     assert "Downloading the encoder google/siglip-base-patch16-224 (813 MB, Apache-2.0)" in message
     assert "Error: The download of google/siglip-base-patch16-224 failed: " in message

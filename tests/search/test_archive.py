@@ -72,6 +72,32 @@ def test_an_open_library_outlasts_changes_and_the_index_follows_them(folder, cap
     assert "is damaged" in caplog.text
 
 
+DAMAGE = {
+    "emptied": lambda content: b"",
+    "cut short": lambda content: content[:-700],
+    "zeroed": lambda content: content[:128].ljust(len(content), b"\0"),
+    "not numbers": lambda content: content[:128].ljust(len(content), b"\xff"),
+}
+
+
+@pytest.mark.parametrize("has_checksums", [True, False])
+def test_a_damaged_file_of_features_is_named_where_it_would_have_answered(folder, caplog, has_checksums):
+    expected = answers(folder)
+    for path in () if has_checksums else files(folder):
+        np.savez(path, **{name: array for name, array in np.load(path).items() if name != "checks"})
+    made = files(folder)
+    assert answers(folder) == expected
+    best = list(dict.fromkeys(name for name, *_ in expected[0]))[: len(DAMAGE)]
+    paths = [folder / name.replace(".mp4", ".npy") for name in best]
+    for path, damage in zip(paths, DAMAGE.values(), strict=True):
+        path.write_bytes(damage(path.read_bytes()))
+    vmrjax.search.library._load.cache_clear()
+    retriever, vector = vmrjax.load(), np.random.default_rng(1).normal(size=31).astype(np.float32)
+    assert retriever.search_library(retriever.open_library(folder), vector, 10).unsearched == sorted(map(str, paths))
+    assert all(f"{name} is not searched" in caplog.text for name in best)
+    assert files(folder) == made
+
+
 def test_a_folder_that_takes_no_index_is_still_searched(folder, caplog):
     (folder / ".index").write_text("in the way")
     assert answers(folder) == answers(folder, exact=True)

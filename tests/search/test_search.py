@@ -133,14 +133,13 @@ def test_doubtful_queries_and_features_get_a_warning_and_bad_ones_a_refusal(cli,
     assert predict("--query=red", "--top_k=0").refused("--top_k=0")
     assert predict("--query=red", f"--html={folder / 'a.mp4'}").refused("ending in .html")
     assert "is cut to its first 15" in predict("--query=" + "red dog " * 20).err
-    assert "does not know most" in predict("--query=湖に飛び込む犬").err
+    assert predict("--query=湖に飛び込む犬").refused("does not know most", "siglip-multilingual")
     assert predict("--query=a red dog").err == ""
     np.save(tmp_path / "bare.npy", np.ones((6, 16)))
     finished = predict("--query=red", "--seconds_per_row=2", "--json", video=tmp_path / "bare.npy")
-    assert "no encoder is recorded" in finished.err
     assert json.loads(finished.out)["moments"][0][:2] == [0, 12]
     np.save(tmp_path / "bare.npy", np.ones((6, 7)))
-    assert predict("--query=red", video=tmp_path / "bare.npy").refused("width 7")
+    assert predict("--query=red", "--seconds_per_row=2", video=tmp_path / "bare.npy").refused("width 7")
     broken = shutil.copytree(tiny_encoder, tmp_path / "broken")
     (broken / "model.safetensors").write_bytes((broken / "model.safetensors").read_bytes()[:-100])
     assert predict("--query=red", encoder=broken).refused(broken, "damaged")

@@ -23,6 +23,7 @@ from vmrjax.support.printing import align, clock_time, printable
 
 if TYPE_CHECKING:
     from vmrjax.inference.predictor import Match
+    from vmrjax.search.editing import Chosen
     from vmrjax.search.retriever import Found, Query
 
 FLAGS = flags.FlagValues()
@@ -78,7 +79,7 @@ def run(arguments: Sequence[str]) -> None:
             matches = retriever.find_all(library, name, threshold)
         chosen += [Chosen(name, match) for match in matches]
         if FLAGS.clips:
-            write_clips(Path(FLAGS.clips).expanduser(), matches, inputs=[place])
+            write_clips(Path(FLAGS.clips).expanduser(), [one.match for one in _playable(chosen)], inputs=[place])
         if FLAGS.html:
             timeline_of = functools.partial(retriever.timeline, query=query)
             write_page(Path(FLAGS.html).expanduser(), name, matches, timeline_of)
@@ -86,8 +87,19 @@ def run(arguments: Sequence[str]) -> None:
         if len(queries) > 1 and not FLAGS.json:
             print(f"{printable(name)}:")
         print(json.dumps(as_json(name, matches)) if FLAGS.json else _as_table(matches, is_library), flush=True)
-    for out in FLAGS.export:
-        write_moments(Path(out).expanduser(), chosen)
+    for name in FLAGS.export:
+        out = Path(name).expanduser()
+        # A table can say what became of a video.
+        write_moments(out, chosen if out.suffix.lower() == ".csv" else _playable(chosen))
+
+
+def _playable(chosen: "Sequence[Chosen]") -> "list[Chosen]":
+    from vmrjax.search.editing import at_hand
+
+    kept, notes = at_hand(chosen)
+    for note in notes:
+        _log.warning("%s", note)
+    return kept
 
 
 def _check_flags(place: Path, sentences: Sequence[str], threshold: float | None) -> None:
@@ -130,10 +142,13 @@ def _with_page_name(arguments: Sequence[str]) -> list[str]:
 
 
 def _as_table(matches: "Found[Match]", is_library: bool) -> str:
-    rows = [
-        [str(rank), clock_time(start), clock_time(end), f"{score:.3f}", printable(video.name)]
-        for rank, (video, start, end, score) in enumerate(matches, 1)
-    ]
-    table = align([row if is_library else row[:-1] for row in (["", "start", "end", "score", "video"], *rows)], (4,))
+    from vmrjax.search.library import STATUS_NOTES
+
+    rows = [["", "start", "end", "score", "video" if is_library else ""]]
+    for rank, (video, start, end, score) in enumerate(matches, 1):
+        note = STATUS_NOTES[video.status()]
+        name = " ".join(filter(None, [printable(video.name) if is_library else "", note and f"({note})"]))
+        rows.append([str(rank), clock_time(start), clock_time(end), f"{score:.3f}", name])
+    table = align(rows if any(row[-1] for row in rows) else [row[:-1] for row in rows], (4,))
     shown = table if matches else "No moment reaches the threshold."
     return "\n".join(filter(None, [shown, presence_text(matches.presence, is_library)]))

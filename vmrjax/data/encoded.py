@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from vmrjax.data.examples import Video
 from vmrjax.features.arrays import Features
-from vmrjax.features.records import Origin, Record
+from vmrjax.features.records import Origin, Record, Status
 from vmrjax.features.resampling import to_float32, unit_rows
 from vmrjax.moments.evidence import Cues, cues_of
 from vmrjax.moments.stretches import seconds_at
@@ -30,13 +30,17 @@ class EncodedVideo:
     def of(cls, features: Features, record: Record) -> "EncodedVideo":
         return cls(record.video, record.duration, features, record.origin, record.path, record)
 
+    def status(self) -> Status:
+        """Returns what lies at `path` now. Features that name no video are their own source, and so are there."""
+        return self.record.status() if self.record else "there"
+
     def is_at_hand(self) -> bool:
         """Returns whether the file at `path` can be played, and is the video that these features were made from."""
-        return bool(self.path and os.access(self.path, os.R_OK)) and not self.was_replaced()
+        return bool(self.path and os.access(self.path, os.R_OK)) and self.status() == "there"
 
     def was_replaced(self) -> bool:
         """Returns whether the file at `path` is no longer the video that these features were made from."""
-        return bool(self.record and self.record.was_replaced())
+        return self.status() == "replaced"
 
     def seconds_at(self, row: int) -> float:
         rate = self.origin.rate if self.origin else None

@@ -63,7 +63,7 @@ class Encoders:
         encoder = self.of_features(origin)
         if len(encoder.pieces(sentence)) > encoder.most_pieces:
             _log.warning("The query is cut to its first %d word pieces", encoder.most_pieces)
-        encoder.warn_if_unknown(sentence)
+        encoder.check_knows(sentence)
         return encoder.encode_sentence(sentence)
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import logging
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,8 +26,6 @@ _BATCH_ON_CPU, _BATCH_ON_ACCELERATOR = 4, 64
 _FAMILIES: dict[str, type[Family]] = {"siglip": Siglip, "clip": Clip, "xclip": XclipText}
 # The sizes of the English and the multilingual vocabulary. A config leaves out the former.
 _FIRST_SIGLIP_PIECES = (None, 32_000, 250_000)
-
-_log = logging.getLogger(__name__)
 
 
 class Encoder:
@@ -83,11 +80,14 @@ class Encoder:
     def most_pieces(self) -> int:
         return len(self._positions) - len(self._model.opening) - 1
 
-    def warn_if_unknown(self, sentence: str) -> None:
-        """Warns if most letters are unknown. Letters are counted, since a run of unknown ones is a single piece."""
-        letters = [letter for letter in sentence if letter.isalnum()]
-        if 2 * sum(map(self._model.knows, letters)) <= len(letters):
-            _log.warning("%s does not know most of the query's letters. The encoder siglip-multilingual may", self.name)
+    def check_knows(self, sentence: str) -> None:
+        """Raises if most letters are unknown. Letters are counted, since a run of unknown ones is a single piece."""
+        letters = [letter for letter in sentence if letter.isalpha()]
+        if letters and 2 * sum(map(self._model.knows, letters)) <= len(letters):
+            raise UserError(
+                f"{self.name} does not know most of the letters in {sentence[:60]!r}, so an answer would mean nothing. "
+                "Ask in English, or encode the videos with --encoder=siglip-multilingual."
+            )
 
     def token_ids(self, sentence: str) -> list[int]:
         """Returns the word pieces between their marks, cut or padded to the model's length."""

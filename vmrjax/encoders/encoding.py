@@ -21,14 +21,26 @@ from tqdm import tqdm
 from vmrjax.encoders.batching import Encode, SharedBatches
 from vmrjax.encoders.key_frames import Rule, Stretch, Vector, filled, stretches
 from vmrjax.features.arrays import Features
-from vmrjax.features.records import Origin, Record, content_digest, digest_of, read_verified, write_recorded
+from vmrjax.features.records import (
+    ChangingError,
+    Content,
+    Origin,
+    Record,
+    content_of,
+    digest_of,
+    read_verified,
+    write_recorded,
+)
+from vmrjax.features.resampling import to_float32, unit_rows
 from vmrjax.support.errors import MachineError, UserError, first_line, is_out_of_memory, system_refusal
 from vmrjax.support.files import home_folder
 from vmrjax.support.machine import usable_cores
+from vmrjax.support.memo import remembered
 from vmrjax.support.progress import progress_bar, track
 
 if TYPE_CHECKING:
     from vmrjax.encoders.encoder import Encoder
+    from vmrjax.video.containers import Opened
     from vmrjax.video.frames import Decoder, Picture
 
 DEFAULT_RATE, LEAST_RATE, MOST_RATE = 1.0, 0.01, 4.0
@@ -37,6 +49,10 @@ _SECONDS_WORTH_SAVING = 120
 _MOST_DECODERS = 16
 # Unless the features are to be exact, the decoder scales larger pictures down to this, which is quicker.
 _SHORTEST_SIDE = 448
+# How often a video that changes while it is encoded is begun.
+_TRIES = 2
+# Stored features are another video's if their length or their first key frame is further off than this.
+_SLACK_SECONDS, _LEAST_COSINE = 0.5, 0.95
 
 Extracted = tuple[Features, Record]
 
@@ -44,7 +60,7 @@ _log = logging.getLogger(__name__)
 
 
 class Progress(NamedTuple):
-    """How far the videos that had to be encoded are."""
+    """How far the work is. All videos count, whatever becomes of them, but only the seconds that need encoding."""
 
     videos_done: int
     videos: int
@@ -64,6 +80,8 @@ class Extractor:
         self._encode_pictures: Encode = functools.partial(encoder.encode_pictures, is_exact=is_exact)
         if self._decoders > 1:
             self._encode_pictures = SharedBatches(self._encode_pictures, encoder.batch_size)
+        # Pairs of a video's hash and of features that are not its own. The cache often repeats a library's.
+        self._refuted: set[tuple[str, str]] = set()
 
     def one(self, video: Path) -> Extracted:
         ((_, outcome),) = self.each([video])
@@ -82,52 +100,104 @@ class Extractor:
             try:
                 with _blaming(video), open_video(video) as opened:
                     seconds = opened.likely_seconds
-                digest = content_digest(video)
-                cached = self._cached(video, digest)
+                cached = self._cached(video, content_of(video))
             except UserError as error:
                 yield video, error
                 continue
             if cached:
                 yield video, cached
             else:
-                waiting[video] = digest, seconds
-        total = round(sum(seconds for _, seconds in waiting.values()))
-        with progress_bar(total or None, "Encoding", "s of video", unit_scale=True) as bar:
-            meter = _Meter(bar, self._rate_flag, self.origin.rate, Progress(0, len(waiting), 0, total), told)
+                waiting[video] = seconds
+        total = sum(waiting.values())
+        with progress_bar(round(total) or None, "Encoding", "s of video", unit_scale=True) as bar:
+            start = Progress(len(videos) - len(waiting), len(videos), 0, total)
+            meter = _Meter(bar, self._rate_flag, self.origin.rate, start, told, dict(waiting))
+            meter.tell()
 
             def outcome(video: Path) -> tuple[Path, Extracted | UserError]:
-                digest, _ = waiting[video]
                 try:
-                    # A copy of it may have been done meanwhile.
-                    with _blaming(video):
-                        return video, self._cached(video, digest) or self._encode(video, digest, meter.advance)
+                    return video, self._encode_steady(video, functools.partial(meter.advance, video))
                 except UserError as error:
                     return video, error
 
             threads = ThreadPoolExecutor(self._decoders)
             try:
-                for done in (threads.map if self._decoders > 1 else map)(outcome, waiting):
-                    yield done
-                    meter.advance(0, videos=1)
+                for video, result in (threads.map if self._decoders > 1 else map)(outcome, waiting):
+                    yield video, result
+                    meter.finish(video)
             finally:
                 meter.is_cancelled = True
                 threads.shutdown(cancel_futures=True)
 
-    def _cached(self, video: Path, digest: str) -> Extracted | None:
-        """Returns the cached features, or None if there are none or the cache cannot be read."""
-        with contextlib.suppress(MachineError):
-            if found := read_verified(self.cache_path(digest)):
-                rows, record = found
-                if not is_outdated(record, video):
-                    return rows, dataclasses.replace(record, origin=self.origin).at(video, video.name)
-        return None
+    def are_of(self, video: Path, rows: Features, record: Record) -> bool:
+        """Returns whether features that are stored under this video's hash were rightly made from it.
 
-    def _encode(self, video: Path, digest: str, advance: Callable[[float], None]) -> Extracted:
-        rows, duration = encode_file(video, self._encoder, self._encode_pictures, self.origin, advance)
-        record = Record(self.origin, duration, "", "", digest, digest_of(rows))
-        with contextlib.suppress(UserError):
-            write_recorded(self.cache_path(digest), rows, record)
-        return rows, record.at(video, video.name)
+        Those from before format 4 are tried, since they may be of a video that overwrote this one while it waited.
+        """
+        pair = record.video_sha256, record.features_sha256
+        if record.format >= 4:
+            return True
+        if pair in self._refuted:
+            return False
+
+        def tried() -> dict[str, np.ndarray]:
+            return {"is_true": np.array(self._resemble(video, rows, record))}
+
+        with _blaming(video):
+            question = (*pair, record.duration, record.format)
+            if not record.fits_size(video) or not remembered("tried", [video.absolute()], question, tried)["is_true"]:
+                self._refuted.add(pair)
+                return False
+        return content_of(video).digest == record.video_sha256
+
+    def _resemble(self, video: Path, rows: Features, record: Record) -> bool:
+        from vmrjax.video.containers import open_video
+
+        with open_video(video) as opened:
+            # Format 1 could get joined recordings wrong.
+            if record.format == 1 and opened.joined_seconds is not None:
+                return False
+            if opened.likely_seconds and abs(opened.likely_seconds - record.duration) > _SLACK_SECONDS:
+                return False
+            with contextlib.closing(_stretches_of(_decoder(opened, self.origin), self._encoder, self.origin)) as found:
+                first = next(found)
+        at = sum(first.rows[: first.key])
+        if at >= len(rows):
+            return False
+        stored, made = unit_rows(
+            np.stack([to_float32(rows[at : at + 1])[0], *self._encode_pictures([first.key_frame])])
+        )
+        return bool(stored @ made >= _LEAST_COSINE)
+
+    def _cached(self, video: Path, content: Content) -> Extracted | None:
+        """Returns the cached features, or None if there are none or the cache cannot be read."""
+        found = None
+        with contextlib.suppress(MachineError):
+            found = read_verified(self.cache_path(content.digest))
+        if not found or found[1].video_sha256 != content.digest or not self.are_of(video, *found):
+            return None
+        return found[0], dataclasses.replace(found[1], origin=self.origin).of(content).at(video, video.name)
+
+    def _encode_steady(self, video: Path, advance: Callable[[float], None]) -> Extracted:
+        """Hashes the video before and after it is decoded, and stores nothing unless it stayed as it was."""
+        for _ in range(_TRIES):
+            content = content_of(video)
+            # A copy of it may have been done meanwhile.
+            if cached := self._cached(video, content):
+                return cached
+            try:
+                with _blaming(video):
+                    rows, duration = encode_file(video, self._encoder, self._encode_pictures, self.origin, advance)
+            except UserError:
+                if content_of(video) == content:
+                    raise
+                continue
+            if content_of(video) == content:
+                record = Record(self.origin, duration, "", "", content.digest, digest_of(rows))
+                with contextlib.suppress(UserError):
+                    write_recorded(self.cache_path(content.digest), rows, record)
+                return rows, record.of(content).at(video, video.name)
+        raise ChangingError(video)
 
     def cache_path(self, digest: str) -> Path:
         _, fingerprint, rate, is_exact = self.origin
@@ -139,14 +209,10 @@ def encode_file(
 ) -> tuple[Features, float]:
     """Returns a video's float16 rows and its duration. `advance` is told the seconds of each batch that is done."""
     from vmrjax.video.containers import open_video
-    from vmrjax.video.frames import Decoder
 
     with open_video(path) as opened:
-        decoder = Decoder(opened, shortest_side=None if origin.is_exact else _SHORTEST_SIDE)
-        if not origin.is_exact:
-            decoder.pass_over_unreferenced(origin.rate)
-        pictures = distinct_pictures(decoder, encoder, origin.rate)
-        grouped = stretches(pictures, None if origin.is_exact else Rule())
+        decoder = _decoder(opened, origin)
+        grouped = _stretches_of(decoder, encoder, origin)
 
         def next_batch() -> list[Stretch]:
             return list(itertools.islice(grouped, encoder.batch_size))
@@ -159,9 +225,23 @@ def encode_file(
                 advance(sum(sum(stretch.rows) for stretch in batch) / origin.rate)
 
         # The next batch is decoded while this one is encoded.
-        with contextlib.closing(pictures), ThreadPoolExecutor(1) as thread:
+        with contextlib.closing(grouped), ThreadPoolExecutor(1) as thread:
             parts = [rows.astype(np.float16) for rows in filled(encoded())]
     return np.concatenate(parts), round(decoder.seconds, 6)
+
+
+def _decoder(opened: "Opened", origin: Origin) -> "Decoder":
+    from vmrjax.video.frames import Decoder
+
+    decoder = Decoder(opened, shortest_side=None if origin.is_exact else _SHORTEST_SIDE)
+    if not origin.is_exact:
+        decoder.pass_over_unreferenced(origin.rate)
+    return decoder
+
+
+def _stretches_of(decoder: "Decoder", encoder: "Encoder", origin: Origin) -> Generator[Stretch]:
+    with contextlib.closing(distinct_pictures(decoder, encoder, origin.rate)) as pictures:
+        yield from stretches(pictures, None if origin.is_exact else Rule())
 
 
 def distinct_pictures(decoder: "Decoder", encoder: "Encoder", rate: float) -> Generator[tuple["Picture", int]]:
@@ -171,16 +251,6 @@ def distinct_pictures(decoder: "Decoder", encoder: "Encoder", rate: float) -> Ge
     resized = ((encoder.resized(picture), rows) for picture, rows in sample(decoder, rate))
     for _, run in itertools.groupby(resized, lambda both: both[0].tobytes()):
         yield functools.reduce(lambda first, more: (first[0], first[1] + more[1]), run)
-
-
-def is_outdated(record: Record, video: Path) -> bool:
-    """Returns whether version 0.1 made these features from joined recordings, which it could get wrong."""
-    from vmrjax.video.containers import open_video
-
-    if record.format > 1:
-        return False
-    with open_video(video) as opened:
-        return opened.joined_seconds is not None
 
 
 @contextlib.contextmanager
@@ -207,27 +277,42 @@ class _Meter:
     rate: float
     progress: Progress
     told: Callable[[Progress], object] | None
+    # The seconds of each video that are still to come.
+    left: dict[Path, float]
     is_cancelled: bool = False
     lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
     started: float = 0.0
     seconds: float = 0.0
     is_told: bool = False
 
-    def advance(self, seconds: float, videos: int = 0) -> None:
+    def advance(self, video: Path, seconds: float) -> None:
         if self.is_cancelled:
             raise CancelledError
         with self.lock:
-            videos_done, _, seconds_done, _ = self.progress
-            self.progress = self.progress._replace(
-                videos_done=videos_done + videos, seconds_done=seconds_done + seconds
-            )
-            if seconds:
-                self._show(seconds)
-            if self.told:
-                self.told(self.progress)
+            self._count(video, seconds)
+            self._estimate(seconds)
+            self.tell()
 
-    def _show(self, seconds: float) -> None:
-        self.bar.update(min(seconds, self.bar.total - self.bar.n) if self.bar.total else seconds)
+    def finish(self, video: Path) -> None:
+        """Counts what is left of the video too: all of it, if it failed at once or was a copy."""
+        with self.lock:
+            self._count(video, self.left[video])
+            self.progress = self.progress._replace(videos_done=self.progress.videos_done + 1)
+            self.tell()
+
+    def tell(self) -> None:
+        if self.told:
+            self.told(self.progress)
+
+    def _count(self, video: Path, seconds: float) -> None:
+        counted = min(seconds, self.left[video])
+        self.left[video] -= counted
+        self.progress = self.progress._replace(
+            seconds_done=min(self.progress.seconds_done + counted, self.progress.seconds)
+        )
+        self.bar.update(min(counted, self.bar.total - self.bar.n) if self.bar.total else seconds)
+
+    def _estimate(self, seconds: float) -> None:
         if not self.started:
             self.started = time.monotonic()
             return

@@ -97,7 +97,8 @@ def _download(encoder: Published) -> Path:
         *(encoder.repository, encoder.size, encoder.licence, constants.ENDPOINT, constants.HF_HUB_CACHE),
     )
     try:
-        paths = [hf_hub_download(encoder.repository, file) for file in encoder.files]
+        # These models are public, and the hub may be anyone's mirror, so the user's token stays here.
+        paths = [hf_hub_download(encoder.repository, file, token=False) for file in encoder.files]
     except Exception as error:
         cause = first_line(error.__cause__ or error)
         raise UserError(

@@ -127,7 +127,7 @@ def vocabulary_for_queries(own: Vocabulary, encoders: Encoders, sentences: Seque
     if own.is_precomputed:
         _check_made_by(own, encoder)
     for sentence in new:
-        encoder.warn_if_unknown(sentence)
+        encoder.check_knows(sentence)
     if own.tokens is not None:
         return known.with_words_of(_encoded(own, encoder, new), new)
     return with_sentences(

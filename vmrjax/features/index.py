@@ -10,6 +10,7 @@ import hashlib
 import logging
 import os
 import time
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,6 +50,8 @@ class _Part(NamedTuple):
     rows: list[int]
     # Where each video's codes begin, and where the last one's end.
     edges: Int[np.ndarray, " videos+1"]
+    # For each code, a checksum of the rows around it. The first files of this format have none.
+    checks: Int[np.ndarray, " codes"] | None
 
 
 class Index:
@@ -59,6 +62,7 @@ class Index:
         self._parts: list[_Part] = []
         # How many rows each of the indexed features has.
         self.covered: dict[str, int] = {}
+        self._checks: dict[str, Int[np.ndarray, " codes"]] = {}
         self._read_parts()
         waiting = {
             record.features_sha256: record.duration * record.origin.rate
@@ -72,20 +76,38 @@ class Index:
                 is_writable = is_writable and self._write(part)
 
     def best_videos(self, vector: Float[np.ndarray, " width"], count: int) -> list[str]:
-        """Returns the hashes of the videos whose smoothed similarity to the vector peaks highest, best first."""
-        digests, around, are_inside = [], [], []
+        """Returns the hashes of the videos whose smoothed similarity to the vector peaks highest, best first.
+
+        After them come those that might have, but whose files are not as they were indexed.
+        """
+        digests, around, are_inside, changed = [], [], [], []
         for digest, places in self._likely_places(vector, _SPARE * count).items():
-            # A video that has just left the library is no answer.
-            with contextlib.suppress(OSError):
-                around.append(_rows_around(self._files[digest], (self.covered[digest], len(vector)), places))
-                are_inside += [(place > 0, True, place + 1 < self.covered[digest]) for place in places]
-                digests += [digest] * len(places)
+            if not (read := self._read_checked(digest, len(vector), places)):
+                changed.append(digest)
+                continue
+            around += read
+            are_inside += [(place > 0, True, place + 1 < self.covered[digest]) for place in places]
+            digests += [digest] * len(places)
         if not around:
-            return []
+            return changed
         rows = np.frombuffer(b"".join(around), np.float16).reshape(-1, len(vector))
         cosines = np.vecdot(unit_rows(to_float32(rows)), vector)
         heights = np.where(are_inside, peaks(cosines.reshape(len(digests), -1).T)[1:-1].T, -np.inf).max(axis=1)
-        return list(dict.fromkeys(digests[at] for at in np.argsort(-heights, kind="stable")))[:count]
+        return list(dict.fromkeys(digests[at] for at in np.argsort(-heights, kind="stable")))[:count] + changed
+
+    def _read_checked(self, digest: str, width: int, places: Sequence[int]) -> list[bytes] | None:
+        """Returns the rows around those places, or None unless they are the rows that were indexed."""
+        if digest not in self._checks:
+            whole = read_verified(self._files[digest])
+            if not whole or whole[1].features_sha256 != digest:
+                return None
+            self._checks[digest] = _checksums(whole[0])
+        try:
+            read = _rows_around(self._files[digest], (self.covered[digest], width), places)
+        except OSError:
+            return None
+        expected = [self._checks[digest][place // _STRIDE] for place in places]
+        return read if list(map(zlib.crc32, read)) == expected else None
 
     def _likely_places(self, vector: Float[np.ndarray, " width"], count: int) -> dict[str, list[int]]:
         """Returns the videos with the best codes, each with the rows of its best few."""
@@ -111,7 +133,7 @@ class Index:
         homes = np.repeat(np.arange(len(scores)), [own.size for own in scores])
         order = np.argsort(-np.hstack(scores)[0], kind="stable")[:count]
         for home, entry in zip(homes[order].tolist(), np.hstack(entries)[0, order].tolist(), strict=True):
-            _, digests, _, edges = self._parts[home]
+            _, digests, _, edges, _ = self._parts[home]
             video = int(edges.searchsorted(entry, "right")) - 1
             if entry >= 0 and digests[video] in self._files:
                 yield digests[video], _STRIDE * (entry - int(edges[video]))
@@ -134,17 +156,20 @@ class Index:
     def _take(self, part: _Part) -> None:
         self._parts.append(part)
         self.covered.update(zip(part.digests, part.rows, strict=True))
+        if part.checks is not None:
+            self._checks.update(zip(part.digests, np.split(part.checks, part.edges[1:-1]), strict=True))
 
     def _encode(self, digests: Sequence[str]) -> _Part | None:
         """Returns a part for those of the videos that can be read."""
         import faiss
 
-        entries, lengths = {}, []
+        entries, lengths, checks = {}, [], []
         for digest in digests:
             whole = read_verified(self._files[digest])
             if whole and whole[1].features_sha256 == digest and whole[0].dtype == np.float16:
                 entries[digest] = _padded(peaks(unit_rows(to_float32(whole[0])))[::_STRIDE])
                 lengths.append(len(whole[0]))
+                checks.append(_checksums(whole[0]))
         if not entries:
             return None
         edges, rows = np.cumsum([0, *map(len, entries.values())]), np.concatenate(list(entries.values()))
@@ -153,7 +178,7 @@ class Index:
         codes.pq.cp.niter = _TRAINING_ROUNDS
         codes.train(rows[np.linspace(0, len(rows) - 1, _TRAINING_ROWS).astype(int)])
         codes.add(rows)
-        return _Part(codes, list(entries), lengths, edges)
+        return _Part(codes, list(entries), lengths, edges, np.concatenate(checks))
 
     def _write(self, part: _Part) -> bool:
         import faiss
@@ -166,6 +191,7 @@ class Index:
                 digests=np.array(part.digests),
                 rows=np.array(part.rows),
                 edges=part.edges,
+                checks=np.asarray(part.checks),
             )
         except UserError as error:
             _log.warning("%s Until it can be, the index is made again each time that the library is opened", error)
@@ -197,6 +223,7 @@ def _read_part(path: Path) -> _Part | None:
                 stored["digests"].tolist(),
                 stored["rows"].tolist(),
                 stored["edges"],
+                stored.get("checks"),
             )
     except MachineError:
         raise
@@ -204,7 +231,7 @@ def _read_part(path: Path) -> _Part | None:
         return None
 
 
-def _rows_around(path: Path, shape: tuple[int, int], places: Sequence[int]) -> bytes:
+def _rows_around(path: Path, shape: tuple[int, int], places: Sequence[int]) -> list[bytes]:
     """Reads five rows around each place, and repeats the first or last row for those beyond it.
 
     Rows are counted from the file's end, which spares its header.
@@ -215,8 +242,15 @@ def _rows_around(path: Path, shape: tuple[int, int], places: Sequence[int]) -> b
             before, after = min(place, _STRIDE), min(rows - 1 - place, _STRIDE)
             file.seek(size * (place - before - rows), os.SEEK_END)
             read = file.read(size * (before + 1 + after))
-            found += [read[:size] * (_STRIDE - before), read, read[-size:] * (_STRIDE - after)]
-    return b"".join(found)
+            found.append(read[:size] * (_STRIDE - before) + read + read[-size:] * (_STRIDE - after))
+    return found
+
+
+def _checksums(rows: Features) -> Int[np.ndarray, " codes"]:
+    """Returns the CRC of what `_rows_around` reads at each place that has a code."""
+    padded = np.ascontiguousarray(np.pad(rows, ((_STRIDE, _STRIDE), (0, 0)), "edge"))
+    places = range(0, len(rows), _STRIDE)
+    return np.array([zlib.crc32(padded[place : place + 2 * _STRIDE + 1].data) for place in places], np.uint32)
 
 
 def _padded(rows: Features) -> Features:

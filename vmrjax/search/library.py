@@ -16,13 +16,16 @@ from vmrjax.data.encoded import EncodedVideo
 from vmrjax.features.arrays import Features
 from vmrjax.features.index import Index
 from vmrjax.features.listing import list_videos, read_records
-from vmrjax.features.records import Record, read_verified
+from vmrjax.features.records import Record, read_verified, record_path
+from vmrjax.features.selection import is_in_system_folder
 from vmrjax.moments.evidence import Cues
 from vmrjax.support.errors import MachineError, NewerFormatError, UserError, first_few
 from vmrjax.support.progress import track
 from vmrjax.video.ids import NameIndex
 
-IF_MOVED = "If a library's videos have moved, name their new folder in --videos"
+IF_MOVED = "If a library's videos have moved, name their new folder in --videos; if not, repeat `vmrjax extract`"
+# What stands beside a moment of such a video.
+STATUS_NOTES = {"there": "", "replaced": "replaced by other footage", "gone": "file not found"}
 
 # What is kept of the indexed videos that were last searched. A day of video fits.
 _KEPT_BYTES = 2**29
@@ -74,6 +77,8 @@ class Library:
     videos: tuple[EncodedVideo, ...] = dataclasses.field(repr=False)
     # A library of under ten hours has none.
     index: Index | None = dataclasses.field(default=None, repr=False)
+    # Files of features that cannot be searched. An indexed one is added once a query comes upon it.
+    damaged: set[Path] = dataclasses.field(default_factory=set, repr=False)
 
     @property
     def hours(self) -> float:
@@ -90,7 +95,7 @@ class Library:
         best = self.index.best_videos(vector(), count)
         picked = [video for digest in best for video in self._by_features.get(digest, ())]
         with ThreadPoolExecutor(_READERS) as threads:
-            chosen = {*filter(None, threads.map(_if_readable, picked)), *self.in_memory}
+            chosen = {*filter(None, threads.map(self._if_readable, picked)), *self.in_memory}
         return [video for video in self.videos if video in chosen] or self.videos[:1]
 
     @functools.cached_property
@@ -100,16 +105,21 @@ class Library:
             found.setdefault(video.record.features_sha256 if video.record else "", []).append(video)
         return found
 
-
-def _if_readable(video: EncodedVideo) -> EncodedVideo | None:
-    try:
-        video.cues  # noqa: B018  (made here, beside the other readers)
-    except (MachineError, NewerFormatError):
-        raise
-    except UserError as error:
-        _log.warning("%s It is not searched", error)
-        return None
-    return video
+    def _if_readable(self, video: EncodedVideo) -> EncodedVideo | None:
+        if not isinstance(video, _OnDisk):
+            return video
+        try:
+            video.cues  # noqa: B018  (made here, beside the other readers)
+        except (MachineError, NewerFormatError):
+            raise
+        except UserError as error:
+            # Without its record, the video has just left the library.
+            if video.file not in self.damaged and record_path(video.file).exists():
+                self.damaged.add(video.file)
+                _log.warning("%s Until then, %s is not searched", error, video.name)
+            return None
+        self.damaged.discard(video.file)
+        return video
 
 
 def read_library(folder: Path, moved_to: Path | None = None, exact: bool = False) -> Library:
@@ -119,8 +129,11 @@ def read_library(folder: Path, moved_to: Path | None = None, exact: bool = False
     index = None if exact else Index(folder, records)
     files = NameIndex((str(path), path) for path in list_videos(moved_to.resolve()).values()) if moved_to else None
     by_content: dict[str, EncodedVideo] = {}
-    copies = []
+    copies, passed_over = [], []
     for path, record in track(list(records.items()), "Loading", "videos"):
+        if is_in_system_folder(record.video):
+            passed_over.append(record.video)
+            continue
         located = _moved(record, files) if files else record
         if index and record.features_sha256 in index.covered:
             video: EncodedVideo = _OnDisk(path, record.video, located)
@@ -136,12 +149,14 @@ def read_library(folder: Path, moved_to: Path | None = None, exact: bool = False
                 by_content[record.video_sha256] = video
     if copies:
         _log.info("Copies of one video are searched once: %s", first_few(copies, 3))
+    if passed_over:
+        _log.info("Videos in the system's own folders are not searched: %s", first_few(passed_over, 3))
     if damaged:
         shown = first_few(list(map(str, damaged)))
         _log.warning("These are damaged, and are not searched; repeat `vmrjax extract`: %s", shown)
     if not by_content:
         raise UserError(f"{folder}: nothing extracted there. Run `vmrjax extract --videos=DIR --out=DIR` first.")
-    return Library(tuple(by_content.values()), index if index and index.covered else None)
+    return Library(tuple(by_content.values()), index if index and index.covered else None, set(damaged))
 
 
 def _check_alike(folder: Path, records: Sequence[Record]) -> None:

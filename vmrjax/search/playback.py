@@ -17,12 +17,13 @@ from jaxtyping import Float
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.evaluation.table import presence_text
 from vmrjax.inference.predictor import Match, Timeline
-from vmrjax.search.library import IF_MOVED
+from vmrjax.search.library import IF_MOVED, STATUS_NOTES
 from vmrjax.search.retriever import Found
 from vmrjax.support.errors import UserError
 from vmrjax.support.files import write_atomic
 from vmrjax.support.outputs import OutputFolder, has_mark
 from vmrjax.support.printing import clock_time
+from vmrjax.support.progress import track
 from vmrjax.video.clips import cut_clip
 from vmrjax.video.containers import open_video
 from vmrjax.video.frames import pictures_at
@@ -57,6 +58,7 @@ def write_page(out: Path, query: str, matches: Found[Match], timeline_of: Callab
             "index": index,
             "name": video.name,
             "duration": video.duration,
+            "note": STATUS_NOTES[video.status()],
             "source": _link(video, out),
             "origin": _first_timestamp(video),
             "outline": outline((scores - low) / (high - low or 1)),
@@ -69,21 +71,32 @@ def write_page(out: Path, query: str, matches: Found[Match], timeline_of: Callab
     template = environment.from_string(importlib.resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     presence = presence_text(matches.presence, is_library=len(videos) != 1)
     page = template.render(
-        query=query, videos=list(videos.values()), moments=moments, presence=presence, low=low, high=high
+        query=query,
+        videos=list(videos.values()),
+        moments=moments,
+        presence=presence,
+        unsearched=matches.unsearched,
+        low=low,
+        high=high,
     )
     write_atomic(out, page.encode(errors="replace"))
 
 
-def write_clips(out: Path, matches: Sequence[Match], inputs: Sequence[Path] = ()) -> None:
-    """Cuts each match into the folder `out`. None of the `inputs` is overwritten."""
+def write_clips(
+    out: Path, matches: Sequence[Match], inputs: Sequence[Path] = (), told: Callable[[int, int], object] | None = None
+) -> None:
+    """Cuts each match into `out`, and overwrites none of the `inputs`. `told` gets how many of all are done."""
+    digits = len(str(len(matches)))
     with OutputFolder(out, "clips", inputs, accumulates=True).writing() as folder:
-        for rank, (video, start, end, _) in enumerate(matches, 1):
+        for rank, (video, start, end, _) in enumerate(track(matches, "Cutting", "clips"), 1):
             if not video.path:
                 raise UserError(f"{video.name}: clips are cut from a video, and these features name none.")
             if not video.is_at_hand():
                 raise UserError(f"{video.path}: the video that was encoded is not there to be cut. {IF_MOVED}.")
             stem = re.sub(r"[^\w.-]+", "_", Path(video.name).stem)[:_LONGEST_STEM]
-            cut_clip(video.path, start, end, folder / f"{rank}_{stem}_{start:.1f}-{end:.1f}s.mp4")
+            cut_clip(video.path, start, end, folder / f"{rank:0{digits}}_{stem}_{start:.1f}-{end:.1f}s.mp4")
+            if told:
+                told(rank, len(matches))
     _log.info("%d clip(s) are in %s", len(matches), out)
 
 
@@ -95,7 +108,7 @@ def _link(video: EncodedVideo, page: Path) -> str:
 
 
 def _first_timestamp(video: EncodedVideo) -> float:
-    if video.path:
+    if video.path and video.is_at_hand():
         with contextlib.suppress(UserError), open_video(video.path) as opened:
             return opened.origin
     return 0

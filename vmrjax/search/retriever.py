@@ -19,10 +19,11 @@ from vmrjax.encoders.encoding import DEFAULT_RATE, Extractor
 from vmrjax.encoders.files import ENCODERS, short_name
 from vmrjax.features.records import Origin, check_belongs, read_record
 from vmrjax.features.resampling import unit_rows
-from vmrjax.features.stores import FOR_ONE_VIDEO, read_one
+from vmrjax.features.stores import FOR_ONE_VIDEO
 from vmrjax.inference.predictor import Match, Predictor, Timeline
 from vmrjax.inference.record import SavedModel
 from vmrjax.inference.similarity import Similarity
+from vmrjax.inference.streams import read_streams
 from vmrjax.models.zero_shot import DECODED
 from vmrjax.moments.spans import Moment
 from vmrjax.moments.stretches import GROWN
@@ -49,10 +50,14 @@ class Found(list[Item]):
 
     # The probability that the moment is anywhere in what was searched. None for a model that is not calibrated.
     presence: float | None
+    # A library's files of features that are damaged, and so gave no answer.
+    unsearched: list[str]
 
-    def __init__(self, items: Iterable[Item] = (), presence: float | None = None) -> None:
+    def __init__(
+        self, items: Iterable[Item] = (), presence: float | None = None, unsearched: Iterable[str] = ()
+    ) -> None:
         super().__init__(items)
-        self.presence = presence
+        self.presence, self.unsearched = presence, sorted(unsearched)
 
 
 def load(
@@ -80,6 +85,7 @@ class Retriever:
         self._origin = run.origin if run else None
         own_rate = self._origin.rate if self._origin else DEFAULT_RATE
         self._rate = own_rate if rate is None else rate
+        self._is_rate_given = rate is not None
         self._is_exact = exact
         self._encoders = Encoders(run.settings.data.encoder if run else DataSettings.encoder, encoder)
         self._watches = build_model(run.settings).watches if run else True
@@ -155,7 +161,8 @@ class Retriever:
                     "--config.train.calibrate=true."
                 )
             if chances[-1] < threshold or len(matches) < count:
-                return Found(_occurrences(itertools.compress(matches, chances >= threshold)), matches.presence)
+                occurrences = _occurrences(itertools.compress(matches, chances >= threshold))
+                return Found(occurrences, matches.presence, matches.unsearched)
             count *= 4
 
     def timeline(self, video: EncodedVideo, query: Query) -> Timeline:
@@ -189,28 +196,33 @@ class Retriever:
                     video.path,
                 )
         presence = predictor.presence_in(library.videos, sentence, matches[:1])
-        return Found(matches, None if presence is None else float(presence[0]))
+        return Found(matches, None if presence is None else float(presence[0]), map(str, library.damaged.copy()))
 
     def _read_features(self, path: Path, seconds_per_row: float | None) -> EncodedVideo:
-        features = read_one(path)
+        streams, are_scaled = (self._run.streams, self._run.settings.data.unit_streams) if self._run else ((), True)
+        features = read_streams(streams, are_scaled, str(path))
         if record := read_record(path):
             check_belongs(record, features, str(path))
             return EncodedVideo.of(features, record)
         if seconds_per_row is None:
+            if not self._run and not self._is_rate_given:
+                raise UserError(f"{path}: the file does not say how long a row is. Pass --seconds_per_row.")
             seconds_per_row = (self._run and self._run.seconds_per_row) or 1 / self._rate
-            _log.warning("%s: a row is taken to cover %.3g s. If not, pass --seconds_per_row", path, seconds_per_row)
+            if self._run:
+                _log.warning(
+                    "%s: a row is taken to cover %.3g s. If not, pass --seconds_per_row", path, seconds_per_row
+                )
         if not 0 < seconds_per_row < math.inf:
             raise UserError(f"--seconds_per_row={seconds_per_row}: expected a number above 0.")
         return EncodedVideo(path.name, len(features) * seconds_per_row, features)
 
     def _check(self, place: object, width: int, origin: Origin | None, warns: bool = True) -> None:
-        doubt = None
-        if self._run and self._watches:
-            doubt = self._run.check_features(place, width, origin)
-        elif not self._run and not origin:
-            assumed = self._encoders.name_for(None)
-            doubt = f"{place}: no encoder is recorded. Unless it was {assumed}, the answers mean nothing"
-        if doubt and warns:
+        if not self._run and not origin and not self._encoders.asked and warns:
+            raise UserError(
+                f"{place}: no encoder is recorded, and only the one that made these features can search them. "
+                "Name it in --encoder."
+            )
+        if self._run and self._watches and (doubt := self._run.check_features(place, width, origin)) and warns:
             _log.warning("%s", doubt)
 
 
@@ -239,8 +251,14 @@ def read_queries(path: Path) -> list[str]:
 
 def as_json(query: str, matches: Found[Match]) -> dict[str, Any]:
     """Returns what `predict --json` prints."""
-    moments, videos = [match[1:] for match in matches], [match.video.name for match in matches]
-    return {"query": query, "moments": moments, "videos": videos, "presence": matches.presence}
+    return {
+        "query": query,
+        "moments": [match[1:] for match in matches],
+        "videos": [match.video.name for match in matches],
+        "status": [match.video.status() for match in matches],
+        "presence": matches.presence,
+        "unsearched": matches.unsearched,
+    }
 
 
 def check_threshold(threshold: float) -> None:

@@ -74,14 +74,17 @@ class Decoder:
                     raise self._damaged(lost[0]) from None
             waiting = 0 if frames else waiting + 1
             if waiting == _MOST_WAITING and opened.joined_seconds and not self._start:
-                _log.warning("%s: some pictures after %.1f s cannot be decoded", self._path, max(shown, 0))
+                raise self._damaged(max(shown, 0))
             for frame in frames:
                 check_size(self._path, frame.width, frame.height)
                 unit = float(opened.stream.time_base or 0)
                 before, ticks = shown, timestamps.of(frame)
                 shown = before + usual if ticks is None else ticks * unit - opened.origin
                 if count and shown < before - max(_TOLERATED_SECONDS, 4 * usual) and not self._start:
-                    _log.warning("%s: the clock goes back at %.1f s, so pictures are passed over", self._path, before)
+                    raise UserError(
+                        f"{self._path}: its clock goes back at {before:.1f} s, so later pictures have no time of their "
+                        "own. Use the separate recordings, or export it again from a video editor."
+                    )
                 lasts = (frame.duration or 0) * unit or usual
                 self._advance_to(shown)
                 if self._matrix is None:
