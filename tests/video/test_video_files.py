@@ -247,16 +247,16 @@ def test_joined_recordings_are_one_video(tmp_path, suffix, first, second):
         assert pitches(tmp_path / "clip.mp4") == sounds
 
 
-def test_fragments_of_an_mp4_whose_clock_restarts_are_warned_of(tmp_path, caplog):
+def test_fragments_of_an_mp4_may_be_sent_twice_but_not_be_another_recordings(tmp_path):
     first, second = (
         recording(tmp_path / f"{start}.mp4", range(start, start + 3), movflags="frag_keyframe+empty_moov+dash")
         for start in (0, 3)
     )
-    second.write_bytes(second.read_bytes()[second.read_bytes().index(b"moof") - 4 :])
-    assert_shows(read(first)[0], range(3))
-    assert not caplog.text
-    read(cat(first, second))
-    assert "joined.mp4: some fragments repeat earlier times" in caplog.text
+    for path, source in ((second, second), (again := tmp_path / "again.mp4", first)):
+        path.write_bytes(source.read_bytes()[source.read_bytes().index(b"moof") - 4 :])
+    assert_shows(read(cat(first, again))[0], range(3))
+    with pytest.raises(UserError, match="several recordings"):
+        read(cat(first, second))
 
 
 def test_sound_that_jumps_alone_runs_on(tmp_path):

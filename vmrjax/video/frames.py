@@ -63,6 +63,8 @@ class Decoder:
         if self._start > 0 and not self.has_sought:
             packets = _from_key_frame(packets, self._start + opened.origin)
         waiting = 0
+        # An mp4 that goes back was found to repeat fragments, as it was opened.
+        must_advance = not self._start and kind_of(opened.container) != "mov"
         for packet in packets:
             try:
                 frames = opened.stream.decode(packet)
@@ -80,7 +82,7 @@ class Decoder:
                 unit = float(opened.stream.time_base or 0)
                 before, ticks = shown, timestamps.of(frame)
                 shown = before + usual if ticks is None else ticks * unit - opened.origin
-                if count and shown < before - max(_TOLERATED_SECONDS, 4 * usual) and not self._start:
+                if count and shown < before - max(_TOLERATED_SECONDS, 4 * usual) and must_advance:
                     raise UserError(
                         f"{self._path}: its clock goes back at {before:.1f} s, so later pictures have no time of their "
                         "own. Use the separate recordings, or export it again from a video editor."

@@ -3,9 +3,9 @@
 import collections
 import dataclasses
 import io
-import logging
 import math
 import re
+import zlib
 from collections.abc import Iterator
 
 import av
@@ -33,8 +33,6 @@ _HEADERS = {
 _MATROSKA_SEGMENT = b"\x18S\x80g"
 # In place of an mp4 box's size, this says that the size follows the name, in 64 bits.
 _LARGE_BOX = b"\0\0\0\1"
-
-_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass
@@ -138,12 +136,20 @@ def measure(file: VideoFile, stream: int) -> tuple[float, bool]:
         kind, clock = kind_of(container), Clock(container)
         has_jumped = False
         position = latest = None
+        key_frames: set[tuple[int | None, int]] = set()
         try:
             for packet in demux(container):
                 is_picture = packet.stream.index == stream
                 if not is_picture and packet.stream.type not in ("audio", "subtitle"):
                     continue
+                is_repeat = False
+                if kind == "mov" and is_picture and packet.is_keyframe:
+                    key_frame = packet.dts, zlib.crc32(bytes(packet))
+                    is_repeat = key_frame in key_frames
+                    key_frames.add(key_frame)
                 jumps = clock.adjust(packet)
+                if kind == "mov" and is_picture and jumps and not is_repeat:
+                    raise _cannot_join(file)
                 has_jumped |= jumps
                 if kind in _BROADCASTS and not is_picture:
                     continue
@@ -161,11 +167,7 @@ def measure(file: VideoFile, stream: int) -> tuple[float, bool]:
             _check_between(file, kind, position, size)
     file.check()
     if has_jumped and kind == "mov":
-        # FFmpeg drops such fragments, as players do, since they are usually sent twice.
-        _log.warning(
-            "%s: some fragments repeat earlier times, and are passed over. If recordings were joined, use them apart",
-            file.path,
-        )
+        # These fragments were sent twice, and are passed over as a player does.
         return 0, False
     return clock.seconds, has_jumped
 
