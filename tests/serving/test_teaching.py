@@ -15,6 +15,7 @@ import pytest
 from processes import after, started
 from served import NAMES, Client, serving, write_lessons
 from tiny import ROOT
+from videos import write_scenes
 
 import vmrjax
 from vmrjax.serving import teaching
@@ -100,6 +101,18 @@ def test_the_server_starts_without_a_model_that_was_moved_and_keeps_its_place(re
     assert (TAUGHT / "state.json").read_bytes() == state
 
 
+def test_labels_of_a_video_that_was_replaced_or_is_gone_are_not_taught(released, monkeypatch):
+    taught = set()
+    monkeypatch.setattr(teaching.Teacher, "_train", lambda _, lesson, __: taught.update(one[1].video for one in lesson))
+    with serving_it() as client:
+        client.labels()
+        Path("videos/0.mp4").unlink()
+        write_scenes(Path("videos/1.mp4"), [("red", 30)])
+        assert client.post("/api/teach", json={}).ok
+        client.status_when(lambda status: not status["teaching"]["stage"])
+    assert taught == {"-x.mp4", "day 2/é.mp4", *(f"{number}.mp4" for number in range(2, 8))}
+
+
 def test_a_stop_while_comparing_gives_no_verdict(released, monkeypatch):
     comparing, measure = threading.Event(), teaching.measure
 
@@ -143,7 +156,7 @@ def test_a_kill_during_training_loses_no_label_and_a_failure_is_named(tmp_path, 
         assert "under way already" in client.post("/api/teach", json={}).text
         server.kill()
     with serving(library, tiny_encoder, settings={"data.text_features": str(tmp_path / "nowhere.npz")}) as client:
-        assert client.read("/api/labels")["labels"] == labels
+        assert client.labels() == labels
         assert client.post("/api/teach", json={}).ok
         status = client.status_when(lambda status: not status["teaching"]["stage"])["teaching"]
         assert ("nowhere.npz" in status["error"], status["model"]) == (True, "")

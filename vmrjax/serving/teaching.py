@@ -53,8 +53,10 @@ class _State:
 
 
 def lesson_of(labels: Sequence[Label], shelf: Shelf) -> Lesson:
-    """Returns the labels that training can use, each with its video."""
-    located = ((shelf.by_digest.get(label.digest), label) for label in labels if not label.is_wrong)
+    """Returns the labels that training can use, each with its video. That must be there, with the same content."""
+    labelled = {label.digest for label in labels} & shelf.by_digest.keys()
+    videos = {digest: shelf.by_digest[digest] for digest in labelled if shelf.by_digest[digest].status() == "there"}
+    located = ((videos.get(label.digest), label) for label in labels if not label.is_wrong)
     return [(video, label) for video, label in located if video and (label.start or 0) < video.duration]
 
 
