@@ -121,7 +121,7 @@ def with_former_defaults(settings: Settings, stored: Settings) -> Settings:
 
     The command that started a run thus also resumes it.
     """
-    former = {"data.hold_out": "by_rank", "data.shared_space": "yes", "data.exact": True} | _former(settings)
+    former = {"data.hold_out": stored.data.hold_out, "data.shared_space": "yes", "data.exact": True} | _former(settings)
     own, theirs = settings.flat(), stored.flat()
     today = preset(f"{settings.data.dataset}:{settings.model.name}").flat()
     kept = [

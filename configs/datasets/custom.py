@@ -3,7 +3,7 @@
 SETTINGS = {
     "data.words": "learned",
     "data.tokenizer": "nltk",
-    "data.hold_out": "by_hash",
+    "data.hold_out": "by_content",
     "data.window_seconds": None,
     "model.width": 64,
     "train.epochs": 20,

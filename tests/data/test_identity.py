@@ -70,6 +70,15 @@ def test_ids_of_two_files_pair_only_beyond_doubt():
     assert NameIndex((name, name) for name in ("a", "all/cam2/a")).find("cam2/a.mp4") == ["all/cam2/a"]
 
 
+def test_copies_of_a_video_are_held_out_together(labelled):
+    videos = [f"v{number}" for number in range(12)]
+    labelled.write([*videos, *(f"{video}_backup" for video in videos)]).film(*videos)
+    for video in videos:
+        shutil.copy(labelled.features / f"{video}.npy", labelled.features / f"{video}_backup.npy")
+    homes = labelled.homes()
+    assert [homes[video] for video in videos] == [homes[f"{video}_backup"] for video in videos]
+
+
 def test_a_leak_is_reported_under_any_spelling_and_any_name(cli, labelled, tmp_path):
     labelled.write([], train=["3MSZA", "b", "c"], val=["d"], test=["3MSZA.mp4", "copy", "e"])
     by_name = "1 video(s) are in both train and test: 3MSZA"

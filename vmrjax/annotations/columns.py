@@ -66,7 +66,20 @@ _NOTATION = re.compile(
 _FILLERS = ("in", "number", "num", "no", "index", "idx", "id")
 _VIDEO_WORDS = {"video", "vid", "clip", "movie", "film", "file", "filename", "media", "recording", "episode", "youtube"}
 _ID_WORDS = {"id", "uid", "name", "key", "path", "url", "list", "title", "number", "no"}
-_NOTE_WORDS = {"annotator", "rater", "coder", "worker", "date", "comment", "comments", "note", "notes", "id", "time"}
+_NOTE_WORDS = {
+    "annotator",
+    "rater",
+    "coder",
+    "worker",
+    "date",
+    "comment",
+    "comments",
+    "note",
+    "notes",
+    "remarks",
+    "id",
+    "time",
+}
 _MARKER_WORDS = {"marker", "type", "color", "colour", "tag", "tags", "score"}
 _NO_VIDEO_WORDS = {"label", "labels", "annotation", "annotations", "data", "moments", "markers", "segments", "queries"}
 _COLUMNS_LISTED = 1000

@@ -28,7 +28,7 @@ Record = dict[str, Any]
 
 _SECONDS = Times()
 _VIA_HEADER = re.compile(r'^"?# CSV_HEADER = (.*\bfile_list\b.*)$', re.MULTILINE | re.IGNORECASE)
-_VIA_CHECKBOX = 2
+_VIA_CHECKBOX = "2"
 _VIA_COMMENT = ("#", '"#')
 _VIA_ATTRIBUTES = re.compile(r"^# ATTRIBUTE = (.*)$", re.MULTILINE)
 
@@ -103,7 +103,7 @@ def _read_via(
             # An attribute with options stores the ids of those that were chosen.
             attribute: Mapping[str, Any] = known.get(key, {})
             if value not in ("", None):
-                ticked = str(value).split(",") if attribute.get("type") == _VIA_CHECKBOX else [value]
+                ticked = str(value).split(",") if str(attribute.get("type")) == _VIA_CHECKBOX else [value]
                 found[str(attribute.get("aname", key))] = [attribute.get(f"options.{one}") or one for one in ticked]
         return found
 

@@ -107,7 +107,7 @@ class DataSettings(ReadOptions):
     max_words: Count = 128
     shared_space: Literal["auto", "yes", "no"] = "auto"
     validation_share: Annotated[float, _INSIDE_0_AND_1] = 0.1
-    hold_out: Literal["by_hash", "by_rank"] = "by_rank"
+    hold_out: Literal["by_content", "by_hash", "by_rank"] = "by_rank"
     swap_val_and_test: bool = False
     one_annotator: bool = False
     insert_seconds: Annotated[tuple[float, ...], _TWO_LENGTHS] = ()

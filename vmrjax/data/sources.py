@@ -21,6 +21,7 @@ from vmrjax.data.splitting import (
     hold_out,
     in_distribution,
     shared_videos,
+    with_copies_as_one,
     with_one_id_a_video,
 )
 from vmrjax.data.toy import ToyData
@@ -72,7 +73,8 @@ def read_sources(settings: Settings, tests_only: bool = False) -> Sources:
     for name in dict.fromkeys(file.name for file in files.values()):
         own = [query for file in files.values() if file.name == name for query in file.queries]
         check_label_times(name, own, is_trusted=bool(data.time_unit))
-    files, held_out = hold_out(files, features, data.validation_share, data.hold_out, firsts)
+    originals = with_copies_as_one(firsts, surveyed.contents) if surveyed and data.hold_out == "by_content" else firsts
+    files, held_out = hold_out(files, features, data.validation_share, data.hold_out, originals)
 
     queries, absent, provenance = {}, {}, {}
     for split, file in files.items():

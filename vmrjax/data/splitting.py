@@ -56,6 +56,12 @@ def hold_out(
     return dict(sorted(files.items(), key=lambda item: (item[0] != "train", item[0] != "val"))), wanted
 
 
+def with_copies_as_one(firsts: Mapping[str, str], contents: Mapping[str, str]) -> dict[str, str]:
+    """Maps the ids of videos with equal `contents` to one, so that no copy of a test video is trained on."""
+    least = {contents[video]: video for video in sorted(set(firsts.values()), reverse=True) if video in contents}
+    return {video: least[contents[first]] if first in contents else first for video, first in firsts.items()}
+
+
 def _homes_by_rank(videos: Set[str], wanted: Sequence[str], share: float) -> dict[str, str]:
     """Gives each split exactly that share. Adding videos moves others, so this suits a benchmark's fixed files."""
     ranked = sorted(videos, key=lambda video: hashlib.sha256(video.encode()).digest())
