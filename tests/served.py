@@ -32,7 +32,10 @@ class Client(requests.Session):
     def labels(self, *fields):
         """Returns the labels as `label` gives them, with these further fields."""
         found = self.read("/api/labels")
-        named = (one | {"video": (video := found["videos"][one["video"]])["name"], "status": video["status"]} for one in found["labels"])
+        named = (
+            one | {"video": (video := found["videos"][one["video"]])["name"], "status": video["status"]}
+            for one in found["labels"]
+        )
         return [{name: one[name] for name in (*label(*range(4)), *fields)} for one in named]
 
     def status_when(self, condition):

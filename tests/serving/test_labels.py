@@ -148,12 +148,18 @@ def test_servers_lose_nothing_of_each_others(labels):
 
     with concurrent.futures.ThreadPoolExecutor(4) as threads:
         list(threads.map(add, range(12)))
-    assert sorted(int(row[1]) for row in labels.rows()[1:]) == sorted(label.start for label in labels.all()) == [*range(12)]
+    assert (
+        sorted(int(row[1]) for row in labels.rows()[1:])
+        == sorted(label.start for label in labels.all())
+        == [*range(12)]
+    )
     assert not (labels.library / "labels.copies").exists()
 
 
 def test_an_old_copy_brings_its_own_changes_and_takes_back_none_of_the_pages(labels):
-    one, _, three, four = (labels.add(start, start + 1, text) for start, text in enumerate(["one", "two", "three", "four"]))
+    one, _, three, four = (
+        labels.add(start, start + 1, text) for start, text in enumerate(["one", "two", "three", "four"])
+    )
     header, first, second, third, _ = labels.rows()
     labels.store.save(one._replace(end=9), ME)
     labels.store.save(three._replace(is_deleted=True), ME)
@@ -180,6 +186,14 @@ def test_the_newest_row_can_be_deleted_and_the_table_cannot(labels):
     for lose in (labels.table.unlink, lambda: labels.write([["", "", ""]] * 2), lambda: labels.write([])):
         lose()
         assert (labels.said(), len(labels.rows())) == ([(1, 2, "one")], 2)
+
+
+@pytest.mark.parametrize(("start", "end"), [("4.05.2026", "31068"), ("04. Mai", "310.680"), ("4,5", "31,068")])
+def test_times_that_a_spreadsheet_took_for_dates_or_thousands_are_unchanged(labels, start, end):
+    before = labels.add(4.5, 31.068, "one")
+    header, row = labels.rows()
+    labels.write([header, [row[0], start, end, *row[3:]]], ";")
+    assert (labels.all(), labels.store.troubles) == ([before], [])
 
 
 def test_a_spreadsheets_habits_stay(labels):
@@ -231,7 +245,7 @@ def test_a_code_page_garbles_nothing(labels, encoding, old, new):
         (lambda rows: [*rows, ["a.mp4", "x", 2, "b"]], "line 3: the start 'x'"),
         (lambda rows: [*rows, ["a.mp4", 1, 50, "b"]], "line 3: a.mp4 ends at 40"),
         (lambda rows: [*rows, ["", 1, 5, "b"]], "line 3: the video is empty"),
-        (lambda rows: [*rows, ["a.mp4", 1, 5, ""]], "line 3: the sentence"),
+        (lambda rows: [*rows, ["a", 1, 5, ""]], "line 3: the sentence"),
         (lambda rows: [*rows, ["a.mp4", 1, 5, "żółta łódź"]], "line 3: this is not UTF-8"),
     ],
     ids=range(6),
@@ -254,7 +268,9 @@ def test_labels_follow_the_content_and_train_does_without_a_server(labels):
     for name, seconds in (("a.mp4", 5), ("-é.mp4", 6)):
         write_scenes(labels.videos / name, [("green", seconds)])
     labels.extract()
-    assert labels.trained_on(features=labels.library) == labels.trained_on(videos=labels.videos) == {"of a.mp4": "day2/b"}
+    assert (
+        labels.trained_on(features=labels.library) == labels.trained_on(videos=labels.videos) == {"of a.mp4": "day2/b"}
+    )
     labels.restart()
     assert [row[0] for row in labels.rows()[1:]] == ["day2/b.mp4", "d.mp4", "./-é.mp4 (replaced)"]
     # Even a table that has lost all but its first columns gives no label to other footage.
@@ -265,7 +281,11 @@ def test_labels_follow_the_content_and_train_does_without_a_server(labels):
     labels.extract()
     labels.restart()
     labels.write([[cell.removesuffix(" (replaced)") for cell in row] for row in labels.rows()])
-    assert [video.name for video, _ in lesson_of(labels.all(), labels.archive.shelf)] == ["day2/b.mp4", "back.mp4", "-é.mp4"]
+    assert [video.name for video, _ in lesson_of(labels.all(), labels.archive.shelf)] == [
+        "day2/b.mp4",
+        "back.mp4",
+        "-é.mp4",
+    ]
 
 
 def test_train_itself_leaves_out_a_label_of_replaced_footage(labels, cli):
@@ -296,15 +316,21 @@ def test_a_round_trip_through_libreoffice_changes_only_what_was_edited(labels, t
         run(program("soffice"), *options, writing, "--outdir", tmp_path / "out", path, LC_ALL=f"{language}.UTF-8")
         return tmp_path / "out" / f"labels.{writing.partition(':')[0]}"
 
-    given = [(4.5, 31.068, "Größe; żółta łódź"), (1.12, 12.3, '=1+1, "then"'), (None, None, "日本語"), (0.125, 2, "old")]
+    given = [
+        (4.5, 31.068, "Größe; żółta łódź"),
+        (1.12, 12.3, '=1+1, "then"'),
+        (None, None, "日本語"),
+        (0.125, 2, "old"),
+    ]
     for one in given:
         labels.add(*one)
     for separator, (old, new) in ((",", ("old", "Füße")), (";", ("Füße", "Straße"))):
-        book = convert(labels.table, [f"--infilter=Text - txt - csv (StarCalc):{ord(separator)},34,76,1,,{code}"], "fods")
+        book = convert(
+            labels.table, [f"--infilter=Text - txt - csv (StarCalc):{ord(separator)},34,76,1,,{code}"], "fods"
+        )
         book.write_text(book.read_text("utf-8").replace(f">{old}<", f">{new}<"), "utf-8")
         labels.add(*(added := (20, 21.5, f"added before {new}")))
         shutil.copy(convert(book, [], f"csv:Text - txt - csv (StarCalc):59,34,{page},1,,{code}"), labels.table)
-        print(labels.table.read_bytes())
         given = [*(one if one[2] != old else (*one[:2], new) for one in given), added]
         assert (labels.said(), labels.store.troubles) == (given, [])
         assert [query.spans[0] for query in read_annotations(labels.table).queries][:2] == [(4.5, 31.068), (1.12, 12.3)]

@@ -97,7 +97,9 @@ class LabelStore:
                 fate = "changed" if old and not old.is_deleted else "deleted"
                 raise ConflictError(f"Nothing was saved: that label was {fate} elsewhere.", label.id)
             if old:
-                label = old._replace(**({"is_deleted": True} if label.is_deleted else label.claim), answer=label.answer or old.answer)
+                label = old._replace(
+                    **({"is_deleted": True} if label.is_deleted else label.claim), answer=label.answer or old.answer
+                )
             if not label.is_deleted:
                 self._check(label)
                 for other in (other for other in labels.values() if not other.is_deleted and other.id != label.id):

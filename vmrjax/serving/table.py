@@ -27,6 +27,8 @@ _OWN = (*COLUMNS, _ID, footage.COLUMN)
 # Tells apart columns of one name, or of none.
 _REPEAT = "\0"
 _HEADER_WITHIN = 20
+_DATE = re.compile(r"\d+[./-]\d+[./-]\d*")
+_DAY_AND_MONTH = re.compile(r"\d\d[.-] ?[^\W\d]{3,4}\.?")
 
 
 class Layout(NamedTuple):
@@ -59,7 +61,7 @@ class Table:
         versions = (found[1] for name in header if (found := _ID_HEADER.fullmatch(name.strip().lower())))
         self.version = next((int(version) for version in versions if version), None)
         times = [self._cells(cells)[name] for _, cells in self._rows for name in ("start", "end")]
-        self._decimal = decimal_mark(times)
+        self._decimal = decimal_mark(time for time in times if not _DATE.fullmatch(time))
         decimal = self._decimal or ("," if any(re.fullmatch(r"\d+,\d+", time) for time in times) else ".")
         self.layout = Layout(header, separator, decimal)
 
@@ -68,15 +70,20 @@ class Table:
         ends: list[float] = []
 
         def is_title_or_total(video: str, start: str, end: str, sentence: str) -> bool:
-            if is_blank(sentence) or (is_blank(video) and is_blank(start)) or (is_blank(start) and is_blank(end)):
-                return True
-            may_be_sum = not says_absent(start) and (is_blank(video) or len(ends) > 1)
+            has_both = not is_blank(video) and not is_blank(sentence)
+            if is_blank(start) or is_blank(end):
+                return not has_both and not says_absent(start)
+            may_be_sum = len(ends) > 1 or not has_both
             return may_be_sum and math.isclose(self._seconds("end", end, None), sum(ends), abs_tol=0.01)
 
         def parsed(row: list[str]) -> Label | None:
             cells = self._cells(row)
             video, start, end, sentence, id, tie = (cells.pop(name) for name in _OWN)
-            if is_blank(id) and not has_video_extension(video.strip()) and is_title_or_total(video, start, end, sentence):
+            if (
+                is_blank(id)
+                and not has_video_extension(video.strip())
+                and is_title_or_total(video, start, end, sentence)
+            ):
                 return None
             if not all(map(is_blank, row[len(self._keys) :])):
                 raise ValueError("the row has more cells than the header. A cell with a separator needs quotes")
@@ -99,8 +106,7 @@ class Table:
         return dict.fromkeys(_OWN, "") | dict(zip(self._keys, row, strict=False))
 
     def _seconds(self, meaning: str, cell: str, before: float | None) -> float:
-        # A spreadsheet of another country takes the mark in 31.068 for one of thousands.
-        if before is not None and round(before, 2) != before and re.sub(r"[.,]", "", cell) in _digits(before):
+        if before is not None and _is_misread(cell, before):
             return before
         return Times(decimal=self._decimal or ("," if "," in cell else ".")).seconds(cell, meaning)
 
@@ -127,8 +133,17 @@ def _number(seconds: float) -> str:
     return f"{seconds:.4f}" if round(seconds, 2) != seconds else f"{seconds:.2f}".rstrip("0").rstrip(".")
 
 
-def _digits(seconds: float) -> list[str]:
-    return [f"{seconds:.{decimals}f}".replace(".", "") for decimals in (3, 4) if seconds >= 1]
+def _is_misread(cell: str, seconds: float) -> bool:
+    """Says whether a spreadsheet of another country made the cell of that time: 31068 of 31.068, or a date of 4.5."""
+    whole, _, fraction = _number(seconds).partition(".")
+    if not fraction or seconds < 1:
+        return False
+    if len(fraction) > 2 and re.sub(r"[.,]", "", cell) in (whole + fraction, whole + fraction[:3]):
+        return True
+    numbers = {int(number) for number in re.findall(r"\d{1,9}", cell)}
+    if _DATE.fullmatch(cell):
+        return {int(whole), int(fraction)} <= numbers
+    return bool(_DAY_AND_MONTH.fullmatch(cell)) and numbers == {int(whole)} and int(fraction) <= 12
 
 
 def _keys(header: Sequence[str]) -> list[str]:

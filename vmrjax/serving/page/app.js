@@ -103,7 +103,7 @@ function arrive() {
   const [asked, screen] = [address(), screenOf()];
   if (screen === "search" || screen === "home") $("#query").value = asked.query ?? "";
   for (const name of FILTERS) $(`#${name}`).value = asked[name] ?? "";
-  $("#find").placeholder = $("#find").ariaLabel = screen === "labels" ? "Filter by sentence or video" : "Filter by name";
+  $("#find").placeholder = $("#find").ariaLabel = screen === "labels" ? "Filter by words" : "Filter by name";
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.id === `to-${screen.replace("home", "search")}` ? "page" : null;
   }

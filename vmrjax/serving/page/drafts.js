@@ -3,13 +3,15 @@
 // A draft has a video, a start, an end, and `label`, the label as this tab last saw or saved it. `answer` is the key of
 // the search result that it stands for, and `isOpened` says that its label was opened under Labels.
 
-import { toast } from "./dom.js";
+import { $, clock, el, toast } from "./dom.js";
 import { change, kindOf, store } from "./labels.js";
 import { isSameSpan, overlaps, shown, tidy, trims } from "./moments.js";
 
 const SAVED = { Accepted: "Saved.", Wrong: "Saved as wrong.", Absent: "Saved as not in this video." };
 // By their cards' keys, so that a card that is opened again before the answer has come goes on from that save.
 const drafts = new Map();
+// What could not be saved stays named until it is, since in a hurry the next "Saved." would hide that.
+const unsaved = new Map();
 
 export function draftOf(item) {
   if (drafts.get(item.key)?.saving) return drafts.get(item.key);
@@ -34,6 +36,7 @@ export function asLabel({ start, end, sentence }, kind) {
 
 export function save(draft, kind) {
   const [next, trim] = [asLabel(draft, kind), trims.get(draft.answer)];
+  const what = `“${tidy(next.sentence)}” in ${draft.video.name}${next.start === null ? "" : ` at ${clock(next.start)}`}`;
   draft.saving++;
   return change(async (send) => {
     const { id, revision } = isEdit(draft, next) ? draft.label : {};
@@ -41,9 +44,13 @@ export function save(draft, kind) {
       const [saved] = await send("", { ...next, video: draft.video.id, answer: draft.answer, id, revision });
       if (trims.get(draft.answer) === trim) trims.delete(draft.answer);
       Object.assign(draft, { label: store.labels.get(saved), isOpened: draft.isOpened && saved === id, obstacle: null });
+      unsaved.get(what)?.remove();
       toast(SAVED[kind]);
     } catch (error) {
       draft.obstacle = error.label;
+      const dismiss = el("button.quiet", { ariaLabel: "Dismiss", onclick: () => dismiss.parentElement.remove() }, "✕");
+      unsaved.get(what)?.remove();
+      unsaved.set(what, $("#unsaved").appendChild(el("p.notice.bad", `Not saved: ${what}.`, dismiss)));
       throw error;
     } finally {
       draft.saving--;
