@@ -85,7 +85,7 @@ class Encoder:
         letters = [letter for letter in sentence if letter.isalpha()]
         if letters and 2 * sum(map(self._model.knows, letters)) <= len(letters):
             raise UserError(
-                f"{self.name} does not know most of the letters in {sentence[:60]!r}, so an answer would mean nothing. "
+                f"{self.name} does not know most of the letters in {sentence[:60]!r}, so no answer could be trusted. "
                 "Ask in English, or encode the videos with --encoder=siglip-multilingual."
             )
 

@@ -69,6 +69,7 @@ class Family(abc.ABC):
         return sentence.lower()
 
     def knows(self, letter: str) -> bool:
+        """A letter that is spelled in bytes counts as known: even the English SigLIP has learned to read those."""
         return self.tokenizer.id_of("<unk>") not in self.tokenizer.encode(self.normalised(letter))
 
     @functools.cached_property

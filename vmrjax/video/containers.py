@@ -45,8 +45,8 @@ class Opened:
     @property
     def timecode(self) -> str:
         """The camera's timecode of the first frame, or empty."""
-        tagged = (self.stream, self.container, *self.container.streams)
-        return next(filter(None, (one.metadata.get("timecode") or one.metadata.get("TIMECODE") for one in tagged)), "")
+        tags = (self.stream.metadata, self.container.metadata, *(one.metadata for one in self.container.streams))
+        return next(filter(None, (own.get("timecode") or own.get("TIMECODE") for own in tags)), "")
 
     @property
     def stated_seconds(self) -> float:
