@@ -1,7 +1,7 @@
 """Uses every dependency as the product does.
 
-`make test-lowest` runs this file on the lowest versions that we declare, and `make test-newest` on the newest. It imports
-nothing from the `test` extra but pytest.
+`make test-lowest` runs this file on the lowest versions that we declare, and `make test-newest` on the newest.
+It imports nothing from the `test` extra but pytest.
 """
 
 import csv
