@@ -1,7 +1,7 @@
 """Measures a search on labels that it has not seen, and says whether one search is better than another."""
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -72,9 +72,9 @@ def measure(
         overlaps.append(iou(np.array([found[0].start, found[0].end]), truths).max() if found else 0)
         are_right.append(any((match.video, label.sentence) in spans for match in best(library, label.sentence)))
     known = [chance for chance in chances if chance is not None]
-    mean_iou, recall, right_video = map(_percent, (overlaps, np.array(overlaps) > 0.5, are_right))
-    return Figures(mean_iou, recall, right_video, _percent(known) if known else None)
+    hits = [overlap > 0.5 for overlap in overlaps]
+    return Figures(_percent(overlaps), _percent(hits), _percent(are_right), _percent(known) if known else None)
 
 
-def _percent(shares: np.typing.ArrayLike) -> float:
-    return round(100 * float(np.mean(np.asarray(shares))), 1)
+def _percent(shares: Sequence[float]) -> float:
+    return round(100 * float(np.mean(shares)), 1)

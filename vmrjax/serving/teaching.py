@@ -98,7 +98,7 @@ class Teacher:
             with contextlib.suppress(UserError, IndexError):
                 run = self._work / "run"
                 done = read_log(run, "train")[-1]["step"] / (Workdir(run).read_run().steps or 1)
-        shown = {"model": str(self.model or ""), "outcome": self._state.outcome}
+        shown: dict[str, Any] = {"model": str(self.model or ""), "outcome": self._state.outcome}
         shown |= {"notice": self._notice, "can_go_forward": bool(self._state.undone)}
         return shown | {"stage": self._stage, "done": done, "error": self._error, "is_stopped": self._was_stopped}
 

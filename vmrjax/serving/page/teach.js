@@ -15,7 +15,7 @@ const STAGES = { Preparing: "Preparing the labels…", Training: "Training…", 
 export function teachScreen(teaching, refresh) {
   // The second click of a double click would land on whatever button the first one has put there.
   const act = (path) => (click) => click.detail > 1 || post(path, { from: teaching.model }).catch(complain).then(refresh);
-  const hasOutcome = teaching.outcome && !teaching.stage && !teaching.is_stopped && !teaching.error;
+  const hasOutcome = teaching.outcome && !teaching.stage && !teaching.is_stopped && !teaching.error && !teaching.notice;
   return el("div.panels", lesson(teaching, act), hasOutcome && outcome(teaching.outcome), inUse(teaching, act));
 }
 
