@@ -174,4 +174,8 @@ def test_every_public_name_takes_the_arguments_that_it_took():
         added = now.keys() - {argument for argument, *_ in before}
         assert all(now[argument].default is not inspect.Parameter.empty for argument in added), name
     # None is the library's own setting, and for a new library the former default.
-    assert changed == {("extract", argument, None) for argument in ("encoder", "rate")}
+    assert changed == {
+        ("extract", "encoder", None),
+        ("extract", "rate", None),
+        ("distance_correlation", "block_rows", None),
+    }
