@@ -9,7 +9,9 @@ import dataclasses
 import importlib.util
 import os
 import sys
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -18,9 +20,10 @@ from jax.experimental import topologies
 from jax.sharding import Mesh
 
 from benchmarks.arithmetic import count_operations
-from benchmarks.hlo import count_launches
+from benchmarks.hlo import count_launches, is_one_graph
 from vmrjax.cli.arguments import parse
 from vmrjax.experiments.checks.trials import generated_job
+from vmrjax.kernels.compilation import AS_ONE_GRAPH
 from vmrjax.kernels.forms import forms_for
 from vmrjax.kernels.precision import choose_arithmetic
 from vmrjax.kernels.sharding import by_rows, make_mesh, replicated
@@ -59,6 +62,8 @@ _ON_EVERY_CARD = {
     "block_dim_limit_z": 65_535,
     "registers_per_core_limit": 65_536,
     "registers_per_block_limit": 65_536,
+    # Without a recent CUDA, XLA keeps loops and library calls out of its graphs.
+    **dict.fromkeys(("driver_version", "runtime_version", "compile_time_toolkit_version"), '"12.9.0"'),
 }
 _MODELS = ("tcn+dcm", "cmi+dcm", "tan+dfm", "vslnet", "robust")
 # The width of each dataset's usual features, and the rows of a typical video for each of Charades' seconds.
@@ -81,8 +86,13 @@ def mesh_of(card: Card, devices: int) -> Mesh:
     return make_mesh(found.devices)
 
 
-def compile_step(name: str, overrides: Mapping[str, Any], card: Card, devices: int) -> tuple[Any, Job, float]:
-    """Returns the resident step as compiled for the cards, its job, and the operations of its products."""
+def compile_step(
+    name: str, overrides: Mapping[str, Any], card: Card, devices: int, dump: str
+) -> tuple[Any, Job, float]:
+    """Returns the resident step as compiled for the cards, its job, and the operations of its products.
+
+    It is the first step, which has the longest length. XLA writes what it would launch into the folder `dump`.
+    """
     settings, mesh = preset(name).overridden(overrides), mesh_of(card, devices)
     arithmetic = choose_arithmetic(model_values(settings), card)
     settings = settings.overridden(
@@ -91,8 +101,7 @@ def compile_step(name: str, overrides: Mapping[str, Any], card: Card, devices: i
     features = _FEATURES.get(settings.data.dataset.removesuffix("_cd"), _I3D)
     job = generated_job(settings, _VIDEOS, *features)
     state = jax.eval_shape(lambda batch: initial_state(job.model, job.optimiser, 0, batch), job.feed.sample(1))
-    batches = job.batches(resident=True)
-    batch = max((next(batches) for _ in range(8)), key=lambda one: one.layout.rows)
+    batch = next(job.batches(resident=True))
 
     def placed(arrays: Any, split: bool = False) -> Any:
         def place(array: Any) -> jax.ShapeDtypeStruct:
@@ -103,13 +112,15 @@ def compile_step(name: str, overrides: Mapping[str, Any], card: Card, devices: i
 
     shapes = dataclasses.replace(batch, tables=placed(batch.tables), pointers=placed(batch.pointers, split=True))
     step = Step(job.model, job.optimiser, 0, mesh).whole.jitted
-    compiled = step.lower(placed(state), shapes, placed(jax.ShapeDtypeStruct((), "uint32"))).compile()
+    options = (AS_ONE_GRAPH if job.model.backbone.loops_over_rows else {}) | {"xla_dump_to": dump}
+    compiled = step.lower(placed(state), shapes, placed(jax.ShapeDtypeStruct((), "uint32"))).compile(options)
     return compiled, job, count_operations(job.step, state, batch)
 
 
 def row_of(name: str, overrides: Mapping[str, Any], card: Card, devices: int) -> list[str]:
-    with forms_for(card.platform):
-        compiled, job, operations = compile_step(name, overrides, card, devices)
+    with forms_for(card.platform), tempfile.TemporaryDirectory() as dump:
+        compiled, job, operations = compile_step(name, overrides, card, devices, dump)
+        thunks = "".join(path.read_text() for path in Path(dump).glob("*thunk_sequence_after_thunk_passes.txt"))
     counts, sizes = count_launches(compiled.as_text()), compiled.memory_analysis()
     needed = sizes.temp_size_in_bytes + sizes.argument_size_in_bytes - job.feed.resident.size
     microbatches = 1
@@ -123,6 +134,7 @@ def row_of(name: str, overrides: Mapping[str, Any], card: Card, devices: int) ->
         f"{needed / 1e9:.2f}",
         fits,
         *launches,
+        "yes" if is_one_graph(thunks) else "no",
         *work,
         f"{operations / devices / counts['bytes']:,.0f}",
     ]
@@ -147,7 +159,7 @@ def main() -> None:
     overrides = parse(given, sys.argv[1:], __doc__, overrides=True)
     use_cuda_compiler()
     header = ["Step", "Cards", "Precision", "GB", "Fits", "Kernels", "Of cuDNN", "Loops", "Collectives"]
-    header += ["GFLOP", "GB written", "FLOP a byte"]
+    header += ["One graph", "GFLOP", "GB written", "FLOP a byte"]
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
     for name in given.presets:
         for card in given.cards:

@@ -52,6 +52,11 @@ def count_launches(text: str) -> collections.Counter[str]:
     return counts
 
 
+def is_one_graph(thunks: str) -> bool:
+    """Says whether XLA's list of thunks, in which those inside another are indented, is a single CUDA graph."""
+    return re.findall(r"^\d+: (k\w+)", thunks, re.MULTILINE) == ["kCommandBuffer"]
+
+
 def _bytes_of(instruction: Instruction) -> int:
     arrays = _ARRAY.findall(instruction.shape)
     # A library call's last result is its scratch memory.

@@ -1,4 +1,4 @@
-from benchmarks.hlo import count_launches
+from benchmarks.hlo import count_launches, is_one_graph
 
 PROGRAM = """HloModule step
 
@@ -27,3 +27,10 @@ ENTRY %main (x: bf16[2,8]) -> bf16[2,8] {
 def test_a_loop_counts_for_each_round_and_a_fusion_once():
     written = 32 + 10 * 16 + 160 + 32
     assert count_launches(PROGRAM) == {"kernels": 21, "cudnn": 1, "loops": 1, "collectives": 1, "bytes": written}
+
+
+def test_a_loop_outside_the_graph_makes_more_than_one():
+    graph, loop = "000: kCommandBuffer [source | sink]\n    001: kCustomKernel\n", "002: kWhile [prev=001]\n"
+    assert is_one_graph(f"{graph}    {loop}")
+    assert not is_one_graph(graph + loop)
+    assert not is_one_graph("")

@@ -68,7 +68,7 @@ def test_a_device_that_raises_or_gives_nan_is_reported(cli, monkeypatch):
     def broken(*_):
         raise RuntimeError("DNN library initialization failed")
 
-    def not_a_number(trial, _):
+    def not_a_number(trial, *_, **__):
         return trial._errors(jax.tree.map(lambda array: array * float("nan"), trial._gradients), trial._losses)
 
     monkeypatch.setattr(trials.Trial, "under_pmap", broken)

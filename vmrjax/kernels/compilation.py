@@ -28,6 +28,18 @@ _DETERMINISTIC: dict[str, Any] = {"xla_gpu_deterministic_ops": True, "xla_gpu_au
 FRUGAL = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 # Eigen is the quicker at a transformer's products.
 WITH_EIGEN = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# For a program that runs once. It compiles several times as fast, and runs several times as long.
+UNOPTIMISED: dict[str, Any] = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+# XLA's own choice of what goes into a CUDA graph, and loops too. Without those, each round is a launch by the host.
+AS_ONE_GRAPH: dict[str, Any] = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,CONDITIONAL,WHILE",
+    "xla_gpu_command_buffer_unroll_loops": True,
+}
 
 _SETTING_UP = threading.Lock()
 _THIS_THREAD = threading.local()
@@ -43,13 +55,14 @@ class Compiled:
         function: Callable[..., Any],
         *,
         deterministic: bool = False,
-        on_cpu: dict[str, str] | None = None,
+        on_cpu: dict[str, Any] | None = None,
+        as_one_graph: bool = False,
         **options: Any,
     ) -> None:
         self.jitted = jax.jit(function, **options)
         self.seconds = 0.0
         self._options = _DETERMINISTIC if deterministic else {}
-        self._tuning = on_cpu if jax.default_backend() == "cpu" else None
+        self._tuning = on_cpu if jax.default_backend() == "cpu" else graph_options(as_one_graph)
         self._executables: dict[Any, jax.stages.Compiled] = {}
         self._being_compiled: dict[Any, threading.Lock] = {}
 
@@ -79,11 +92,22 @@ class Compiled:
         return [executable.as_text() or "" for executable in self._executables.values()]
 
     def _compile(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-        if self._tuning:
-            # Another release of XLA may lack the option. Any other fault comes up again below.
-            with contextlib.suppress(jax.errors.JaxRuntimeError):
-                return lowered.compile(self._options | self._tuning)
-        return lowered.compile(self._options)
+        return compile_tuned(lowered, self._tuning, **self._options)
+
+
+def graph_options(as_one_graph: bool) -> dict[str, Any] | None:
+    """Only NVIDIA's GPUs get them, and a user's own flags for graphs come first."""
+    is_cuda = "cuda" in jax.devices()[0].client.platform_version
+    is_chosen = "command_buffer" in os.environ.get("XLA_FLAGS", "")
+    return AS_ONE_GRAPH if as_one_graph and is_cuda and not is_chosen else None
+
+
+def compile_tuned(lowered: jax.stages.Lowered, tuning: dict[str, Any] | None, **options: Any) -> jax.stages.Compiled:
+    if tuning:
+        # Another release of XLA may lack an option. Any other fault comes up again below.
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            return lowered.compile(options | tuning)
+    return lowered.compile(options)
 
 
 def seconds_compiling() -> float:

@@ -71,6 +71,7 @@ class VslNet(Backbone):
     nms: Proportion = 0.5
     batch_padding: bool = False
 
+    loops_over_rows: ClassVar[bool] = True
     presets: ClassVar[Presets] = {
         EVERY_DATASET: {
             "data.words": "glove.840B",

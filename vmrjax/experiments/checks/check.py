@@ -19,6 +19,7 @@ from vmrjax.kernels.sharding import make_mesh
 from vmrjax.model import Model
 from vmrjax.registry import build_model, preset
 from vmrjax.support.errors import UserError, first_line
+from vmrjax.support.machine import usable_cores
 from vmrjax.support.printing import align
 from vmrjax.support.progress import track
 from vmrjax.training.mesh import describe
@@ -109,7 +110,8 @@ def check(models: Sequence[str] = MODELS, timed: bool = True) -> Check:
         if not isinstance(build_model(preset(f"{DATASET}:{model}")), Model):
             raise UserError(f"--models: {model} has no network, so it has no step to try.")
     _log.info("Trying %d small model(s) on %s. Compiling takes a minute or two", len(models), describe(make_mesh()))
-    threads = concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    # Only one thread can trace at a time, so a spare one keeps the cores compiling.
+    threads = concurrent.futures.ThreadPoolExecutor(min(usable_cores() + 1, _MOST_THREADS))
     try:
         trials = zip(models, threads.map(Trial, models), strict=True)
         started = [threads.submit(_run, *way) for model, trial in trials for way in _ways(model, trial, models[0])]
@@ -128,7 +130,8 @@ def check(models: Sequence[str] = MODELS, timed: bool = True) -> Check:
 
 def _ways(model: str, trial: Trial, first: str) -> Iterator[tuple[Finding, Callable[[], Errors]]]:
     for precision in _precisions():
-        yield Finding(model, "jit", precision, LIMITS[precision]), functools.partial(trial.under_jit, precision)
+        under_jit = functools.partial(trial.under_jit, precision, optimised=(model, precision) == (first, "float32"))
+        yield Finding(model, "jit", precision, LIMITS[precision]), under_jit
     if model == first:
         yield Finding(model, "pmap", "float32", LIMITS["float32"]), functools.partial(trial.under_pmap, "float32")
         yield Finding(model, "a restore", "float32", Errors(0, 0)), trial.after_a_restore

@@ -12,7 +12,7 @@ from vmrjax.training.trainer import Trainer
 
 # I3D's size.
 _VIDEOS, _FEATURE_WIDTH, _ROWS_PER_SECOND = 100, 1024, 4
-_SECONDS = 1.5
+_SECONDS_OF_STEPS, _SECONDS_OF_A_LOADER = 1.5, 0.5
 
 
 class Speed(NamedTuple):
@@ -35,7 +35,7 @@ def measure_speed(model: str) -> Speed:
         trainer = Trainer(job, mesh, replicate(job.initial_state(), mesh), 0, batches)
         list(trainer.run(1, StopRequest()))
         warm = trainer.pace
-        while trainer.pace.since(warm).seconds < _SECONDS:
+        while trainer.pace.since(warm).seconds < _SECONDS_OF_STEPS:
             list(trainer.run(2 * trainer.done, StopRequest()))
     resident = size * _a_second(job.batches(resident=True).__next__) if job.feed.is_resident else None
     step, streaming = trainer.pace.since(warm).queries_per_second, size * _a_second(job.batches().__next__)
@@ -45,7 +45,7 @@ def measure_speed(model: str) -> Speed:
 def _a_second(call: Callable[[], object]) -> float:
     call()
     calls, started = 0, time.perf_counter()
-    while (seconds := time.perf_counter() - started) < _SECONDS:
+    while (seconds := time.perf_counter() - started) < _SECONDS_OF_A_LOADER:
         call()
         calls += 1
     return calls / seconds

@@ -16,6 +16,7 @@ from jaxtyping import Float
 from vmrjax.config.settings import Settings
 from vmrjax.data.batches import PadShapes
 from vmrjax.data.generated import like_charades
+from vmrjax.kernels.compilation import UNOPTIMISED, compile_tuned, graph_options
 from vmrjax.kernels.forms import forms_for
 from vmrjax.kernels.sharding import make_mesh, replicate
 from vmrjax.model import Model, Params
@@ -33,7 +34,6 @@ _VIDEOS, _FEATURE_WIDTH, _ROWS_PER_SECOND = 24, 32, 0.5
 _LEAST_BATCH = 8
 # A gradient that should be zero is all rounding, so an array counts as at least this share of the whole.
 _LEAST_SHARE = 0.02
-_UNOPTIMISED = {"xla_backend_optimization_level": 0}
 # Two programs at once could leave the devices waiting for each other in different collectives.
 _DEVICES = threading.Lock()
 
@@ -66,26 +66,30 @@ class Trial:
 
     def __init__(self, model: str) -> None:
         self._preset = preset(f"{DATASET}:{model}")
+        # On a CPU, optimising the machine code would be most of the check's time.
+        self._tuning = UNOPTIMISED if jax.default_backend() == "cpu" else None
         plain = self._job({"model.precision": "float32", "model.convolution": "plain"})
         with jax.default_device(jax.devices("cpu")[0]), forms_for("cpu"):
             start = functools.partial(initial_state, plain.model, optax.identity(), 0)
-            self._state: State = _once(jax.jit(start, compiler_options=_UNOPTIMISED), plain.feed.sample(1))
-            compute = jax.jit(functools.partial(gradients_of, plain.model, seed=0), compiler_options=_UNOPTIMISED)
-            self._gradients, self._losses = _once(compute, self._state, next(plain.batches()))
+            self._state: State = _once(jax.jit(start), plain.feed.sample(1), tuning=UNOPTIMISED)
+            compute = jax.jit(functools.partial(gradients_of, plain.model, seed=0))
+            self._gradients, self._losses = _once(compute, self._state, next(plain.batches()), tuning=UNOPTIMISED)
 
-    def under_jit(self, precision: str) -> Errors:
+    def under_jit(self, precision: str, optimised: bool = False) -> Errors:
         """Runs the step as `train` does: over all devices, with the batch made on them."""
         job, mesh = self._job({"model.precision": precision}), make_mesh()
         with job.loading(0, mesh) as batches:
             batch = placed(next(batches)[0], mesh)
         compute = jax.jit(functools.partial(gradients_of, job.model, seed=0))
-        return self._errors(*_once(compute, replicate(self._state, mesh), batch))
+        tuning = graph_options(job.model.backbone.loops_over_rows) or (None if optimised else self._tuning)
+        return self._errors(*_once(compute, replicate(self._state, mesh), batch, tuning=tuning))
 
     def under_pmap(self, precision: str) -> Errors:
         job, devices = self._job({"model.precision": precision}), jax.device_count()
         compute = jax.pmap(functools.partial(gradients_of, job.model, seed=0, axis="devices"), "devices")
         copies = jax.tree.map(lambda array: np.stack([array] * devices), self._state)
-        found = _once(compute, copies, next(job.batches(devices=devices, resident=job.feed.is_resident)))
+        batch = next(job.batches(devices=devices, resident=job.feed.is_resident))
+        found = _once(compute, copies, batch, tuning=self._tuning)
         each = [self._errors(*jax.tree.map(operator.itemgetter(at), found)) for at in range(devices)]
         return max(each, key=lambda errors: errors.gradient + errors.loss)
 
@@ -109,9 +113,9 @@ class Trial:
         return Errors(loss, *_furthest(gradients, self._gradients))
 
 
-def _once(mapped: Any, *arguments: Any) -> Any:
+def _once(mapped: Any, *arguments: Any, tuning: dict[str, Any] | None) -> Any:
     """Compiles beside the other trials, and runs alone."""
-    compiled = mapped.lower(*arguments).compile()
+    compiled = compile_tuned(mapped.lower(*arguments), tuning)
     with _DEVICES:
         return jax.device_get(compiled(*arguments))
 

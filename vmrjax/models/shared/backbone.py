@@ -81,6 +81,8 @@ class Backbone(Part, nn.Module):
     reads_unit_rows: ClassVar[bool] = False
     # Whether it saves work when it is told `PadShapes.mean_rows`.
     packs_rows: ClassVar[bool] = False
+    # Whether its step has a loop with a round for each row, which a GPU should replay as part of one graph.
+    loops_over_rows: ClassVar[bool] = False
     # Whether text features are read token by token, where their files have tokens.
     reads_tokens: ClassVar[bool] = False
     # Whether a mixture of two queries' losses teaches it something, as mixup needs.
