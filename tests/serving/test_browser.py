@@ -266,7 +266,7 @@ def test_the_second_tab_is_told(page, client):
 
 def test_the_page_recovers_from_a_lost_connection(page, library, tiny_encoder):
     with serving(library, tiny_encoder) as client:
-        assert client.change(label(NAME, 1, 2, "one")).ok and client.change(label("old.mov", 1, 2, "two")).ok
+        assert all(client.change(one).ok for one in (label(NAME, 1, 2, "one"), label("old.mov", 1, 2, "two")))
         page.visit(f"{client.address}/?view=labels")
         page.saving(["j", Keys.DELETE], "Deleted.")
     page.saving("u", "cannot be reached")

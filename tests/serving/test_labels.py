@@ -296,6 +296,28 @@ def test_train_itself_leaves_out_a_label_of_replaced_footage(labels, cli):
     assert cli("train", "--config=custom", *places, f"--workdir={labels.videos / 'run'}").refused("lacks the footage")
 
 
+def test_a_folder_that_may_not_be_written_shows_its_labels(labels, monkeypatch):
+    labels.add(1, 2, "one")
+    labels.write([*labels.rows(), ["a.mp4", 3, 4, "two"]])
+    before = {path: path.read_bytes() for path in labels.library.glob("labels*")}
+    monkeypatch.setattr(os, "access", lambda _, mode: mode != os.W_OK)
+    labels.restart()
+    with pytest.raises(UserError, match="another --labels"):
+        labels.add(5, 6, "three")
+    assert labels.said() == [(1, 2, "one"), (3, 4, "two")]
+    assert before == {path: path.read_bytes() for path in labels.library.glob("labels*")}
+
+
+def test_a_video_whose_name_is_not_unicode_keeps_its_labels(labels):
+    (labels.videos / "d.mp4").rename(labels.videos / (name := os.fsdecode(b"caf\xe9.mp4")))
+    labels.extract()
+    labels.restart()
+    one = labels.add(1, 2, "one", name)
+    labels.write([[cell.replace("one", "two") for cell in row] for row in labels.rows()])
+    assert labels.all() == [one._replace(sentence="two", revision=2)]
+    assert labels.trained_on(features=labels.library) == {"two": name.removesuffix(".mp4")}
+
+
 def test_a_damaged_database_is_named_and_its_advice_works(labels):
     labels.add(1, 2, "one")
     (database := labels.library / "labels.sqlite").write_text("no database" * 99)

@@ -137,8 +137,9 @@ class Api:
     def _encode_frame(self, id: str, second: float) -> Query:
         """The library's rows are a second or more apart, so the nearest may be of another shot."""
         video = self._video(id)
+        (picture,) = pictures_at(media.file_of(video), [second])
         with tempfile.TemporaryDirectory() as folder:
-            Image.fromarray(*pictures_at(media.file_of(video), [second])).save(frame := Path(folder, "frame.bmp"))
+            Image.fromarray(picture).save(frame := Path(folder, "frame.bmp"))
             return self._teacher.retriever.encode_picture(frame, video)
 
 

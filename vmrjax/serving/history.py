@@ -4,6 +4,7 @@ It uses SQLite's rollback journal, since the write-ahead log does not work on a 
 """
 
 import contextlib
+import functools
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -115,5 +116,7 @@ def transaction(path: Path, writes: bool = False) -> Iterator[History]:
         ) from error
 
 
+# One change reads all labels several times.
+@functools.lru_cache(2**16)
 def _parsed(stored: str) -> Label:
     return Label(**json.loads(stored))

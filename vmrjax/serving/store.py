@@ -18,7 +18,7 @@ from vmrjax.serving import merging
 from vmrjax.serving.archive import Archive
 from vmrjax.serving.history import Author, History, transaction
 from vmrjax.serving.labels import ConflictError, Label
-from vmrjax.serving.table import Layout, Table, written
+from vmrjax.serving.table import Layout, Table, id_header, written
 from vmrjax.support.errors import MachineError, UserError, file_errors
 from vmrjax.support.files import unused_path, write_atomic
 from vmrjax.support.text_files import parse_rows, read_bytes
@@ -252,7 +252,7 @@ class LabelStore:
         if seen is None and file.is_wrong and not labels:
             return False
         # The other table's changes are no reason to disturb a spreadsheet that has this one open.
-        if seen == written(labels, Layout(*state.get("layout", ())), state.get("version", version)):
+        if seen == content.replace(id_header(version).encode(), id_header(state.get("version", version)).encode(), 1):
             return False
         if _content(file.path) != seen:
             raise MachineError(f"{file.path} is being written by another program.")

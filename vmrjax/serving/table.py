@@ -92,8 +92,8 @@ class Table:
             if says_absent(start) and not (is_blank(end) or says_absent(end)):
                 raise ValueError("the moment is marked as absent, but has an end. Clear one or the other")
             times = (("start", start, old.start), ("end", end, old.end))
-            span = (None, None) if says_absent(start) else (self._seconds(*time) for time in times)
-            first, last = (None, None) if (span := tuple(span)) == (0, 0) else span
+            span = (0, 0) if says_absent(start) else tuple(self._seconds(*time) for time in times)
+            first, last = (None, None) if span == (0, 0) else span
             notes = {key: _unless_lost(cell, old.notes.get(key, "")) for key, cell in cells.items() if cell}
             label = Label.of(video, first, last, sentence, is_wrong)
             ends.append(label.end or 0)
@@ -119,13 +119,17 @@ def written(labels: Iterable[Label], layout: Layout, version: int) -> bytes:
     for key in (*(key for label in labels for key in label.notes), _ID, footage.COLUMN):
         header.setdefault(key, key.partition(_REPEAT)[0])
     writer = csv.DictWriter(content := io.StringIO(), list(header), delimiter=layout.separator)
-    writer.writerow(header | {_ID: f"{_ID}_v{version}"})
+    writer.writerow(header | {_ID: id_header(version)})
     for label in labels:
         times = [_number(time).replace(".", layout.decimal) for time in (label.start, label.end) if time is not None]
         video, sentence = guarded(label.video, label.sentence)
         own = (video, *(times or ("absent", "")), sentence, label.id, footage.footage_cell(label.digest, label.video))
         writer.writerow({**label.notes, **dict(zip(_OWN, own, strict=True))})
     return content.getvalue().encode("utf-8-sig", errors="backslashreplace")
+
+
+def id_header(version: int) -> str:
+    return f"{_ID}_v{version}"
 
 
 def _number(seconds: float) -> str:
