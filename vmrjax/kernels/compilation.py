@@ -28,13 +28,14 @@ _DETERMINISTIC: dict[str, Any] = {"xla_gpu_deterministic_ops": True, "xla_gpu_au
 FRUGAL = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 # Eigen is the quicker at a transformer's products.
 WITH_EIGEN = {"xla_cpu_experimental_ynn_fusion_type": ""}
-# For a program that runs once. It compiles several times as fast, and runs several times as long.
-UNOPTIMISED: dict[str, Any] = {
-    "xla_backend_optimization_level": 0,
+# For programs that run once. The second compiles faster still, and runs several times as long.
+QUICKLY: dict[str, Any] = {
     "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
     "xla_cpu_use_fusion_emitters": False,
-    "xla_cpu_parallel_codegen_split_count": 1,
+    "xla_backend_optimization_level": 1,
+    "xla_llvm_disable_expensive_passes": True,
 }
+UNOPTIMISED = QUICKLY | {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
 # XLA's own choice of what goes into a CUDA graph, and loops too. Without those, each round is a launch by the host.
 AS_ONE_GRAPH: dict[str, Any] = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,CONDITIONAL,WHILE",

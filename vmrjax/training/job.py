@@ -13,7 +13,7 @@ from vmrjax.config.settings import Settings
 from vmrjax.data.batches import Batch, PadShapes, Pool
 from vmrjax.data.examples import Example
 from vmrjax.data.windows import Windows, seen_in
-from vmrjax.kernels.compilation import Compiled
+from vmrjax.kernels.compilation import QUICKLY, Compiled
 from vmrjax.model import Model
 from vmrjax.support.errors import UserError
 from vmrjax.text.vocabulary import Vocabulary
@@ -70,7 +70,7 @@ class Job:
         def initialise(seed: np.uint32, batch: Batch) -> State:
             return initial_state(self.model, self.optimiser, seed, batch)
 
-        return Compiled(initialise)(np.uint32(self.settings.seed), self.feed.sample(1))
+        return Compiled(initialise, on_cpu=QUICKLY)(np.uint32(self.settings.seed), self.feed.sample(1))
 
     def step(self, state: State, batch: AnyBatch, axis: str | None = None) -> tuple[State, Losses]:
         """Returns the next state and the losses. It is pure; under `jax.pmap`, pass the `axis_name` as `axis`."""
