@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 import vmrjax
-from vmrjax.annotations.queries import Query
-from vmrjax.encoders.encoder import Encoder
-from vmrjax.support.progress import track
-from vmrjax.text.vocabulary import gist_of
+from vmrjax._support.progress import track
+from vmrjax.models.inputs.examples import gist_of
+from vmrjax.ops.queries import Query
+from vmrjax.video.encoders.encoder import Encoder
 
 HALVES = {"about other things": "charades_ood_neg_test.jsonl", "from Charades": "charades_id_neg_test.jsonl"}
 

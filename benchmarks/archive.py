@@ -18,12 +18,12 @@ import numpy as np
 from absl import app, flags, logging
 
 import vmrjax
-from vmrjax.encoders.encoder import Encoder
-from vmrjax.features.index import Index
-from vmrjax.features.listing import read_records
-from vmrjax.features.records import Origin, Record, digest_of, write_recorded
-from vmrjax.features.resampling import unit_rows
-from vmrjax.support.printing import align
+from vmrjax._support.printing import align
+from vmrjax.data.features.listing import read_records
+from vmrjax.data.features.records import Origin, Record, digest_of, write_recorded
+from vmrjax.ops.resampling import unit_rows
+from vmrjax.video.encoders.encoder import Encoder
+from vmrjax.video.index import Index
 
 _SCENE_SECONDS, _COMPARED, _TOP = 10, 300, 10
 # They are unlike each other, or their videos would be in memory from the query before.

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Int
 from scipy import special, stats
 
-from vmrjax.evaluation.uncertainty import Values, compare, estimate
-from vmrjax.support.printing import align
+from vmrjax._support.printing import align
+from vmrjax.metrics.uncertainty import Values, compare, estimate
 
 # Standard deviations, in log odds.
 _HARDNESS, _SUITING, _TRAINING = 1.5, 0.7, 0.15

@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Any
 
+from vmrjax.config.loading import preset
 from vmrjax.config.settings import Settings
-from vmrjax.data.examples import Example
 from vmrjax.data.generated import like_charades
-from vmrjax.registry import preset
-from vmrjax.text.vocabulary import Vocabulary
+from vmrjax.data.text.vocabulary import Vocabulary
+from vmrjax.models.inputs.examples import Example
 
 _VIDEOS = 4000
 _STEPS_ON_AN_ACCELERATOR = 40

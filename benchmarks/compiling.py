@@ -16,12 +16,12 @@ import time
 from absl import flags
 
 from benchmarks.cases import CASES, generate
+from vmrjax._support.compilation import seconds_compiling
+from vmrjax._support.sharding import make_mesh, replicate
+from vmrjax._support.stopping import StopRequest
 from vmrjax.cli.arguments import parse
-from vmrjax.data.batches import PadShapes
-from vmrjax.kernels.compilation import seconds_compiling
-from vmrjax.kernels.sharding import make_mesh, replicate
-from vmrjax.registry import build_model
-from vmrjax.support.stopping import StopRequest
+from vmrjax.config.loading import build_model
+from vmrjax.models.inputs.batches import PadShapes
 from vmrjax.training.job import Job
 from vmrjax.training.trainer import Trainer
 

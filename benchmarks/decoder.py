@@ -16,16 +16,16 @@ from scipy import optimize, special
 
 import vmrjax
 from benchmarks import msrvtt
+from vmrjax._support.printing import align
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.encoders.encoder import Encoder
-from vmrjax.evaluation.presence import calibrate
-from vmrjax.features.resampling import unit_rows
+from vmrjax.inference.presence import calibrate
 from vmrjax.inference.similarity import CLIP_SECONDS, untrained_calibration
+from vmrjax.models.inputs.examples import gist_of
 from vmrjax.models.zero_shot import ZeroShot
-from vmrjax.moments.evidence import Decoder, Weights
-from vmrjax.moments.spans import Span, iou
-from vmrjax.support.printing import align
-from vmrjax.text.vocabulary import gist_of
+from vmrjax.ops.evidence import Decoder, Weights
+from vmrjax.ops.resampling import unit_rows
+from vmrjax.ops.spans import Span, iou
+from vmrjax.video.encoders.encoder import Encoder
 
 _WINDOW_SECONDS = 10
 _PLACES = 8

@@ -15,11 +15,11 @@ from absl import app, flags, logging
 from jaxtyping import Float
 
 import vmrjax
-from vmrjax.encoders.encoder import Encoder
-from vmrjax.encoders.files import ENCODERS, short_name
-from vmrjax.evaluation.uncertainty import compare, estimate
-from vmrjax.support.printing import align
-from vmrjax.support.progress import track
+from vmrjax._support.printing import align
+from vmrjax._support.progress import track
+from vmrjax.metrics.uncertainty import compare, estimate
+from vmrjax.video.encoders.encoder import Encoder
+from vmrjax.video.encoders.files import ENCODERS, short_name
 
 CAPTIONS = flags.DEFINE_string("captions", None, "A CSV file with a caption for each video.", required=True)
 VIDEOS = flags.DEFINE_string("videos", None, "The folder of the videos.", required=True)

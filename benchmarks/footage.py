@@ -14,11 +14,11 @@ from absl import app, flags, logging
 import vmrjax
 from benchmarks import absent, insertion, msrvtt
 from benchmarks.decoder import best_window
-from vmrjax.evaluation.rejection import KEPT, REJECTED, REJECTED_AT_KEPT
-from vmrjax.experiments.runs.evaluate import open_evaluation
+from vmrjax._support.printing import align
 from vmrjax.inference.assembly import similarity_for
-from vmrjax.moments.spans import iou
-from vmrjax.support.printing import align
+from vmrjax.metrics.rejection import KEPT, REJECTED, REJECTED_AT_KEPT
+from vmrjax.ops.spans import iou
+from vmrjax.training.evaluation.evaluate import open_evaluation
 
 RECALL = "R@1,IoU=0.5"
 SPLITS = ("test_iid", "test_ood")

@@ -21,13 +21,13 @@ from jax.sharding import Mesh
 
 from benchmarks.arithmetic import count_operations
 from benchmarks.hlo import count_launches, is_one_graph
+from vmrjax._support.compilation import AS_ONE_GRAPH
+from vmrjax._support.sharding import by_rows, make_mesh, replicated
+from vmrjax.analysis.checks.trials import generated_job
 from vmrjax.cli.arguments import parse
-from vmrjax.experiments.checks.trials import generated_job
-from vmrjax.kernels.compilation import AS_ONE_GRAPH
-from vmrjax.kernels.forms import forms_for
-from vmrjax.kernels.precision import choose_arithmetic
-from vmrjax.kernels.sharding import by_rows, make_mesh, replicated
-from vmrjax.registry import model_values, preset
+from vmrjax.config.loading import model_values, preset
+from vmrjax.ops.kernels.forms import forms_for
+from vmrjax.ops.precision import choose_arithmetic
 from vmrjax.training.job import Job
 from vmrjax.training.step import Step, initial_state
 

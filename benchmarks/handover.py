@@ -7,11 +7,11 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from vmrjax.config.settings import Settings
-from vmrjax.data.batches import Batch
-from vmrjax.data.examples import Video
-from vmrjax.features.resampling import source_ranges, unit_rows
-from vmrjax.model import DRAWN_TARGETS, Model
-from vmrjax.models.shared.map_backbone import MapBackbone
+from vmrjax.models.base.map_backbone import MapBackbone
+from vmrjax.models.base.model import DRAWN_TARGETS, Model
+from vmrjax.models.inputs.batches import Batch
+from vmrjax.models.inputs.examples import Video
+from vmrjax.ops.resampling import source_ranges, unit_rows
 
 
 def settings_of(run: Settings, model: Model) -> dict[str, Any]:

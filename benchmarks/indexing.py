@@ -23,15 +23,15 @@ from absl import app, flags, logging
 import vmrjax
 from benchmarks import decoder, msrvtt
 from benchmarks.workers import peak_bytes
+from vmrjax._support.printing import align
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.encoders.encoder import Encoder
-from vmrjax.encoders.encoding import Extractor
-from vmrjax.encoders.key_frames import Rule, filled, stretches
 from vmrjax.models.zero_shot import ZeroShot
-from vmrjax.moments.evidence import Decoder
-from vmrjax.moments.spans import iou
-from vmrjax.support.printing import align
+from vmrjax.ops.evidence import Decoder
+from vmrjax.ops.spans import iou
 from vmrjax.video.containers import open_video
+from vmrjax.video.encoders.encoder import Encoder
+from vmrjax.video.encoders.encoding import Extractor
+from vmrjax.video.encoders.key_frames import Rule, filled, stretches
 from vmrjax.video.frames import Decoder as Frames
 from vmrjax.video.frames import sample
 

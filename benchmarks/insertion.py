@@ -15,19 +15,19 @@ import numpy as np
 from absl import app, flags, logging
 from jaxtyping import Float
 
+from vmrjax._support.errors import UserError
+from vmrjax._support.printing import align
+from vmrjax.analysis.audits.baselines import hits_of
+from vmrjax.analysis.documents.pictures import Picture
+from vmrjax.analysis.documents.tables import figure, interval
+from vmrjax.analysis.figures.charts import colours_for, draw_sides
 from vmrjax.cli.arguments import named_paths
-from vmrjax.config.conventions import Conventions
-from vmrjax.data.examples import Example
 from vmrjax.data.insertion import INSERTED_SPLITS, Footage
-from vmrjax.evaluation.uncertainty import Difference, compare
-from vmrjax.experiments.audits.baselines import hits_of
-from vmrjax.experiments.documents.pictures import Picture
-from vmrjax.experiments.documents.tables import figure, interval
-from vmrjax.experiments.figures.charts import colours_for, draw_sides
-from vmrjax.experiments.runs.evaluate import open_evaluation
 from vmrjax.inference.predictor import Predictor
-from vmrjax.support.errors import UserError
-from vmrjax.support.printing import align
+from vmrjax.metrics.conventions import Conventions
+from vmrjax.metrics.uncertainty import Difference, compare
+from vmrjax.models.inputs.examples import Example
+from vmrjax.training.evaluation.evaluate import open_evaluation
 
 SECONDS = (0.0, 5.0, 10.0, 15.0, 30.0)
 AXIS = "R@1 at IoU 0.5, %"

@@ -19,7 +19,7 @@ from absl import app, flags, logging
 
 import vmrjax
 from benchmarks.cases import Case, generate
-from vmrjax.support.printing import align
+from vmrjax._support.printing import align
 from vmrjax.training.job import Job
 
 _I3D = Case("", "charades_cd:tcn", feature_width=1024, rows_per_second=4)

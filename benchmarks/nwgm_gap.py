@@ -11,13 +11,13 @@ import jax
 import numpy as np
 from absl import app, flags
 
-from vmrjax.data.batches import PadShapes, stack
-from vmrjax.evaluation.metrics import compute_metrics
-from vmrjax.experiments.runs.evaluate import open_evaluation
+from vmrjax._support.printing import align
+from vmrjax.config.loading import build_model
 from vmrjax.methods.dcm import backdoor_adjustment, logits_by_location, normalised_geometric_mean
-from vmrjax.model import Model
-from vmrjax.registry import build_model
-from vmrjax.support.printing import align
+from vmrjax.metrics.protocols import compute_metrics
+from vmrjax.models.base.model import Model
+from vmrjax.models.inputs.batches import PadShapes, stack
+from vmrjax.training.evaluation.evaluate import open_evaluation
 
 WORKDIR = flags.DEFINE_string("workdir", None, "A finished run with +dcm.", required=True)
 QUERIES = flags.DEFINE_integer("queries", 256, "How many queries to try. Each takes one pass for every location.")

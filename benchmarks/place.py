@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 from absl import app, logging
 
-from vmrjax.data.examples import Example
+from vmrjax._support.printing import align
+from vmrjax.analysis.audits.baselines import hits_of
+from vmrjax.analysis.audits.content import probe_content
+from vmrjax.analysis.documents.tables import figure
 from vmrjax.data.splitting import in_distribution
-from vmrjax.experiments.audits.baselines import hits_of
-from vmrjax.experiments.audits.content import probe_content
-from vmrjax.experiments.documents.tables import figure
-from vmrjax.experiments.runs.evaluate import open_evaluation
-from vmrjax.features.arrays import Features
-from vmrjax.support.printing import align
+from vmrjax.models.inputs.examples import Example
+from vmrjax.ops.resampling import Features
+from vmrjax.training.evaluation.evaluate import open_evaluation
 
 
 def stilled(example: Example) -> Example:

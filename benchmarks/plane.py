@@ -17,9 +17,9 @@ from matplotlib.figure import Figure
 
 import vmrjax
 from benchmarks.bias_and_signal import write_dataset
-from vmrjax.experiments.documents.pictures import Picture
-from vmrjax.experiments.documents.tables import figure, interval
-from vmrjax.support.printing import align
+from vmrjax._support.printing import align
+from vmrjax.analysis.documents.pictures import Picture
+from vmrjax.analysis.documents.tables import figure, interval
 
 _RECALL = "R@1,IoU=0.5"
 _BACKBONE = "tcn"

@@ -16,11 +16,11 @@ import torch
 import transformers
 from absl import app, flags, logging
 
-from vmrjax.encoders.encoder import Encoder
-from vmrjax.encoders.quantised import onnx_runtime
-from vmrjax.features.listing import list_videos
-from vmrjax.features.resampling import unit_rows
-from vmrjax.support.printing import align
+from vmrjax._support.printing import align
+from vmrjax.data.features.listing import list_videos
+from vmrjax.ops.resampling import unit_rows
+from vmrjax.video.encoders.encoder import Encoder
+from vmrjax.video.encoders.quantised import onnx_runtime
 from vmrjax.video.frames import pictures_at
 
 _FRAMES = 8

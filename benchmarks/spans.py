@@ -13,12 +13,12 @@ import numpy as np
 from absl import app, flags, logging
 from PIL import Image
 
+from vmrjax._support.printing import align
+from vmrjax._support.progress import track
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.encoders.encoder import Encoder
 from vmrjax.models.zero_shot import ZeroShot
-from vmrjax.moments.spans import iou
-from vmrjax.support.printing import align
-from vmrjax.support.progress import track
+from vmrjax.ops.spans import iou
+from vmrjax.video.encoders.encoder import Encoder
 
 PICTURES = flags.DEFINE_string("pictures", None, "A tree of NAME.png, each captioned by a NAME.txt.", required=True)
 CACHE = flags.DEFINE_string("cache", "scenes.npz", "A file that keeps the encoded scenes.")

@@ -4,7 +4,7 @@ import statistics
 from typing import Any
 
 from benchmarks.cases import CASES
-from vmrjax.support.printing import align
+from vmrjax._support.printing import align
 
 OURS = "vmrjax"
 # By contender.

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from absl import app
 
-from vmrjax.support.printing import align
+from vmrjax._support.printing import align
 
 METRICS = ("R@1,IoU=0.5", "R@1,IoU=0.7", "mIoU")
 

@@ -4,7 +4,7 @@
 
 Each of LABELS is a dataset's folder or a table, with a `train` split. A trial draws some of a split's videos and a
 system's luck anew, and takes two verdicts: that of its answers alone, and that of a model whose video can be changed.
-The limits in `vmrjax/experiments/audits/watching.py` are set with `--split=val`.
+The limits in `vmrjax/analysis/audits/watching.py` are set with `--split=val`.
 """
 
 import collections
@@ -22,16 +22,16 @@ import numpy as np
 from absl import app, flags
 from jaxtyping import Float
 
-from vmrjax.annotations.queries import Query
-from vmrjax.data.examples import Example
-from vmrjax.evaluation.uncertainty import Difference
-from vmrjax.experiments.audits.baselines import BlindBaselines, Hits, fit_priors
-from vmrjax.experiments.audits.watching import JUDGED_SHIFT, AnswerAnalysis, Sides, analyse_answers, model_verdict
-from vmrjax.experiments.labels import Labels, read_labels
-from vmrjax.experiments.outcomes import best_spans, durations_of, relative_spans, videos_of
+from vmrjax._support.errors import UserError
+from vmrjax._support.printing import align
+from vmrjax.analysis.audits.baselines import BlindBaselines, Hits, fit_priors
+from vmrjax.analysis.audits.watching import JUDGED_SHIFT, AnswerAnalysis, Sides, analyse_answers, model_verdict
+from vmrjax.analysis.labels import Labels, read_labels
+from vmrjax.analysis.outcomes import best_spans, durations_of, relative_spans, videos_of
+from vmrjax.metrics.uncertainty import Difference
+from vmrjax.models.inputs.examples import Example
 from vmrjax.models.word_prior import WordPrior, words_of
-from vmrjax.support.errors import UserError
-from vmrjax.support.printing import align
+from vmrjax.ops.queries import Query
 
 Places = Float[np.ndarray, "queries 2"]
 

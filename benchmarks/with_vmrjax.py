@@ -13,14 +13,15 @@ import numpy as np
 from benchmarks.cases import Case, generate
 from benchmarks.handover import inputs_of, settings_of, weights_of
 from benchmarks.kernels import slowest_kernels
-from vmrjax.data.batches import Batch, PadShapes, Pool
-from vmrjax.data.examples import Example
+from vmrjax._support.compilation import Compiled, seconds_compiling
+from vmrjax._support.sharding import make_mesh, replicate
+from vmrjax._support.stopping import StopRequest
+from vmrjax.config.loading import build_model
+from vmrjax.data.batches import make_batch
 from vmrjax.inference.network import CompiledNetwork, Network
-from vmrjax.kernels.compilation import Compiled, seconds_compiling
-from vmrjax.kernels.sharding import make_mesh, replicate
-from vmrjax.model import Model
-from vmrjax.registry import build_model
-from vmrjax.support.stopping import StopRequest
+from vmrjax.models.base.model import Model
+from vmrjax.models.inputs.batches import Batch, PadShapes, Pool
+from vmrjax.models.inputs.examples import Example
 from vmrjax.training.job import Job
 from vmrjax.training.mesh import shard_batch
 from vmrjax.training.trainer import Trainer
@@ -111,7 +112,7 @@ class WithVmrjax:
         path.write_bytes(pickle.dumps((settings, weights_of(params), inputs)))
         if self._case.scored:
             return self._best_spans(draws[0])
-        outcome = jax.jit(lambda params, batch: self._model.run(params, Model.__call__, batch))(params, batches[0])
+        outcome = jax.jit(lambda params, batch: self._model.run(params, Model.objective, batch))(params, batches[0])
         return np.asarray(outcome.loss + outcome.estimator_loss)
 
     def _draws(self) -> list[list[Example]]:
@@ -124,7 +125,7 @@ class WithVmrjax:
 
     def _batch(self, anchors: list[Example]) -> Batch:
         pool, random = Pool(self._examples), np.random.default_rng(0)
-        return self._model.make_batch(anchors, random, pool, self._vocabulary, self._job.limits)
+        return make_batch(self._model, anchors, random, pool, self._vocabulary, self._job.limits)
 
     def _best_spans(self, examples: list[Example]) -> np.ndarray:
         """In clips."""

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from tiny import SENTENCES, TinyModel, example
 
+from vmrjax._support.sharding import make_mesh, replicate
+from vmrjax._support.stopping import StopRequest
 from vmrjax.config.settings import Settings
-from vmrjax.kernels.sharding import make_mesh, replicate
-from vmrjax.support.stopping import StopRequest
 from vmrjax.training.job import Job
 from vmrjax.training.trainer import Trainer
 

@@ -30,7 +30,7 @@ from tiny import ROOT, contents, read_lines
 from videos import plain, teach_colours, write_clip, write_scenes
 
 import vmrjax
-from vmrjax.encoders.encoder import Encoder
+from vmrjax.video.encoders.encoder import Encoder
 
 pytestmark = pytest.mark.slow
 
@@ -123,7 +123,7 @@ def test_a_video_is_extracted_searched_shown_and_cut(tiny_encoder, tmp_path, cli
 
 def test_an_indexed_library_is_served(tiny_encoder, tmp_path, monkeypatch):
     teach_colours(monkeypatch)
-    monkeypatch.setattr("vmrjax.features.index.FEWEST_ROWS", 10)
+    monkeypatch.setattr("vmrjax.video.index.FEWEST_ROWS", 10)
     video = write_scenes(tmp_path / "videos" / "a.mp4", [("red", 8), ("blue", 5), ("green", 8)])
     vmrjax.extract(video, tmp_path / "library", encoder=str(tiny_encoder))
     assert list((tmp_path / "library" / ".index").iterdir())

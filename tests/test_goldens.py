@@ -1,5 +1,6 @@
-"""Outputs recorded from the official models, against the code that trains: converter, batch, loss and decoding."""
+"""Outputs recorded from the official models, against the models' public calls and the batches that `train` makes."""
 
+import functools
 import json
 
 import jax
@@ -7,15 +8,16 @@ import numpy as np
 import pytest
 
 import vmrjax
+from vmrjax import losses
+from vmrjax.config.loading import build_model
 from vmrjax.config.settings import Settings
-from vmrjax.data.batches import Batch, PadShapes, stack
-from vmrjax.data.examples import Example, Video
-from vmrjax.kernels.forms import forms_for
-from vmrjax.model import Model
-from vmrjax.moments.spans import iou
-from vmrjax.registry import build_model
+from vmrjax.models.base.model import Model, Outcome
+from vmrjax.models.inputs.batches import Batch, PadShapes, stack
+from vmrjax.models.inputs.examples import Example, Video
+from vmrjax.ops.kernels.forms import forms_for
+from vmrjax.ops.spans import iou
+from vmrjax.ops.tokens import Tokens
 from vmrjax.storage.official.weights import convert_state_dict
-from vmrjax.text.vocabulary import Tokens
 from vmrjax.training.step import loss_and_gradients
 
 pytestmark = pytest.mark.golden
@@ -104,10 +106,40 @@ class Golden:
             decoded, _ = self.model.apply(
                 {"params": params}, cells, batch.video_index, batch.tokens, 5, method=Model.answer
             )
-            return outcome, gradients, decoded
+            return outcome, gradients, decoded.edges / decoded.clips[:, None, None]
 
         with jax.enable_x64(self.dtype is np.float64):
-            self.outcome, self.gradients, self.decoded = jax.device_get(jax.jit(compute)(self.params, self.batch))
+            self.outcome, self.gradients, self.found = jax.device_get(jax.jit(compute)(self.params, self.batch))
+
+    def arrays_of(self, kind):
+        rows = [video.read() for video in self.videos(kind)]
+        mask = np.arange(max(map(len, rows))) < np.array([*map(len, rows)])[:, None]
+        video = np.full((*mask.shape, rows[0].shape[1]), np.nan, self.dtype)
+        video[mask] = np.concatenate(rows)
+        tokens = self.batch.tokens
+        return video, mask, tokens if "word_ids" in self.inputs else tokens.vectors, tokens.ids != 0
+
+    def run_on_arrays(self):
+        """The recorded negatives are videos from outside the batch, so their term is added by its public loss."""
+        spans, model = self.inputs["spans"] / self.inputs["durations"][:, None], self.model
+        negatives = self.videos("negative_features") and self.arrays_of("negative_features")
+        if negatives:
+            model = model.clone(methods={"dcm": model.methods["dcm"].clone(negative_weight=0)})
+
+        def objective(params, inputs):
+            apply = functools.partial(model.apply, {"params": params})
+            (loss, terms), outputs = apply(*inputs, spans, method="loss"), {"": apply(*inputs)}
+            if negatives:
+                outputs["negative"] = apply(*negatives)
+                terms["bce_negative"] = losses.counterfactual_loss(
+                    outputs["negative"], self.expected["mask"].astype(bool)
+                )
+                loss += self.settings["negative_weight"] * terms["bce_negative"]
+            return loss, (Outcome(loss, 0, terms, outputs), apply(*inputs, method="predict")[0])
+
+        with jax.enable_x64(self.dtype is np.float64):
+            found = jax.jit(jax.grad(objective, has_aux=True))(self.params, self.arrays_of("features"))
+        self.gradients, (self.outcome, self.found) = jax.device_get(found)
 
     def check_losses(self):
         terms = {name.removeprefix("loss_"): value for name, value in self.expected.items() if name.startswith("loss_")}
@@ -117,7 +149,7 @@ class Golden:
         self.check(self.outcome.loss, self.expected["loss"])
 
     def check_spans(self):
-        spans = self.decoded.edges / self.decoded.clips[:, None, None] * self.inputs["durations"][:, None, None]
+        spans = self.found * self.inputs["durations"][:, None, None]
         expected = self.expected["top_spans"]
         np.testing.assert_allclose(spans[:, : expected.shape[1]], expected, rtol=1e-12)
 
@@ -156,12 +188,12 @@ def test_every_file_has_a_case(reference):
 )
 def test_map_model(reference, name, path, dtype):
     golden = Golden(reference, name, dtype, **{"model.convolution": path})
-    golden.run()
+    golden.run_on_arrays()
     grid, expected = golden.model.backbone.grid(golden.settings["N"]), golden.expected
-    np.testing.assert_array_equal(grid.unpack(np.ones(len(grid), bool)), expected["mask"])
-    golden.check(grid.unpack(golden.outcome.outputs[""]), expected["logits"])
+    np.testing.assert_array_equal(grid.mask, expected["mask"])
+    golden.check(np.where(grid.mask, golden.outcome.outputs[""], 0), expected["logits"])
     if "negative_logits" in expected:
-        golden.check(grid.unpack(golden.outcome.outputs["negative"]), expected["negative_logits"])
+        golden.check(np.where(grid.mask, golden.outcome.outputs["negative"], 0), expected["negative_logits"])
     if "iou" in expected:
         spans = np.stack([grid.spans(duration) for duration in golden.inputs["durations"]])
         np.testing.assert_allclose(grid.unpack(iou(spans, golden.inputs["spans"][:, None])), expected["iou"], atol=1e-7)
@@ -172,7 +204,7 @@ def test_map_model(reference, name, path, dtype):
 
 
 @pytest.mark.parametrize("name", ["tcn_dcm", pytest.param("vslnet_rnn", marks=pytest.mark.slow)])
-def test_the_forms_for_accelerators(reference, name):
+def test_the_batches_of_train_in_the_forms_for_accelerators(reference, name):
     settings = {"model.batch_padding": True} if name in VSLNET_FILES else {"model.convolution": "direct"}
     golden = Golden(reference, name, np.float64, **settings)
     with forms_for("gpu"):
@@ -195,7 +227,7 @@ def test_the_forms_for_accelerators(reference, name):
 )
 def test_vslnet(reference, name, batch_padding, dtype):
     golden = Golden(reference, name, dtype, **{"model.batch_padding": batch_padding})
-    golden.run()
+    golden.run_on_arrays()
     output, targets, expected = golden.outcome.outputs[""], golden.batch.targets, golden.expected
     np.testing.assert_array_equal(output.mask, expected["mask"])
     np.testing.assert_array_equal(np.stack([targets["start"], targets["end"]], 1), expected["label_indices"])

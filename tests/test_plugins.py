@@ -1,11 +1,14 @@
 import json
 
+import jax
 import numpy as np
 import pytest
-from tiny import code_block, read_lines
+from tiny import TinyModel, code_block, read_lines
 
-from vmrjax import UserError, extend, load_config, prepare, registry
+from vmrjax import UserError, extend, load_config, models, prepare
+from vmrjax.config.loading import build_model, preset
 from vmrjax.methods.dcm import Dcm
+from vmrjax.models.base import registry
 
 
 @pytest.fixture(autouse=True)
@@ -73,9 +76,7 @@ def test_a_subclass_of_a_built_in_method_inherits_its_settings():
         softness: float = 0.5
 
     extend.register("gentler", Gentler)
-    method = registry.build_model(registry.preset("toy:cmi+gentler").overridden({"gentler.heads": 2})).methods[
-        "gentler"
-    ]
+    method = build_model(preset("toy:cmi+gentler").overridden({"gentler.heads": 2})).methods["gentler"]
     assert (method.softness, method.heads, method.dependence, method.equations) == (0.5, 2, "dcor", "released")
 
 
@@ -83,6 +84,64 @@ def test_a_subclass_of_a_built_in_method_inherits_its_settings():
 def test_a_bad_registration(name, part):
     with pytest.raises(UserError, match="register"):
         extend.register(name, part)
+
+
+def test_a_method_without_a_hook_and_a_backbone_without_its_required_methods_are_refused():
+    class Idle(extend.Method):
+        def losses(self, logits, targets):
+            return {}
+
+    class Half(extend.Backbone):
+        def match(self, cells, queries):
+            return cells.values
+
+    with pytest.raises(UserError, match=r"would do nothing. Override one of draw, .*loss"):
+        extend.register("idle", Idle)
+    with pytest.raises(UserError, match="Half lacks decode, encode_queries, encode_videos, loss"):
+        extend.register("half", Half)
+
+
+@pytest.mark.parametrize("backbone", ["tcn", "cmi+dfm", "tan", "blind_tan"])
+def test_the_product_of_experts_fits_every_map_backbone(backbone):
+    source = code_block("docs/contributing.md", "class ProductOfExperts")
+    assert len(source.splitlines()) <= 30
+    exec(source, {})
+    outcome, params = TinyModel(f"{backbone}+experts").shapes()
+    assert {"bce", "expert"} <= outcome.terms.keys()
+    assert params["methods_experts"]
+
+
+def test_the_expert_learns_where_moments_lie_and_changes_the_logits_in_training_alone():
+    exec(code_block("docs/contributing.md", "class ProductOfExperts"), {})
+    plain, joined = (models.create(name, width=8, clips=4, text_layers=1) for name in ("cmi", "cmi+experts"))
+    inputs = np.ones((2, 4, 3)), np.ones((2, 4), bool), np.ones((2, 1, 3)), np.ones((2, 1), bool)
+
+    def loss(model, variables):
+        return model.apply(variables, *inputs, np.tile([0, 0.5], (2, 1)), method="loss")
+
+    def train(variables, _):
+        slopes = jax.grad(lambda own: loss(joined, own)[0])(variables)["params"]["methods_experts"]
+        expert = jax.tree.map(lambda value, slope: value - slope, variables["params"]["methods_experts"], slopes)
+        return {"params": variables["params"] | {"methods_experts": expert}}, None
+
+    @jax.jit
+    def compare():
+        variables = jax.lax.scan(train, joined.init(jax.random.key(0), *inputs), length=200)[0]
+        return [(model.apply(variables, *inputs), loss(model, variables)[1]["bce"]) for model in (plain, joined)]
+
+    (logits, alone), (same_logits, with_expert) = compare()
+    np.testing.assert_array_equal(logits, same_logits)
+    assert with_expert < alone / 2
+
+
+def test_a_method_that_only_draws_on_the_host_is_refused_on_arrays():
+    class Drawing(extend.Method):
+        def draw(self, draft, random):
+            return {}
+
+    extend.register("drawing", Drawing)
+    with pytest.raises(UserError, match="Drawing draws on the host"):
+        models.create("cmi+drawing").init(jax.random.key(0), *[np.ones((1, 2, 3)), np.ones((1, 2), bool)] * 2)
 
 
 def test_a_fault_in_a_plugin_is_named_by_its_line(cli, tmp_path):

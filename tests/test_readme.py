@@ -10,7 +10,7 @@ import pytest
 from tiny import ROOT, code_block
 from videos import COLOURS, teach_colours, write_scenes
 
-from vmrjax.support.downloads import ANNOTATION_SETS
+from vmrjax._support.downloads import ANNOTATION_SETS
 
 SMALL = ["--config.model.width=8", "--config.model.clips=4", "--config.model.layers=1", "--config.train.steps=2"]
 

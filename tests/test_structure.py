@@ -10,29 +10,27 @@ import sys
 import tomllib
 
 import pytest
-from tiny import ROOT
+from tiny import NETWORKS, ROOT
 
 import vmrjax
 
-# Top first. Those of one layer may import each other. `extend` and `losses` only re-export.
+# Top first. Those of one layer may import each other. `extend` only re-exports.
 LAYERS = [
     {"__init__", "__main__"},
     {"cli"},
     {"serving"},
-    {"experiments", "search"},
+    {"video"},
+    {"analysis"},
     {"training"},
     {"storage"},
     {"inference"},
-    {"extend", "losses"},
-    {"model", "registry"},
-    {"methods"},
-    {"models"},
-    {"evaluation"},
-    {"data"},
-    {"encoders"},
-    {"annotations", "features", "text", "video"},
-    {"kernels"},
-    {"moments", "config", "support"},
+    {"config", "data"},
+    {"extend"},
+    {"models", "methods"},
+    {"losses"},
+    {"layers", "metrics"},
+    {"ops"},
+    {"_support"},
 ]
 NOT_COMMANDS = {"__init__", "arguments", "huge_pages", "main"}
 SOURCES = sorted((ROOT / "vmrjax").rglob("*.py"))
@@ -99,15 +97,18 @@ def test_every_import_is_declared():
     [
         ("from vmrjax.cli.main import main; main(['--help']); main(['list'])", {"jax", "tensorflow_datasets"}),
         (
-            "import vmrjax.moments.grid, vmrjax.moments.nms, vmrjax.moments.spans",
+            "import vmrjax.ops.grid, vmrjax.ops.nms, vmrjax.ops.spans",
             {"jax", "jaxtyping", "ml_collections"},
         ),
         (
-            "import vmrjax.data.sources, vmrjax.text.vocabulary, vmrjax.evaluation.metrics",
+            "import vmrjax.data.sources, vmrjax.data.text.vocabulary, vmrjax.metrics.protocols",
             {"jax", "tensorflow_datasets"},
         ),
-        ("import vmrjax.cli.score, vmrjax.evaluation.scoring, vmrjax.data.inspection", {"jax", "tensorflow_datasets"}),
-        ("import vmrjax.experiments.audits.audit, vmrjax.experiments.ood", {"jax", "tensorflow_datasets"}),
+        (
+            "import vmrjax.cli.score, vmrjax.analysis.scoring.scoring, vmrjax.data.inspection",
+            {"jax", "tensorflow_datasets"},
+        ),
+        ("import vmrjax.analysis.audits.audit, vmrjax.analysis.ood", {"jax", "tensorflow_datasets"}),
         ("import vmrjax.extend, vmrjax.training.step", {"tensorflow_datasets", "grain", "matplotlib", "nltk"}),
     ],
 )
@@ -117,8 +118,32 @@ def test_heavy_imports_stay_where_they_are_used(statement, unwanted):
     assert not unwanted & set(loaded)
 
 
+def test_the_models_load_the_numerical_libraries_and_no_reader():
+    def loaded_by(statement):
+        code = f"import sys; {statement}; print(*sys.modules)"
+        return set(
+            subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+        )
+
+    numerical = loaded_by("import chex, flax.linen, jax, jaxtyping, lazy_loader, optax")
+    more = loaded_by(f"from vmrjax import extend, layers, losses, metrics, models; [*map(models.create, {NETWORKS})]")
+    more -= numerical
+    assert {name.partition(".")[0] for name in more} - sys.stdlib_module_names <= {
+        "vmrjax",
+        "jax",
+        "jaxlib",
+        "jaxtyping",
+        "numpy",
+    }
+    assert max(depth("config") - depth(name.split(".")[1]) for name in more if name.startswith("vmrjax.")) < 0
+    assert {name for name in more if name.startswith("vmrjax._support.")} == {
+        "vmrjax._support.errors",
+        "vmrjax._support.ranges",
+    }
+
+
 def test_the_public_names_resolve():
-    assert all(callable(getattr(vmrjax, name)) for name in vmrjax.__all__)
+    assert all(getattr(vmrjax, name) for name in vmrjax.__all__)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +174,7 @@ def state():
             if callable(value)}
 
 before = state()
-import vmrjax.extend, vmrjax.model, vmrjax.training.step, vmrjax.inference.assembly
+import vmrjax.extend, vmrjax.models.base.model, vmrjax.training.step, vmrjax.inference.assembly
 watched = {name for name, _ in before}
 print([key for key, value in state().items() if key[0] in watched and before.get(key) is not value])
 """

@@ -10,11 +10,12 @@ import jax
 import numpy as np
 
 import vmrjax
+from vmrjax.config.loading import build_model
 from vmrjax.config.settings import Settings
-from vmrjax.data.batches import PadShapes, Pool
-from vmrjax.data.examples import Example, Video
-from vmrjax.registry import build_model
-from vmrjax.text.vocabulary import Vocabulary
+from vmrjax.data.batches import make_batch
+from vmrjax.data.text.vocabulary import Vocabulary
+from vmrjax.models.inputs.batches import PadShapes, Pool
+from vmrjax.models.inputs.examples import Example, Video
 
 ROOT = Path(__file__).parents[1]
 WORDS = ("someone", "opens", "closes", "a", "the", "door", "window", "slowly")
@@ -131,21 +132,25 @@ class TinyModel:
 
     def make_batch(self, anchors, seed=0):
         random = np.random.default_rng(seed)
-        return self.model.make_batch(anchors, random, Pool(self.examples), self.vocabulary, self.limits)
+        return make_batch(self.model, anchors, random, Pool(self.examples), self.vocabulary, self.limits)
 
     @functools.cached_property
     def params(self):
-        return jax.jit(self.model.init)(jax.random.key(0, impl="philox4x32"), self.batch)["params"]
+        return jax.jit(functools.partial(self.model.init, method="objective"))(
+            jax.random.key(0, impl="philox4x32"), self.batch
+        )["params"]
 
     def call(self, method, *arguments):
         return jax.jit(functools.partial(self.model.apply, method=method))({"params": self.params}, *arguments)
 
     def outcome(self, batch=None):
-        return jax.device_get(self.call(None, batch or self.batch))
+        return jax.device_get(self.call("objective", batch or self.batch))
 
     def shapes(self):
         """The outcome's and the parameters' shapes, without running anything."""
-        outcome, variables = jax.eval_shape(self.model.init_with_output, jax.random.key(0), self.batch)
+        outcome, variables = jax.eval_shape(
+            functools.partial(self.model.init_with_output, method="objective"), jax.random.key(0), self.batch
+        )
         return outcome, variables["params"]
 
 

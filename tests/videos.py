@@ -10,7 +10,7 @@ import sentencepiece
 import tokenizers
 from safetensors.numpy import save_file
 
-from vmrjax.encoders.encoder import Encoder
+from vmrjax.video.encoders.encoder import Encoder
 
 CODECS = {".mp4": "libx264", ".mov": "libx264", ".mkv": "libx264", ".webm": "libvpx", ".avi": "mpeg4", ".ts": "libx264"}
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220), "yellow": (230, 230, 30)}

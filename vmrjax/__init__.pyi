@@ -1,22 +1,23 @@
+from . import extend, layers, losses, metrics, models
+from ._support.errors import UserError
+from .analysis.audits.audit import audit
+from .analysis.documents.page import Document
+from .analysis.ood import write_ood
+from .analysis.reports.report import report
+from .analysis.scoring.scoring import score
+from .analysis.sweeps.running import Swept, sweep
+from .config.loading import load_config
 from .data.encoded import EncodedVideo
 from .data.prepare import prepare
-from .encoders.extract import extract
-from .evaluation.scoring import score
-from .experiments.audits.audit import audit
-from .experiments.documents.page import Document
-from .experiments.ood import write_ood
-from .experiments.reports.report import report
-from .experiments.runs.evaluate import evaluate
-from .experiments.runs.train import make_job, train
-from .experiments.sweeps.running import Swept, sweep
 from .inference.predictor import Match
-from .registry import load_config
-from .search.library import Library
-from .search.retriever import Found, Retriever, load
 from .storage.exports import export
 from .storage.official.importing import import_checkpoint
 from .storage.official.weights import read_official_weights
-from .support.errors import UserError
+from .training.evaluation.evaluate import evaluate
+from .training.train import make_job, train
+from .video.encoders.extract import extract
+from .video.library import Library
+from .video.retriever import Found, Retriever, load
 
 __version__: str
 __all__ = [
@@ -31,11 +32,16 @@ __all__ = [
     "audit",
     "evaluate",
     "export",
+    "extend",
     "extract",
     "import_checkpoint",
+    "layers",
     "load",
     "load_config",
+    "losses",
     "make_job",
+    "metrics",
+    "models",
     "prepare",
     "read_official_weights",
     "report",

@@ -1,24 +1,23 @@
 """Everything that a backbone or a method of your own needs. `docs/contributing.md` shows one of each."""
 
-from vmrjax.config.parts import ACTIVITYNET, EVERY_DATASET
-from vmrjax.config.ranges import BelowOne, Count, NotNegative, Odd, Positive, Proportion, Range
-from vmrjax.data.batches import Batch, Draft, PadShapes
-from vmrjax.data.examples import Example, Video
-from vmrjax.methods.shared.method import Method, Pairing
-from vmrjax.models.shared.backbone import Backbone, Cells, Decoded, Term, Text
-from vmrjax.models.shared.dropout import dropout
-from vmrjax.models.shared.map_backbone import MapBackbone
-from vmrjax.models.shared.prior import Prior
-from vmrjax.models.shared.text import WordVectors
-from vmrjax.registry import register
-from vmrjax.text.vocabulary import Tokens
-
-# Its name in version 0.1.
-Limits = PadShapes
+from vmrjax._support.ranges import BelowOne, Count, NotNegative, Odd, Positive, Proportion, Range
+from vmrjax.layers.dropout import dropout
+from vmrjax.layers.text import Text, WordVectors
+from vmrjax.methods.base.method import Method, Pairing
+from vmrjax.models.base.backbone import Backbone, Cells, Decoded, Term
+from vmrjax.models.base.configurable import ACTIVITYNET, EVERY_DATASET
+from vmrjax.models.base.map_backbone import MapBackbone
+from vmrjax.models.base.prior import Prior
+from vmrjax.models.base.registry import register
+from vmrjax.models.inputs.arrays import ArrayDraft
+from vmrjax.models.inputs.batches import Batch, Draft, PadShapes
+from vmrjax.models.inputs.examples import Example, Video
+from vmrjax.ops.tokens import Tokens
 
 __all__ = [
     "ACTIVITYNET",
     "EVERY_DATASET",
+    "ArrayDraft",
     "Backbone",
     "Batch",
     "BelowOne",
@@ -27,7 +26,6 @@ __all__ = [
     "Decoded",
     "Draft",
     "Example",
-    "Limits",
     "MapBackbone",
     "Method",
     "NotNegative",

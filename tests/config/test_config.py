@@ -3,9 +3,10 @@ import json
 import pytest
 
 import vmrjax
+from vmrjax.config.loading import build_model
 from vmrjax.config.presets import dataset_presets
 from vmrjax.config.settings import Settings
-from vmrjax.registry import build_model, summaries
+from vmrjax.models.base.registry import summaries
 
 
 @pytest.mark.parametrize("dataset", dataset_presets())

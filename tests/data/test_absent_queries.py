@@ -7,11 +7,11 @@ import pytest
 import tensorflow_datasets as tfds
 
 import vmrjax
-from vmrjax.annotations.reader import read_annotations
 from vmrjax.config.settings import Settings
+from vmrjax.data.annotations.reader import read_annotations
 from vmrjax.data.sources import read_sources
-from vmrjax.experiments.runs.setup import set_up
 from vmrjax.storage.workdir import Workdir
+from vmrjax.training.setup import set_up
 
 HEAD = "video,start,end,sentence,duration\n"
 MOMENTS = "".join(f"v{index},1,4,a dog,10\n" for index in range(20))

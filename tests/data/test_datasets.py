@@ -9,14 +9,15 @@ import pytest
 from tiny import TinyModel, example, read_lines, small_config
 
 import vmrjax
-from vmrjax.annotations.benchmarks import read_benchmark
 from vmrjax.config.settings import Settings
-from vmrjax.data.batches import Pool
-from vmrjax.data.windows import Windows
-from vmrjax.experiments.runs.setup import training_examples
+from vmrjax.data.annotations.benchmarks import read_benchmark
+from vmrjax.data.batches import make_batch
 from vmrjax.inference.predictor import Predictor
 from vmrjax.inference.windowed import Windowed
-from vmrjax.moments.spans import Moment
+from vmrjax.models.inputs.batches import Pool
+from vmrjax.models.inputs.windows import Windows
+from vmrjax.ops.spans import Moment
+from vmrjax.training.setup import training_examples
 
 SHORT = {"data.words": "learned", "train.steps": 3, "train.batch_size": 4}
 
@@ -252,8 +253,13 @@ def test_windows_cover_a_video_and_carry_its_rows_and_times():
 def test_training_windows_hold_the_moment_anywhere_or_not_at_all_and_partners_follow():
     examples = [example("a door", (500.0, 510.0), rows=1000), example("the window", (520.0, 530.0), rows=1000)]
     tiny = TinyModel("cmi+dfm", {"dfm.rounds": 1, "model.iou_low": 0}, examples)
-    batch = tiny.model.make_batch(
-        examples[:1] * 200, np.random.default_rng(0), Pool(examples, Windows(80, 0.5)), tiny.vocabulary, tiny.limits
+    batch = make_batch(
+        tiny.model,
+        examples[:1] * 200,
+        np.random.default_rng(0),
+        Pool(examples, Windows(80, 0.5)),
+        tiny.vocabulary,
+        tiny.limits,
     )
     own, partners = np.split(batch.targets["labels"][:, :8], 2)
     has_moment = own.max(axis=1) > 0

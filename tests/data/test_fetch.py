@@ -2,7 +2,7 @@ import pytest
 from mirror import archive, vectors
 
 import vmrjax
-from vmrjax.support.downloads import fetched_folder, vector_file
+from vmrjax._support.downloads import fetched_folder, vector_file
 
 
 def test_vectors_are_fetched_once_and_presets_find_them(site, cli):

@@ -8,8 +8,8 @@ import pytest
 from videos import write_encoder, write_scenes
 
 import vmrjax
+from vmrjax.data.video_ids import NameIndex, first_spellings, match_videos
 from vmrjax.storage.exports import read_model
-from vmrjax.video.ids import NameIndex, first_spellings, match_videos
 
 SMALL = {"model.width": 8, "train.steps": 1, "train.batch_size": 2}
 

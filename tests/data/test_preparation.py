@@ -15,7 +15,7 @@ from vmrjax.data.builder import MomentBuilder
 from vmrjax.data.insertion import insert_noise
 from vmrjax.data.loading import training_batches
 from vmrjax.data.prepare import prepare_dataset
-from vmrjax.features.resampling import distinct_rows, resample, source_ranges
+from vmrjax.ops.resampling import distinct_rows, resample, source_ranges
 
 
 def test_features_are_stored_once_and_come_back_exactly(files):
@@ -124,14 +124,14 @@ def test_noise_is_standard_normal_the_same_for_every_video_and_not_capped():
 
 
 @pytest.mark.parametrize("rows", [1, 2, 30, 255, 256, 257, 700])
-def test_distinct_rows_give_the_clips_of_the_full_resampling(rows):
+def test_distinct_rows_give_the_full_resampling(rows):
     features = np.random.default_rng(0).normal(size=(rows, 3))
     bounds = [min(round(index * rows / 256), rows - 1) for index in range(257)]
     resampled = np.stack([features[low : max(high, low + 1)].mean(axis=0) for low, high in itertools.pairwise(bounds)])
-    edges, averaging = distinct_rows(rows, 256, 16)
+    edges, copied = distinct_rows(rows, 256)
     distinct = resample(features, edges)
     assert len(distinct) == len(np.unique(source_ranges(rows, 256), axis=0)) <= min(rows, 256)
-    np.testing.assert_allclose(averaging @ np.abs(distinct), np.abs(resampled).reshape(16, 16, 3).mean(axis=1))
+    np.testing.assert_allclose(distinct[copied], resampled)
 
 
 def test_batches_cover_each_pass_and_depend_only_on_seed_and_step():

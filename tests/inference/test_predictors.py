@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 from tiny import TinyModel, example
 
+from vmrjax._support.sharding import make_mesh
+from vmrjax.config.loading import build_model, preset
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.data.windows import Windows
-from vmrjax.evaluation.presence import Calibration
 from vmrjax.inference.calibrated import Calibrated
 from vmrjax.inference.network import CompiledNetwork, Network
 from vmrjax.inference.predictor import FittedPrior, Match
+from vmrjax.inference.presence import Calibration
 from vmrjax.inference.routed import Routed
 from vmrjax.inference.similarity import Similarity
 from vmrjax.inference.windowed import Windowed
-from vmrjax.kernels.sharding import make_mesh
-from vmrjax.registry import build_model, preset
+from vmrjax.models.inputs.windows import Windows
 
 KINDS = ("network", "prior", "similarity", "windowed", "calibrated", "routed")
 EXAMPLES = [example(rows=rows, name=f"video{rows}", seed=rows) for rows in (9, 14, 30)]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import vmrjax
-from vmrjax.features.source import open_features
+from vmrjax.data.features.source import open_features
 from vmrjax.inference.streams import Stream, in_order, read_streams
 from vmrjax.storage.exports import read_model
 from vmrjax.storage.official import detr, importing

@@ -6,15 +6,10 @@ import numpy as np
 import pytest
 from tiny import TinyModel, example
 
-from vmrjax.methods.dcm import (
-    backdoor_adjustment,
-    counterfactual_loss,
-    intervention,
-    logits_by_location,
-    normalised_geometric_mean,
-)
-from vmrjax.model import Model
-from vmrjax.models.shared.layers import join_heads, position_code
+from vmrjax.layers.basic import join_heads, position_code
+from vmrjax.losses.matching import counterfactual_loss
+from vmrjax.methods.dcm import backdoor_adjustment, intervention, logits_by_location, normalised_geometric_mean
+from vmrjax.models.base.model import Model
 
 PAPER = {"model.equations": "paper"}
 ALL_TERMS = {"bce", "bce_negative", "reconstruction", "dcor", "frobenius"}

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import optax
@@ -5,11 +7,11 @@ import pytest
 from tiny import TinyModel, example
 
 from vmrjax import losses
-from vmrjax.kernels.sharding import make_mesh, replicate
-from vmrjax.methods.dfm import mix, mixed_labels, sentence_mixup, word_mixup
-from vmrjax.methods.shared.method import ESTIMATOR, take_rows
-from vmrjax.model import Model
-from vmrjax.models.shared.backbone import Text
+from vmrjax._support.sharding import make_mesh, replicate
+from vmrjax.layers.mixup import mix, mixed_labels, sentence_mixup, word_mixup
+from vmrjax.layers.text import Text
+from vmrjax.methods.base.method import ESTIMATOR, take_rows
+from vmrjax.models.base.model import Model
 from vmrjax.training.step import State, Step, make_optimiser
 
 DISENTANGLING = {"reconstruction", "club", "club_estimator", "decoder"}
@@ -42,7 +44,7 @@ def test_dcm_stacks_with_mixup():
 @pytest.mark.parametrize("mixup", ["word", "sentence"])
 def test_a_share_of_one_gives_the_unmixed_loss(backbone, mixup):
     tiny = TinyModel(f"{backbone}+dfm", {"dfm.mixup": mixup, "dfm.disentangle": False})
-    apply = jax.jit(tiny.model.apply)
+    apply = jax.jit(functools.partial(tiny.model.apply, method="objective"))
     unmixed, halved = (apply({"params": tiny.params}, with_shares(tiny.batch, share)) for share in (1, 0.5))
     terms = unmixed.terms
     expected = terms["bce"] if backbone == "cmi" else terms["boundary"] + 5 * terms["highlight"]
@@ -82,6 +84,8 @@ def test_the_mixup_that_runs_is_the_papers_equation(name, plain):
     logits, outcome = tiny.call(as_written), tiny.outcome()
     np.testing.assert_allclose(outcome.outputs["mixed"], logits, atol=1e-6)
     labels = mixed_labels(*(batch.targets["labels"][index] for index in rows), shares)
+    expected = losses.mixup_loss(logits, *(batch.targets["labels"][index] for index in rows), shares)
+    np.testing.assert_allclose(outcome.terms["bce_mixed"], expected, 1e-5)
     np.testing.assert_allclose(
         outcome.terms["bce_mixed"], optax.sigmoid_binary_cross_entropy(logits, labels).mean(), 1e-5
     )
@@ -116,7 +120,9 @@ def test_gradients_do_not_leak_between_the_estimator_and_the_model():
     tiny = TinyModel("cmi+dfm")
 
     def reached(name):
-        gradients = jax.jit(jax.grad(lambda params: getattr(tiny.model.apply({"params": params}, tiny.batch), name)))
+        gradients = jax.jit(
+            jax.grad(lambda params: getattr(tiny.model.apply({"params": params}, tiny.batch, method="objective"), name))
+        )
         paths = [
             jax.tree_util.keystr(path) for path, leaf in jax.tree.leaves_with_path(gradients(tiny.params)) if leaf.any()
         ]

@@ -9,9 +9,10 @@ import pytest
 from tiny import TinyModel, example
 
 from vmrjax.config.settings import Settings
-from vmrjax.data.batches import Draft, Pool
-from vmrjax.data.windows import Windows
+from vmrjax.data.batches import make_batch
 from vmrjax.methods.negatives import draw_labelled
+from vmrjax.models.inputs.batches import Draft, Pool
+from vmrjax.models.inputs.windows import Windows
 from vmrjax.training.job import Job
 
 
@@ -46,7 +47,7 @@ def test_the_loss_is_that_of_each_labelled_pair_with_no_right_moment():
     outcome, drawn = tiny.outcome(batch), batch.drawn["negatives"]
     assert sorted(drawn["absent_weights"]) == [0, 0, 0, 1, 1]
     as_anchors = [dataclasses.replace(one, spans=((0, 1),)) for one in ABSENT]
-    plain = tiny.model.make_batch(as_anchors, np.random.default_rng(0), Pool(as_anchors), tiny.vocabulary, job.limits)
+    plain = make_batch(tiny.model, as_anchors, np.random.default_rng(0), Pool(as_anchors), tiny.vocabulary, job.limits)
     logits = tiny.outcome(plain).outputs[""]
     np.testing.assert_allclose(outcome.outputs["absent"][drawn["absent_weights"] > 0], logits, atol=1e-5)
     assert outcome.terms["bce_absent"] == pytest.approx(np.logaddexp(0, logits).mean(axis=1).sum() / 4, rel=1e-5)

@@ -9,13 +9,13 @@ import pytest
 from tiny import TinyModel, example
 
 from vmrjax import losses
-from vmrjax.data.batches import Pool
-from vmrjax.data.examples import Example, Video
-from vmrjax.experiments.audits.content import probe_content
+from vmrjax._support.sharding import make_mesh
+from vmrjax.analysis.audits.content import probe_content
 from vmrjax.inference.network import CompiledNetwork, Network
-from vmrjax.kernels.sharding import make_mesh
-from vmrjax.methods.dfm import mixed_labels
-from vmrjax.model import Model
+from vmrjax.layers.mixup import mixed_labels
+from vmrjax.models.base.model import Model
+from vmrjax.models.inputs.batches import Pool
+from vmrjax.models.inputs.examples import Example, Video
 from vmrjax.training.step import State, make_optimiser, train_step
 
 ACTIONS = ("opens", "closes", "door", "window")

@@ -9,16 +9,16 @@ import pytest
 from tiny import TinyModel, example
 
 import vmrjax
+from vmrjax._support.errors import UserError
+from vmrjax.config.loading import build_model, preset, with_former_defaults
 from vmrjax.config.settings import Settings, TrainSettings
-from vmrjax.data.windows import Windows
-from vmrjax.experiments.runs.setup import settled
 from vmrjax.inference.predictor import Predictor
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.inference.windowed import Windowed
-from vmrjax.model import DRAWN_TARGETS
-from vmrjax.moments.spans import Moment
-from vmrjax.registry import build_model, preset, with_former_defaults
-from vmrjax.support.errors import UserError
+from vmrjax.models.base.model import DRAWN_TARGETS
+from vmrjax.models.inputs.windows import Windows
+from vmrjax.ops.spans import Moment
+from vmrjax.training.setup import settled
 from vmrjax.training.step import loss_and_gradients, make_optimiser
 
 

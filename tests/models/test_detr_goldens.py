@@ -1,5 +1,6 @@
 """Outputs recorded from Lighthouse's Moment-DETR and QD-DETR, against the code that trains and answers."""
 
+import functools
 import json
 
 import jax
@@ -7,14 +8,15 @@ import numpy as np
 import pytest
 
 import vmrjax
+from vmrjax.config.loading import build_model
 from vmrjax.config.settings import Settings
-from vmrjax.data.batches import PadShapes, Pool
-from vmrjax.data.examples import Example, Video
-from vmrjax.model import DRAWN_TARGETS, Model
-from vmrjax.models.shared import detr
-from vmrjax.registry import build_model
+from vmrjax.data.batches import make_batch
+from vmrjax.data.text.vocabulary import PRECOMPUTED, WHOLE_SENTENCES, Vocabulary
+from vmrjax.models.base import detr
+from vmrjax.models.base.model import DRAWN_TARGETS
+from vmrjax.models.inputs.batches import PadShapes, Pool
+from vmrjax.models.inputs.examples import Example, Video
 from vmrjax.storage.official.weights import convert_state_dict
-from vmrjax.text.vocabulary import PRECOMPUTED, WHOLE_SENTENCES, Vocabulary
 from vmrjax.training.step import loss_and_gradients
 
 pytestmark = pytest.mark.golden
@@ -42,7 +44,7 @@ class Golden:
         vocabulary = Vocabulary(WHOLE_SENTENCES, 32, tuple(tokens), means, "", PRECOMPUTED, tokens)
         self.model, limits = build_model(Settings.of(self.config), vocabulary), PadShapes.of(self.examples, vocabulary)
         random = np.random.default_rng(0)
-        self.batch = self.model.make_batch(self.examples, random, Pool(self.examples), vocabulary, limits)
+        self.batch = make_batch(self.model, self.examples, random, Pool(self.examples), vocabulary, limits)
         drawn = {"grades": "saliency_labels", "positives": "positive_clips", "negatives": "negative_clips"}
         self.targets = self.batch.drawn[DRAWN_TARGETS]
         self.targets |= {ours: inputs[theirs].astype(np.int32) for ours, theirs in drawn.items()}
@@ -59,9 +61,12 @@ class Golden:
             tokens=self.batch.tokens._replace(vectors=self.inputs["words"].astype(self.dtype))
         )
 
-    def answer(self, params, batch):
-        cells = self.model.run(params, Model.encode_videos, batch.videos)
-        return self.model.run(params, Model.answer, cells, batch.video_index, batch.tokens, 10)
+    def arrays_of_inputs(self):
+        rows = [one.video.read() for one in self.examples]
+        mask = np.arange(max(map(len, rows))) < np.array([*map(len, rows)])[:, None]
+        video = np.zeros((*mask.shape, rows[0].shape[1]), self.dtype)
+        video[mask] = np.concatenate(rows)
+        return video, mask, self.batch.tokens.vectors, self.batch.tokens.ids != 0
 
     def recorded_gradients(self):
         recorded = {name.removeprefix("grads/"): grad for name, grad in self.expected.items() if "grads/" in name}
@@ -119,9 +124,31 @@ def test_outputs_matching_losses_gradients_and_spans(reference, monkeypatch, nam
         jax.tree.map_with_path(compare, gradients, golden.recorded_gradients())
 
 
+@pytest.mark.parametrize("name", [pytest.param("moment_detr", marks=pytest.mark.slow), "qd_detr"])
+def test_the_public_calls(reference, name):
+    """The saliency's terms are left out, since their pairs of clips are drawn."""
+    golden = Golden(reference, name, np.float32, **({"model.batch_padding": True} if name == "qd_detr" else {}))
+    expected, (centres, widths) = golden.expected, np.moveaxis(golden.expected["target_spans"], -1, 0)
+    spans = np.stack([centres - widths / 2, centres + widths / 2], axis=-1)
+
+    def compute(params, inputs):
+        apply = functools.partial(golden.model.apply, {"params": params}, *inputs)
+        return (
+            apply(),
+            apply(spans, method="loss", rngs={"sample": jax.random.key(0)})[1],
+            apply(method="predict", k=10),
+        )
+
+    output, terms, (found, _) = jax.device_get(jax.jit(compute)(golden.params, golden.arrays_of_inputs()))
+    golden.check(output.logits[:, -1], expected["logits"])
+    for term in ("span", "giou", "label"):
+        golden.check(terms[term], expected[f"loss_{term}"] + expected[f"loss_aux_{term}"].sum())
+    golden.check(found, (expected["raw_top_spans"] / golden.inputs["durations"][:, None, None]).clip(0, 1))
+
+
 def test_by_default_qd_detr_answers_as_the_original_does_in_batches_of_one(reference):
     golden = Golden(reference, "qd_detr", np.float32)
-    _, output = jax.device_get(jax.jit(golden.answer)(golden.params, golden.batch))
+    output = jax.device_get(jax.jit(golden.model.apply)({"params": golden.params}, *golden.arrays_of_inputs()))
     golden.check(output.logits[:, -1], golden.expected["alone_logits"])
     golden.check(output.windows[:, -1], golden.expected["alone_spans"])
     golden.check(output.saliency * output.mask, golden.expected["alone_saliency"])

@@ -4,14 +4,14 @@ import pytest
 from tiny import TinyModel, example
 
 import vmrjax
+from vmrjax._support.sharding import make_mesh
+from vmrjax.config.loading import build_model
 from vmrjax.config.settings import Settings
-from vmrjax.data.batches import PadShapes
 from vmrjax.inference.network import CompiledNetwork, Network
-from vmrjax.kernels.convolution import convolve
-from vmrjax.kernels.sharding import make_mesh
-from vmrjax.model import Model
-from vmrjax.models.shared.map_backbone import same_cells
-from vmrjax.registry import build_model
+from vmrjax.layers.proposals import same_cells
+from vmrjax.models.base.model import Model
+from vmrjax.models.inputs.batches import PadShapes
+from vmrjax.ops.kernels.convolution import convolve
 
 TRANSFORMER = {"model.predictor": "transformer"}
 

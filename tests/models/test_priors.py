@@ -3,12 +3,12 @@ import pytest
 from tiny import example, read_lines
 
 import vmrjax
-from vmrjax.config.conventions import Conventions
-from vmrjax.data.examples import Dataset, Provenance, Split
-from vmrjax.experiments.runs.blind_guess import best_blind_guess
-from vmrjax.moments.spans import iou
-from vmrjax.registry import build_model, preset
-from vmrjax.text.verbs import verbs_of
+from vmrjax.config.loading import build_model, preset
+from vmrjax.data.dataset import Dataset, Provenance, Split
+from vmrjax.metrics.conventions import Conventions
+from vmrjax.models.base.verbs import verbs_of
+from vmrjax.ops.spans import iou
+from vmrjax.training.evaluation.blind_guess import best_blind_guess
 
 
 def test_freq_prior_gives_the_papers_figures_on_charades_sta(reference, tmp_path):

@@ -8,25 +8,25 @@ from tiny import TinyModel, example, read_lines, small_config
 from videos import COLOURS, plain, teach_colours, write_scenes
 
 import vmrjax
+from vmrjax.config.loading import build_model
 from vmrjax.config.settings import Settings
-from vmrjax.data.batches import Draft, Pool
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.data.examples import Example, Video
-from vmrjax.encoders.encoder import Encoder
-from vmrjax.evaluation.presence import best_scores, calibrate, mismatched, presence_metrics
-from vmrjax.features.resampling import even_edges, resample, unit_rows
+from vmrjax.data.text.vocabulary import WHOLE_SENTENCES, Vocabulary
+from vmrjax.inference.presence import best_scores, calibrate, mismatched, presence_metrics
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.methods.negatives import Negatives
 from vmrjax.methods.shift import Shift
-from vmrjax.model import Model
+from vmrjax.models.base.model import Model
+from vmrjax.models.inputs.batches import Draft, Pool
+from vmrjax.models.inputs.examples import Example, Video
 from vmrjax.models.zero_shot import ZeroShot
-from vmrjax.moments.grid import Grid
-from vmrjax.moments.spans import Moment, iou
-from vmrjax.moments.stretches import find_stretches
-from vmrjax.registry import build_model
+from vmrjax.ops.grid import Grid
+from vmrjax.ops.resampling import even_edges, resample, unit_rows
+from vmrjax.ops.spans import Moment, iou
+from vmrjax.ops.stretches import find_stretches
 from vmrjax.storage.warm_start import WarmStart
-from vmrjax.text.vocabulary import WHOLE_SENTENCES, Vocabulary
 from vmrjax.training.step import loss_and_gradients
+from vmrjax.video.encoders.encoder import Encoder
 
 RECALL = "R@1,IoU=0.5"
 STILL = {"shift.share": 0}

@@ -9,8 +9,8 @@ from tiny import TinyModel, read_lines
 from videos import COLOURS, teach_colours, write_scenes
 
 import vmrjax
-from vmrjax.model import Model
-from vmrjax.moments.spans import iou
+from vmrjax.models.base.model import Model
+from vmrjax.ops.spans import iou
 
 RECALL = "R@1,IoU=0.5"
 

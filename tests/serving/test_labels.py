@@ -15,15 +15,15 @@ from videos import write_scenes
 
 import vmrjax
 from vmrjax import UserError
-from vmrjax.annotations.reader import read_annotations
 from vmrjax.config.settings import DataSettings
+from vmrjax.data.annotations.reader import read_annotations
 from vmrjax.data.footage import following_footage
-from vmrjax.search.library import read_library
 from vmrjax.serving.archive import Archive
 from vmrjax.serving.history import Author
 from vmrjax.serving.labels import ConflictError, Label, new_id
 from vmrjax.serving.store import LabelStore
 from vmrjax.serving.teaching import lesson_of
+from vmrjax.video.library import read_library
 
 ME, YOU = Author("me", 0), Author("you", 0)
 
@@ -363,7 +363,7 @@ def test_a_kill_between_the_database_and_the_table_loses_no_label(labels):
     first = labels.add(1, 2, "one")
     code = f"""if True:
         import os, pathlib
-        from vmrjax.search.library import read_library
+        from vmrjax.video.library import read_library
         from vmrjax.serving.store import *
         library = pathlib.Path({str(labels.library)!r})
         store = LabelStore(library / TABLE, Archive(library, None, read_library))

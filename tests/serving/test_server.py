@@ -15,8 +15,8 @@ from served import Client, label, serving
 from videos import plain, teach_colours, write_scenes, write_video
 
 import vmrjax
-from vmrjax.encoders import encoding
-from vmrjax.encoders.encoder import Encoder
+from vmrjax.video.encoders import encoding
+from vmrjax.video.encoders.encoder import Encoder
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from test_goldens import Golden
 from tiny import NETWORKS, ROOT, TinyFiles, code_block, contents, read_lines
 
 import vmrjax
-from vmrjax.features.resampling import pad_to, source_ranges, unit_rows
+from vmrjax.ops.resampling import pad_to, source_ranges, unit_rows
 from vmrjax.storage.exports import read_model
 
 STORED = ROOT / "tests" / "fixtures" / "format_1"

@@ -8,10 +8,10 @@ import pytest
 from tiny import ROOT
 
 import vmrjax
+from vmrjax._support.torch_files import read_torch_file
 from vmrjax.storage.exports import read_model
 from vmrjax.storage.official import weights as official
 from vmrjax.storage.official.weights import convert_state_dict
-from vmrjax.support.torch_files import read_torch_file
 
 FIXTURES = ROOT / "tests" / "fixtures"
 FORMATS = ["torch_archive.pt", "torch_legacy.pt"]

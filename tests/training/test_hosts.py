@@ -16,8 +16,8 @@ from jax._src import clusters, distributed
 from jax.experimental.compilation_cache import compilation_cache
 from processes import ended, started
 
-from vmrjax.kernels.compilation import Compiled
-from vmrjax.support.errors import UserError
+from vmrjax._support.compilation import Compiled
+from vmrjax._support.errors import UserError
 from vmrjax.training import hosts
 
 EIGHT = {"CUDA_VISIBLE_DEVICES": "0,1,2,3,4,5,6,7"}

@@ -10,9 +10,9 @@ import pytest
 from tiny import TinyFiles, read_lines
 
 import vmrjax
-from vmrjax.experiments.runs import train as runs
 from vmrjax.storage import checkpoints, logs
 from vmrjax.storage.checkpoints import Checkpoints
+from vmrjax.training import train as runs
 from vmrjax.training import trainer
 from vmrjax.training.step import Step
 

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from tiny import SENTENCES, TinyModel, example
 
+from vmrjax._support.sharding import make_mesh, replicate
+from vmrjax._support.stopping import StopRequest
+from vmrjax.config.loading import build_model, preset
 from vmrjax.config.settings import Settings
-from vmrjax.data.batches import PadShapes
 from vmrjax.data.generated import like_charades
-from vmrjax.kernels.sharding import make_mesh, replicate
-from vmrjax.registry import build_model, preset
-from vmrjax.support.stopping import StopRequest
+from vmrjax.models.inputs.batches import PadShapes
 from vmrjax.training import lengths, step
 from vmrjax.training.job import Job
 from vmrjax.training.trainer import Trainer

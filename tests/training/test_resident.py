@@ -12,13 +12,14 @@ from processes import ended, started
 from tiny import SENTENCES, TinyModel, assert_same_run, example, read_lines
 
 import vmrjax
-from vmrjax import extend, registry
+from vmrjax import extend
+from vmrjax.config import loading as registry
 from vmrjax.config.settings import Settings
-from vmrjax.data.examples import Example
-from vmrjax.data.windows import Windows
 from vmrjax.methods.shift import Shift
 from vmrjax.models.cmi import Cmi
-from vmrjax.moments.spans import iou
+from vmrjax.models.inputs.examples import Example
+from vmrjax.models.inputs.windows import Windows
+from vmrjax.ops.spans import iou
 from vmrjax.training import feed
 from vmrjax.training.job import Job
 

@@ -75,13 +75,13 @@ def test_a_run_moves_between_four_devices_and_one(alone, tmp_path):
 def test_two_hosts_train_as_one_does_and_survive_each_others_death(alone, tmp_path):
     counting = after(
         "import atexit\n"
-        "from vmrjax.model import Model\n"
-        "make, sizes = Model.make_batch, []\n"
+        "from vmrjax.training import feed\n"
+        "make, sizes = feed.make_batch, []\n"
         "def counted(*arguments, **options):\n"
         "    batch = make(*arguments, **options)\n"
         "    sizes.append(len(batch.videos['rows']))\n"
         "    return batch\n"
-        "Model.make_batch = counted\n"
+        "feed.make_batch = counted\n"
         "atexit.register(lambda: print(sizes[1:]))"
     )
     streaming = alone.command(tmp_path / "streamed", "--json", "--config.train.loader=stream")

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from tiny import TinyModel
 
-from vmrjax.kernels.sharding import make_mesh, replicate
-from vmrjax.models.shared.dropout import as_shard, kept_mask
-from vmrjax.models.shared.layers import LayerNorm, Lstm
+from vmrjax._support import memo
+from vmrjax._support.sharding import make_mesh, replicate
+from vmrjax.layers.basic import LayerNorm, Lstm
+from vmrjax.layers.dropout import as_shard, kept_mask
 from vmrjax.models.vslnet import _convolve_depthwise
-from vmrjax.support import memo
 from vmrjax.training.step import State, Step, make_optimiser
 
 

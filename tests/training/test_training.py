@@ -12,9 +12,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tiny import TinyFiles, assert_same_run, contents, read_lines
 
 import vmrjax
+from vmrjax._support import compilation, memory
 from vmrjax.data.resident import Resident
-from vmrjax.evaluation.metrics import compute_metrics
-from vmrjax.kernels import compilation, memory
+from vmrjax.metrics.protocols import compute_metrics
 from vmrjax.storage.checkpoints import Checkpoints
 from vmrjax.storage.workdir import Workdir
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from absl import flags
 
+from vmrjax._support.errors import UserError, suggestion
 from vmrjax.config.presets import run_user_file
-from vmrjax.encoders.files import ENCODERS
-from vmrjax.support.errors import UserError, suggestion
+from vmrjax.video.encoders.files import ENCODERS
 
 ENCODER_HELP = f"{', '.join(ENCODERS)}, or a folder with such a model."
 STABLEHLO_HELP = "Add model.stablehlo, which runs without vmrjax."

@@ -22,7 +22,7 @@ define_plugins(FLAGS)
 def run(arguments: Sequence[str]) -> None:
     parse(FLAGS, arguments, __doc__)
     load_plugins(FLAGS.plugin)
-    from vmrjax.experiments.checks.check import MODELS, check
+    from vmrjax.analysis.checks.check import MODELS, check
 
     found = check(FLAGS.models or MODELS, FLAGS.speed)
     print(json.dumps(found.as_json(), indent=2) if FLAGS.json else found.as_text())

@@ -24,8 +24,8 @@ _MEANINGS = {
 
 def run(arguments: Sequence[str]) -> None:
     overrides = parse(FLAGS, arguments, __doc__, overrides=True)
-    from vmrjax.experiments.demo import run_demo
-    from vmrjax.support.printing import align
+    from vmrjax._support.printing import align
+    from vmrjax.analysis.demo import run_demo
 
     # A newcomer needs to see which model is training, and its progress bar, but not each validation.
     logging.getLogger("vmrjax").setLevel(logging.WARNING)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from absl import flags
 
+from vmrjax._support.errors import UserError
 from vmrjax.cli.arguments import define_plugins, load_plugins, parse
-from vmrjax.support.errors import UserError
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("workdir", None, "A folder that `vmrjax train` wrote.", flag_values=FLAGS)
@@ -24,7 +24,7 @@ def run(arguments: Sequence[str]) -> None:
     if bool(FLAGS.workdir) == bool(FLAGS.model):
         raise UserError("Either --workdir or --model is required, and not both.")
     import vmrjax
-    from vmrjax.evaluation.table import results_table
+    from vmrjax.storage.results import results_table
 
     load_plugins(FLAGS.plugin)
     results = vmrjax.evaluate(FLAGS.workdir or FLAGS.model, overrides, FLAGS.out)

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from absl import flags
 
+from vmrjax._support.errors import several
 from vmrjax.cli.arguments import ENCODER_HELP, parse, share_of
-from vmrjax.support.errors import several
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("videos", None, "A folder of videos, or one video.", flag_values=FLAGS)

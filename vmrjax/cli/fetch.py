@@ -13,10 +13,10 @@ from collections.abc import Sequence
 
 from absl import flags
 
+from vmrjax._support.downloads import ANNOTATION_SETS, VECTOR_SETS
+from vmrjax._support.errors import UserError, check_known
 from vmrjax.cli.arguments import parse
-from vmrjax.encoders.files import ENCODERS, encoder_folder
-from vmrjax.support.downloads import ANNOTATION_SETS, VECTOR_SETS
-from vmrjax.support.errors import UserError, check_known
+from vmrjax.video.encoders.files import ENCODERS, encoder_folder
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("mirror", None, "Another address under which the same file names are served.", flag_values=FLAGS)

@@ -23,9 +23,9 @@ from collections.abc import Sequence
 
 from absl import flags
 
+from vmrjax._support.errors import UserError
 from vmrjax.cli.arguments import parse
 from vmrjax.config.settings import Settings
-from vmrjax.support.errors import UserError
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("annotations", None, "An annotation file, or a folder of them.", flag_values=FLAGS)

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from vmrjax import registry
 from vmrjax.cli.arguments import define_plugins, load_plugins, parse
+from vmrjax.config import loading as registry
 from vmrjax.config.overrides import flatten
 from vmrjax.config.presets import dataset_presets, sweep_files
 

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from tqdm import tqdm
 
 from vmrjax import __version__
+from vmrjax._support.errors import Stopped, UserError, first_line, is_out_of_memory, suggestion, system_refusal
+from vmrjax._support.stopping import stopping_at_once
 from vmrjax.cli.huge_pages import restart_with_huge_pages
-from vmrjax.support.errors import Stopped, UserError, first_line, is_out_of_memory, suggestion, system_refusal
-from vmrjax.support.stopping import stopping_at_once
 
 # Summaries stand here so that `--help` imports no command.
 _COMMANDS = {

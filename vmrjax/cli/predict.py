@@ -16,15 +16,15 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
+from vmrjax._support.errors import UserError
+from vmrjax._support.printing import align, clock_time, printable
 from vmrjax.cli.arguments import ENCODER_HELP, define_plugins, load_plugins, parse
-from vmrjax.evaluation.table import presence_text
-from vmrjax.support.errors import UserError
-from vmrjax.support.printing import align, clock_time, printable
+from vmrjax.storage.results import presence_text
 
 if TYPE_CHECKING:
     from vmrjax.inference.predictor import Match
-    from vmrjax.search.editing import Chosen
-    from vmrjax.search.retriever import Found, Query
+    from vmrjax.video.editing import Chosen
+    from vmrjax.video.retriever import Found, Query
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("video", None, "A video, its features, or an extracted folder.", flag_values=FLAGS)
@@ -53,10 +53,10 @@ _log = logging.getLogger(__name__)
 
 def run(arguments: Sequence[str]) -> None:
     parse(FLAGS, _with_page_name(arguments), __doc__, required=("video",))
-    from vmrjax.search.editing import Chosen, write_moments
-    from vmrjax.search.library import Library
-    from vmrjax.search.playback import write_clips, write_page
-    from vmrjax.search.retriever import as_json, load, read_queries
+    from vmrjax.video.editing import Chosen, write_moments
+    from vmrjax.video.library import Library
+    from vmrjax.video.playback import write_clips, write_page
+    from vmrjax.video.retriever import as_json, load, read_queries
 
     place = Path(FLAGS.video).expanduser()
     sentences = [*FLAGS.query, *(read_queries(Path(FLAGS.queries).expanduser()) if FLAGS.queries else ())]
@@ -94,7 +94,7 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def _playable(chosen: "Sequence[Chosen]") -> "list[Chosen]":
-    from vmrjax.search.editing import at_hand
+    from vmrjax.video.editing import at_hand
 
     kept, notes = at_hand(chosen)
     for note in notes:
@@ -104,10 +104,10 @@ def _playable(chosen: "Sequence[Chosen]") -> "list[Chosen]":
 
 def _check_flags(place: Path, sentences: Sequence[str], threshold: float | None) -> None:
     """Refuses what can be refused before a video is encoded."""
-    from vmrjax.search.editing import output_for
-    from vmrjax.search.playback import check_page
-    from vmrjax.search.retriever import check_query, check_threshold
+    from vmrjax.video.editing import output_for
     from vmrjax.video.pictures import read_picture
+    from vmrjax.video.playback import check_page
+    from vmrjax.video.retriever import check_query, check_threshold
 
     if not sentences and not FLAGS.picture:
         raise UserError("--query is required: a sentence that describes the moment. Or give --queries or --picture.")
@@ -142,7 +142,7 @@ def _with_page_name(arguments: Sequence[str]) -> list[str]:
 
 
 def _as_table(matches: "Found[Match]", is_library: bool) -> str:
-    from vmrjax.search.library import STATUS_NOTES
+    from vmrjax.video.library import STATUS_NOTES
 
     rows = [["", "start", "end", "score", "video" if is_library else ""]]
     for rank, (video, start, end, score) in enumerate(matches, 1):

@@ -37,8 +37,8 @@ for _name, _help in _SETTINGS.items():
 def run(arguments: Sequence[str]) -> None:
     overrides = parse(FLAGS, arguments, __doc__, required=("annotations", "predictions"), overrides=True)
     overrides |= {f"evaluation.{name}": FLAGS[name].value for name in _SETTINGS if FLAGS[name].present}
-    from vmrjax.evaluation.scoring import drops_from, score
-    from vmrjax.evaluation.table import score_table
+    from vmrjax.analysis.scoring.scoring import drops_from, score
+    from vmrjax.storage.results import score_table
 
     found = score(
         FLAGS.annotations, FLAGS.predictions, overrides, split=FLAGS.split, missing_are_misses=FLAGS.missing == "miss"

@@ -17,12 +17,12 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
+from vmrjax._support.errors import UserError, first_few, several
+from vmrjax._support.printing import align, printable
 from vmrjax.cli.arguments import define_plugins, load_plugins, named_paths, parse, share_of
-from vmrjax.support.errors import UserError, first_few, several
-from vmrjax.support.printing import align, printable
 
 if TYPE_CHECKING:
-    from vmrjax.experiments.sweeps.running import Swept
+    from vmrjax.analysis.sweeps.running import Swept
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("config", None, "A built-in sweep, such as dcm_table2, or a TOML file.", flag_values=FLAGS)
@@ -95,7 +95,7 @@ def _summary(swept: "Swept") -> str:
 
 
 def _estimate(swept: "Swept") -> str:
-    from vmrjax.experiments.sweeps.running import SECONDS_PER_HOUR
+    from vmrjax.analysis.sweeps.running import SECONDS_PER_HOUR
 
     rows = []
     for folder, (runs, (steps, a_step, seconds)) in swept.timings.items():

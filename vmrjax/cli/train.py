@@ -21,8 +21,8 @@ from collections.abc import Sequence
 
 from absl import flags
 
+from vmrjax._support.errors import UserError
 from vmrjax.cli.arguments import define_plugins, load_plugins, parse
-from vmrjax.support.errors import UserError
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string(
@@ -43,12 +43,12 @@ define_plugins(FLAGS)
 def run(arguments: Sequence[str]) -> None:
     overrides = parse(FLAGS, arguments, __doc__, required=("config", "workdir"), overrides=True)
     started = time.perf_counter()
+    from vmrjax.config.loading import load_config
     from vmrjax.config.settings import Settings
-    from vmrjax.evaluation.table import results_table
-    from vmrjax.experiments.runs.train import train_run
-    from vmrjax.registry import load_config
+    from vmrjax.storage.results import results_table
     from vmrjax.storage.workdir import Workdir
     from vmrjax.training import hosts
+    from vmrjax.training.train import train_run
 
     if not FLAGS.coordinator and (FLAGS.hosts is not None or FLAGS.host_index is not None):
         raise UserError("--hosts and --host_index need --coordinator=HOST:PORT, which names the first host.")

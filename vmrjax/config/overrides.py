@@ -8,7 +8,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from vmrjax.support.errors import UserError, suggestion
+from vmrjax._support.errors import UserError, suggestion
 
 _CHOSEN_BY_PRESET = ("model.backbone", "model.methods")
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}

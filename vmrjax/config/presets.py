@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from vmrjax._support.errors import UserError, check_known
 from vmrjax.config.settings import Settings
-from vmrjax.support.errors import UserError, check_known
 
 
 class DatasetPreset(NamedTuple):

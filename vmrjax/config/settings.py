@@ -1,6 +1,6 @@
 """The settings of a run as typed values, with their defaults and ranges. `docs/config.md` explains each.
 
-A backbone's or a method's own settings are the fields of its class; see `vmrjax.config.parts`.
+A backbone's or a method's own settings are the fields of its class; see `vmrjax.models.base.configurable`.
 """
 
 import dataclasses
@@ -12,9 +12,8 @@ from typing import Annotated, Any, Literal
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from vmrjax.config.conventions import PROTOCOLS, Conventions
-from vmrjax.config.overrides import flatten, override
-from vmrjax.config.ranges import (
+from vmrjax._support.errors import UserError, suggestion
+from vmrjax._support.ranges import (
     NOT_NEGATIVE,
     BelowOne,
     Count,
@@ -25,7 +24,9 @@ from vmrjax.config.ranges import (
     each,
     type_parts,
 )
-from vmrjax.support.errors import UserError, suggestion
+from vmrjax.config.overrides import flatten, override
+from vmrjax.metrics.conventions import PROTOCOLS, Conventions
+from vmrjax.ops.expected_iou import Decoding
 
 _SEED = Range(lambda value: 0 <= value < 2**32, "a whole number from 0 to 4294967295")
 _FRAME_RATE = Range(lambda value: 0.01 <= value <= 10_000, "frames per second, such as 25")
@@ -39,7 +40,6 @@ _TWO_LENGTHS = Range(
     lambda values: len(values) in (0, 2) and all(0 < value <= 36_000 for value in values),
     "two lengths of up to ten hours, in seconds, such as 10,15",
 )
-Decoding = Literal["likeliest", "expected_iou"]
 # Where the data lies is no part of a run. What it holds is compared through its fingerprints.
 PLACES = (
     "data.annotations",

@@ -17,13 +17,13 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 from tensorflow_datasets.core import file_adapters, shuffle
 
-from vmrjax.annotations.benchmarks import LAYOUTS
-from vmrjax.annotations.queries import Query
-from vmrjax.data.examples import Example, Video
+from vmrjax._support.errors import file_errors
+from vmrjax._support.progress import track
+from vmrjax.data.annotations.benchmarks import LAYOUTS
 from vmrjax.data.insertion import INSERTED_SPLITS, insert_noise
 from vmrjax.data.sources import Sources
-from vmrjax.support.errors import file_errors
-from vmrjax.support.progress import track
+from vmrjax.models.inputs.examples import Example, Video
+from vmrjax.ops.queries import Query
 
 VIDEOS = "videos"
 # The absent queries of `train`, if it has any, are the split `train_absent`.

@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from vmrjax.data.examples import Video
-from vmrjax.features.arrays import Features
-from vmrjax.features.records import Origin, Record, Status
-from vmrjax.features.resampling import to_float32, unit_rows
-from vmrjax.moments.evidence import Cues, cues_of
-from vmrjax.moments.stretches import seconds_at
+from vmrjax.data.features.records import Origin, Record, Status
+from vmrjax.models.inputs.examples import Video
+from vmrjax.ops.evidence import Cues, cues_of
+from vmrjax.ops.resampling import Features, to_float32, unit_rows
+from vmrjax.ops.stretches import seconds_at
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -11,11 +11,11 @@ from pathlib import Path
 import filelock
 import requests
 
-from vmrjax.annotations.benchmarks import LAYOUTS, read_benchmark
-from vmrjax.support.downloads import ANNOTATION_SETS, VECTOR_SETS, AnnotationSet, VectorSet, fetched_folder
-from vmrjax.support.errors import MachineError, UserError, file_errors
-from vmrjax.support.progress import progress_bar
-from vmrjax.text.glove import read_vectors
+from vmrjax._support.downloads import ANNOTATION_SETS, VECTOR_SETS, AnnotationSet, VectorSet, fetched_folder
+from vmrjax._support.errors import MachineError, UserError, file_errors
+from vmrjax._support.progress import progress_bar
+from vmrjax.data.annotations.benchmarks import LAYOUTS, read_benchmark
+from vmrjax.data.text.glove import read_vectors
 
 _CHUNK = 1 << 16
 _TIMEOUT_SECONDS = 60

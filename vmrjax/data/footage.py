@@ -6,13 +6,13 @@ import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from vmrjax.annotations.queries import AnnotationFile
+from vmrjax._support.errors import UserError, first_few
 from vmrjax.config.settings import DataSettings
-from vmrjax.features.listing import list_videos
-from vmrjax.features.records import content_of
-from vmrjax.features.source import open_features
-from vmrjax.support.errors import UserError, first_few
-from vmrjax.video.ids import NameIndex
+from vmrjax.data.annotations.queries import AnnotationFile
+from vmrjax.data.features.listing import list_videos
+from vmrjax.data.features.records import content_of
+from vmrjax.data.features.source import open_features
+from vmrjax.data.video_ids import NameIndex
 
 # The SHA-256 of the video of that name. It is '' if there is no such video, and None if its features do not say.
 _DigestOf = Callable[[str], str | None]

@@ -6,8 +6,8 @@ import string
 import numpy as np
 
 from vmrjax.config.settings import DataSettings
-from vmrjax.data.examples import Example, Video
-from vmrjax.text.vocabulary import Vocabulary
+from vmrjax.data.text.vocabulary import Vocabulary
+from vmrjax.models.inputs.examples import Example, Video
 
 # Percentiles of the seconds of Charades' training videos, and how often its sentences have 3 to 10 words.
 _DURATIONS = {0: 6, 1: 15, 5: 19, 10: 22, 25: 29, 50: 31, 75: 33, 90: 37, 95: 42, 99: 55, 99.9: 87, 100: 123}

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from vmrjax.data.examples import Example, Video
-from vmrjax.features.arrays import Features
+from vmrjax.models.inputs.examples import Example, Video
+from vmrjax.ops.resampling import Features
 
 INSERTED_SPLITS = ("test_ood1", "test_ood2")
 

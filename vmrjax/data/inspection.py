@@ -4,13 +4,14 @@ import collections
 import statistics
 from typing import Any
 
-from vmrjax.annotations.folders import read_tables
-from vmrjax.annotations.queries import Query, clipped_spans
+from vmrjax._support.errors import first_few
+from vmrjax._support.printing import align, printable
 from vmrjax.config.settings import DataSettings
+from vmrjax.data.annotations.folders import read_tables
+from vmrjax.data.annotations.queries import clipped_spans
 from vmrjax.data.sources import contested, durations_of, with_features
 from vmrjax.data.splitting import shared_videos
-from vmrjax.support.errors import first_few
-from vmrjax.support.printing import align, printable
+from vmrjax.ops.queries import Query
 
 _ROWS_SHOWN = 5
 _FATES = {

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from vmrjax.data.examples import Example
-from vmrjax.support.machine import usable_cores
+from vmrjax._support.machine import usable_cores
+from vmrjax.models.inputs.examples import Example
 
 Made = TypeVar("Made")
 

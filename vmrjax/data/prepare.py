@@ -18,16 +18,17 @@ import tensorflow_datasets as tfds
 from ml_collections import ConfigDict
 from tensorflow_datasets.proto import tf_example_pb2
 
-from vmrjax.annotations.queries import Query
+from vmrjax._support.errors import UserError, damage_errors
 from vmrjax.config.settings import Settings
 from vmrjax.data.builder import ABSENT_SUFFIX, BUILDERS, VIDEOS, MomentBuilder, Record
-from vmrjax.data.examples import Dataset, Example, Split, Video
+from vmrjax.data.dataset import Dataset, Split
+from vmrjax.data.features.survey import FeatureSurvey
 from vmrjax.data.insertion import INSERTED_SPLITS, insert_noise
 from vmrjax.data.sources import Sources, read_sources
 from vmrjax.data.splitting import in_distribution
-from vmrjax.features.arrays import Features
-from vmrjax.features.survey import FeatureSurvey
-from vmrjax.support.errors import UserError, damage_errors
+from vmrjax.models.inputs.examples import Example, Video
+from vmrjax.ops.queries import Query
+from vmrjax.ops.resampling import Features
 
 _KEPT_BYTES, _LATEST_VIDEOS = 2**27, 64
 # Preparing swaps standard output and a part of TFDS for a while, which threads would not put back in order.

@@ -1,39 +1,29 @@
 """Training data that stays on the device. The host sends a few numbers for each query, and the step makes the batch.
 
-`Model.make_batch` is the plain form of all this, and its test oracle.
+`batches.make_batch` is the plain form of all this, and its test oracle.
 """
 
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, Real
+from jaxtyping import Array, Float, Int
 
-from vmrjax.data.batches import Arrays, Batch, Draft, PadShapes, Pool, spans_and_rows, stack
-from vmrjax.data.examples import Video
-from vmrjax.data.splices import Splice
-from vmrjax.features.resampling import pad_to, resample
-from vmrjax.kernels.sharding import Shard
-from vmrjax.support.progress import track
-from vmrjax.text.vocabulary import Tokens, Vocabulary
+from vmrjax._support.progress import track
+from vmrjax._support.sharding import Shard
+from vmrjax.data.text.vocabulary import Vocabulary
+from vmrjax.models.base.reader import Reader
+from vmrjax.models.inputs.batches import Arrays, Batch, Draft, PadShapes, Pool, spans_and_rows, stack
+from vmrjax.models.inputs.splices import Splice
+from vmrjax.ops.resampling import pad_to, resample
+from vmrjax.ops.tokens import Tokens
 
 # More rows than this are added up in a loop, so that the program does not grow with the longest video.
 _TAPS_AT_ONCE = 16
-
-
-class Reader(Protocol):
-    """The hooks of a `Backbone` that say what it reads."""
-
-    reads_unit_rows: ClassVar[bool]
-
-    def row_edges(self, video: Video) -> Real[np.ndarray, " edges"]: ...
-    def padded_rows(self, video: Video, limits: PadShapes) -> int: ...
-    def describe_video(self, video: Video, limits: PadShapes) -> Arrays: ...
-    def label_size(self, video: Video, limits: PadShapes) -> int: ...
 
 
 class Tables(NamedTuple):

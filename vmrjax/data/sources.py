@@ -7,13 +7,16 @@ import logging
 import statistics
 from collections.abc import Iterable, Sequence
 
-from vmrjax.annotations.benchmarks import read_benchmark
-from vmrjax.annotations.folders import by_split, read_tables
-from vmrjax.annotations.odd_times import check_label_times
-from vmrjax.annotations.queries import AnnotationFile, Query, clip_queries
+from vmrjax._support.errors import UserError, first_few
 from vmrjax.config.presets import dataset_settings
 from vmrjax.config.settings import DataSettings, Settings
-from vmrjax.data.examples import Provenance
+from vmrjax.data.annotations.benchmarks import read_benchmark
+from vmrjax.data.annotations.folders import by_split, read_tables
+from vmrjax.data.annotations.odd_times import check_label_times
+from vmrjax.data.annotations.queries import AnnotationFile, clip_queries
+from vmrjax.data.dataset import Provenance
+from vmrjax.data.features.source import FeatureSource, open_features
+from vmrjax.data.features.survey import FeatureSurvey, present_videos, survey
 from vmrjax.data.footage import following_footage
 from vmrjax.data.splitting import (
     Files,
@@ -25,13 +28,11 @@ from vmrjax.data.splitting import (
     with_one_id_a_video,
 )
 from vmrjax.data.toy import ToyData
-from vmrjax.encoders.video_files import VideoFiles
-from vmrjax.features.source import FeatureSource, open_features
-from vmrjax.features.survey import FeatureSurvey, present_videos, survey
-from vmrjax.moments.spans import TIE
-from vmrjax.support.errors import UserError, first_few
-from vmrjax.text.vocabulary import gist_of
-from vmrjax.video.ids import first_spellings
+from vmrjax.data.video_ids import first_spellings
+from vmrjax.models.inputs.examples import gist_of
+from vmrjax.ops.queries import Query
+from vmrjax.ops.spans import TIE
+from vmrjax.video.encoders.video_files import VideoFiles
 
 _SAME_SECONDS = 0.5
 

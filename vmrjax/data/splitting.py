@@ -7,10 +7,11 @@ import itertools
 import logging
 from collections.abc import Iterable, Mapping, Sequence, Set
 
-from vmrjax.annotations.queries import AnnotationFile, Query
-from vmrjax.features.source import FeatureSource
-from vmrjax.support.errors import UserError, first_few
-from vmrjax.video.ids import bare_id
+from vmrjax._support.errors import UserError, first_few
+from vmrjax.data.annotations.queries import AnnotationFile
+from vmrjax.data.features.source import FeatureSource
+from vmrjax.data.video_ids import bare_id
+from vmrjax.ops.queries import Query
 
 Files = dict[str, AnnotationFile]
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from vmrjax.annotations.queries import AnnotationFile, Query
-from vmrjax.features.arrays import Features
+from vmrjax.data.annotations.queries import AnnotationFile
+from vmrjax.ops.queries import Query
+from vmrjax.ops.resampling import Features
 
 # Each verb, the third of the video where it usually happens, and its objects.
 _VERBS = {

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 
-from vmrjax.video.ids import EXTENSIONS, bare_id, spellings
+from vmrjax.data.video_ids import EXTENSIONS, bare_id, spellings
 
 
 @dataclasses.dataclass(frozen=True)

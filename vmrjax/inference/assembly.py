@@ -11,28 +11,29 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from vmrjax.data.batches import LONGEST_WORD, PadShapes
-from vmrjax.data.examples import Dataset
-from vmrjax.data.windows import Windows, seen_in
-from vmrjax.encoders.choice import Encoders
-from vmrjax.encoders.sentences import sentence_vocabulary, vocabulary_for_queries
-from vmrjax.evaluation.presence import Calibration
-from vmrjax.features.records import Origin
-from vmrjax.features.resampling import unit_rows
+from vmrjax._support.errors import MachineError, UserError, first_few
+from vmrjax._support.sharding import make_mesh, replicate
+from vmrjax.config.loading import build_model, for_search
+from vmrjax.data.dataset import Dataset
+from vmrjax.data.encoders import Encoders
+from vmrjax.data.features.records import Origin
+from vmrjax.data.text.sentences import sentence_vocabulary, vocabulary_for_queries
+from vmrjax.data.text.vocabulary import Vocabulary, tokenise
 from vmrjax.inference.calibrated import Calibrated
 from vmrjax.inference.network import CompiledNetwork, Network
 from vmrjax.inference.predictor import FittedPrior, Predictor, UnknownWordsError
+from vmrjax.inference.presence import Calibration
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.inference.routed import Routed
 from vmrjax.inference.similarity import Similarity
 from vmrjax.inference.windowed import Shortlisted, Windowed
-from vmrjax.kernels.sharding import make_mesh, replicate
-from vmrjax.model import Model
-from vmrjax.models.shared.prior import Prior
+from vmrjax.models.base.model import Model
+from vmrjax.models.base.prior import Prior
+from vmrjax.models.inputs.batches import PadShapes
+from vmrjax.models.inputs.windows import Windows, seen_in
 from vmrjax.models.zero_shot import ZeroShot
-from vmrjax.registry import build_model, for_search
-from vmrjax.support.errors import MachineError, UserError, first_few
-from vmrjax.text.vocabulary import Vocabulary, tokenise
+from vmrjax.ops.resampling import unit_rows
+from vmrjax.ops.tokens import LONGEST_WORD
 
 _SEARCH_BATCH, _SEARCH_ANSWERS = 8, 20
 # An imported model's videos are unknown. The benchmarks' last half a minute to a few minutes.
@@ -88,7 +89,7 @@ def for_libraries(run: RunRecord, fitted: Predictor, similarity: Similarity, enc
     if isinstance(model, Model):
         threshold = model.backbone.merge_threshold
         knows_absence |= any(method.teaches_absence for method in model.methods.values())
-    whole_seconds = _MARGIN * (run.longest_seconds or _ASSUMED_LONGEST) if model.watches else math.inf
+    whole_seconds = _MARGIN * (run.longest_seconds or _ASSUMED_LONGEST) if model.uses_video else math.inf
     return Shortlisted(
         fitted,
         Windows(run.window_seconds or run.typical_seconds or _ASSUMED_SECONDS),

@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.data.examples import Example
-from vmrjax.evaluation.presence import Calibration, best_scores
 from vmrjax.inference.predictor import Answers, Match, Predictor, Saliency, ScoreMap, Timeline
+from vmrjax.inference.presence import Calibration, best_scores
+from vmrjax.models.inputs.examples import Example
 
 # Stretches of footage resemble each other, so twice as much is less than twice the chances of a false match.
 # `benchmarks/decoder.py` fits this power on validation.

@@ -11,18 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from vmrjax.data.batches import Arrays, PadShapes, stack
-from vmrjax.data.examples import Example, Video
-from vmrjax.evaluation.highlights import clip_centres
+from vmrjax._support.compilation import Compiled
+from vmrjax._support.memory import memory_errors
+from vmrjax._support.progress import progress_bar
+from vmrjax._support.sharding import by_rows, replicate, replicated, shard_of, shard_rows, shard_videos
+from vmrjax.data.text.vocabulary import Vocabulary
 from vmrjax.inference.predictor import Answers, Content, Predictor, Saliency, ScoreMap
-from vmrjax.kernels.compilation import Compiled
-from vmrjax.kernels.memory import memory_errors
-from vmrjax.kernels.sharding import by_rows, replicate, replicated, shard_of, shard_rows, shard_videos
-from vmrjax.model import Model, Params
-from vmrjax.models.shared.backbone import Backbone, Cells, Decoded
-from vmrjax.moments.spans import Moment
-from vmrjax.support.progress import progress_bar
-from vmrjax.text.vocabulary import Tokens, Vocabulary
+from vmrjax.metrics.highlights import clip_centres
+from vmrjax.models.base.backbone import Backbone, Cells, Decoded
+from vmrjax.models.base.model import Model, Params
+from vmrjax.models.inputs.batches import Arrays, PadShapes, stack
+from vmrjax.models.inputs.examples import Example, Video
+from vmrjax.ops.spans import Moment
+from vmrjax.ops.tokens import Tokens
 
 Item = TypeVar("Item")
 # The positions of a batch's queries among the examples, their answers, and the backbone's output.
@@ -97,7 +98,7 @@ class Network(Predictor):
 
     def content(self, example: Example) -> tuple[Example, Content] | None:
         backbone, mesh = self.compiled.backbone, self.compiled.mesh
-        if not backbone.watches:
+        if not backbone.uses_video:
             return None
         shapes = self.shapes.with_room_for([example], self.vocabulary_for([example.sentence]))
         videos = shard_videos(

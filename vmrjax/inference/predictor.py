@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
+from vmrjax._support.errors import UserError
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.data.examples import Example
-from vmrjax.evaluation.highlights import saliency_of
-from vmrjax.models.shared.prior import Fitted, Prior
-from vmrjax.moments.spans import Moment
-from vmrjax.support.errors import UserError
+from vmrjax.metrics.highlights import saliency_of
+from vmrjax.models.base.prior import Fitted, Prior
+from vmrjax.models.inputs.examples import Example
+from vmrjax.ops.spans import Moment
 
 # For each query, its moments, best first.
 Answers = list[list[Moment]]

@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from vmrjax._support.errors import UserError
 from vmrjax.config.settings import Settings
+from vmrjax.data.features.records import Origin
+from vmrjax.data.text.vocabulary import Vocabulary
 from vmrjax.data.training_videos import TrainingVideos
-from vmrjax.features.records import Origin
 from vmrjax.inference.streams import Stream, named_streams
-from vmrjax.support.errors import UserError
-from vmrjax.text.vocabulary import Vocabulary
 
 
 class Fallback(NamedTuple):

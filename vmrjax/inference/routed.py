@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.data.examples import Example
 from vmrjax.inference.predictor import Answers, Match, Predictor, ScoreMap, Timeline
+from vmrjax.models.inputs.examples import Example
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

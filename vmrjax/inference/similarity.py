@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Float
 
+from vmrjax._support.errors import UserError
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.data.examples import Example
-from vmrjax.encoders.choice import Encoders
-from vmrjax.evaluation.presence import Calibration
-from vmrjax.features.records import Origin
+from vmrjax.data.encoders import Encoders
+from vmrjax.data.features.records import Origin
 from vmrjax.inference.calibrated import Calibrated
 from vmrjax.inference.predictor import Answers, Match, Predictor, Timeline
+from vmrjax.inference.presence import Calibration
+from vmrjax.models.inputs.examples import Example
 from vmrjax.models.zero_shot import ZeroShot
-from vmrjax.moments.spans import Moment
-from vmrjax.support.errors import UserError
+from vmrjax.ops.spans import Moment
 
 if TYPE_CHECKING:
-    from vmrjax.encoders.encoder import Encoder
+    from vmrjax.video.encoders.encoder import Encoder
 
 # From an encoder's own logit of a match to the log odds that a clip of `CLIP_SECONDS` holds the moment, by whether
 # that logit has a bias, as SigLIP's has and CLIP's has not. `benchmarks/decoder.py` fits both on validation.

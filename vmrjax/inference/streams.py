@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vmrjax.features.arrays import Features
-from vmrjax.features.resampling import to_float32
-from vmrjax.features.source import join_streams, stream_paths
-from vmrjax.features.stores import list_entries, read_one
-from vmrjax.support.errors import UserError
+from vmrjax._support.errors import UserError
+from vmrjax.data.features.source import join_streams, stream_paths
+from vmrjax.data.features.stores import list_entries, read_one
+from vmrjax.ops.resampling import Features, to_float32
 
 # Enough for rows that were rounded to float16.
 _SLACK = 0.02

@@ -10,12 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.data.examples import Example, Video
-from vmrjax.data.windows import Windows, seen_in
-from vmrjax.features.records import Origin
+from vmrjax.data.features.records import Origin
 from vmrjax.inference.predictor import Answers, Content, Match, Predictor, Timeline, best_matches, timeline_of
-from vmrjax.moments.nms import nms
-from vmrjax.moments.spans import Moment, iou
+from vmrjax.models.inputs.examples import Example, Video
+from vmrjax.models.inputs.windows import Windows, seen_in
+from vmrjax.ops.nms import nms
+from vmrjax.ops.spans import Moment, iou
 
 # Answers are merged in whole milliseconds, since NMS takes integers.
 _TICKS_PER_SECOND = 1000

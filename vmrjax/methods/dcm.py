@@ -1,8 +1,7 @@
 """DCM: Deconfounded Video Moment Retrieval with Causal Intervention (Yang et al., SIGIR 2021).
 
-The functions are the paper's equations as written. The class runs a folded form of them, which does the work that needs
-no query once for each video, and is tested against them. Its `equations` chooses between the paper and the released
-model; `docs/models.md` lists where they differ. Equation 1 is `disentangle`, in `shared/disentangling.py`.
+The functions are the paper's equations as written, and the layers that run are tested against them. `equations` chooses
+between `layers.PaperIntervention` and the released `layers.Intervention`. Equation 1 is `layers.Disentangler`.
 """
 
 from collections.abc import Callable
@@ -15,20 +14,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from vmrjax.config.parts import ACTIVITYNET, EVERY_DATASET, IN_THE_MODEL, Presets
-from vmrjax.config.ranges import BelowOne, Count, NotNegative
-from vmrjax.data.batches import Arrays, Batch, Draft
-from vmrjax.data.windows import pick
-from vmrjax.kernels.precision import at_least_float32
-from vmrjax.methods.negatives import draw_from_batch, with_negatives
-from vmrjax.methods.shared.disentangling import Disentangling
-from vmrjax.methods.shared.losses import frobenius_norm
-from vmrjax.methods.shared.method import Pairing
-from vmrjax.models.shared.backbone import Backbone, Cells, Term, Text
-from vmrjax.models.shared.dropout import dropout
-from vmrjax.models.shared.layers import Dense, join_heads, split_heads
-from vmrjax.models.shared.map_backbone import MapBackbone
-from vmrjax.support.errors import UserError
+from vmrjax._support.errors import UserError
+from vmrjax._support.ranges import BelowOne, Count, NotNegative
+from vmrjax.layers.deconfounding import Intervention, Locations, PaperIntervention
+from vmrjax.layers.text import Text
+from vmrjax.losses.disentangling import frobenius_norm
+from vmrjax.methods.base.disentangling import Disentangling
+from vmrjax.methods.base.method import Pairing
+from vmrjax.methods.negatives import draw_from_batch, sample_from_batch, with_negatives
+from vmrjax.models.base.backbone import Backbone, Cells, Term
+from vmrjax.models.base.configurable import ACTIVITYNET, EVERY_DATASET, IN_THE_MODEL, Presets
+from vmrjax.models.base.map_backbone import MapBackbone
+from vmrjax.models.inputs.arrays import ArrayDraft
+from vmrjax.models.inputs.batches import Arrays, Batch, Draft
+from vmrjax.models.inputs.windows import pick
 
 
 def backdoor_adjustment(logits: Float[Array, "locations *cells"]) -> Float[Array, "*cells"]:
@@ -63,11 +62,6 @@ def intervention(
     return content + location @ w2 + attention @ (location @ w2) / cells
 
 
-def counterfactual_loss(logits: Float[Array, "queries cells"]) -> Float[Array, ""]:
-    """The second term of equation 11: the cross-entropy against zeros of each query's logits in another video."""
-    return -nn.log_sigmoid(-logits).mean()
-
-
 def logits_by_location(
     match: Callable[[Cells], Float[Array, "queries cells"]], cells: Cells
 ) -> Float[Array, "locations queries cells"]:
@@ -100,18 +94,19 @@ class Dcm(Disentangling):
 
     def setup(self) -> None:
         super().setup()
-        self.from_query = Dense(self.width, use_bias=self.is_released)
-        self.from_content = Dense(self.width, use_bias=self.is_released)
-        self.attention_query = Dense(self.width, use_bias=False)
-        self.attention_key = Dense(self.width, use_bias=False)
-        self.attention_value = Dense(self.width, use_bias=self.is_released)
+        self.adjustment = (
+            Intervention(self.width, self.heads, self.dropout, self.location_weight)
+            if self.equations == "released"
+            else PaperIntervention(self.width, self.location_weight)
+        )
+        nn.share_scope(self, self.adjustment)
 
     @property
     def replaces_projection(self) -> bool:
         return True
 
     @property
-    def is_released(self) -> bool:
+    def bounds_location(self) -> bool:
         return self.equations == "released"
 
     @property
@@ -126,7 +121,7 @@ class Dcm(Disentangling):
                 "towards zero. This backbone has no candidates with features of their own. Use tcn, cmi or tan"
             )
         super().check(backbone)
-        if self.is_released and self.width % self.heads:
+        if self.equations == "released" and self.width % self.heads:
             raise UserError(f"--config.model.width={self.width} must be a multiple of --config.dcm.heads={self.heads}")
 
     def draw(self, draft: Draft, random: np.random.Generator) -> Arrays:
@@ -148,58 +143,35 @@ class Dcm(Disentangling):
             found.append(other is not anchor)
         return {"video_index": np.array(index, np.int32), "found": np.array(found, np.float32)}
 
+    def sample(self, draft: ArrayDraft) -> tuple[ArrayDraft, Arrays]:
+        return draft, sample_from_batch(self.make_rng("sample"), ~draft.shares_video) if self.has_negatives else {}
+
     def project(self, cells: Cells, backbone: Backbone) -> Cells:
-        """Equation 1, and the parts of equation 9 that need no query."""
+        """Equation 1, and the part of equation 9 that needs no query."""
         if self.disentangle:
-            content, location = self.separate(cells.values, squash=self.is_released)
+            content, location = self.disentangler(cells.values)
         else:
-            content = self.content(cells.values)
+            content = self.disentangler.content(cells.values)
             location = jnp.broadcast_to(backbone.positions(cells), content.shape)
-        cells = cells.with_values(content, location=location)
-        if not self.intervention:
-            return cells
-        effects = self.attention_value(location)
-        return cells.with_values(
-            content,
-            probes=self._by_head(self._probe(self.from_content, content)),
-            keys=self._by_head(self.attention_key(location)),
-            effects=self._by_head(nn.relu(effects) if self.is_released else effects),
-            # P(l) of equation 2.
-            prior=jnp.full(cells.mask.shape, 1 / len(cells.grid), at_least_float32(content).dtype),
-        )
+        ahead = self.adjustment.locations(content, location)._asdict() if self.intervention else {}
+        return cells.with_values(content, location=location, **ahead)
 
     def pair(self, pairings: list[Pairing], drawn: Arrays, batch: Batch, backbone: Backbone) -> list[Pairing]:
         """Gives `counterfactual_loss` through the backbone's own loss: in another video, no cell is right."""
         return with_negatives(pairings, drawn, self.negative_weight) if self.has_negatives else pairings
 
     def intervene(self, cells: Cells, queries: Text) -> Cells:
-        """Runs `intervention`: each cell gains the expected effect of all its video's locations, not just its own."""
+        """Equations 8 and 9: each proposal gains the expected effect of all its video's locations, not just its own."""
         if not self.intervention:
             return cells.with_values(cells.values + cells.extras["location"])
-        effects = cells.extras["effects"]
         chex.assert_shape(queries.values, (len(cells.values), 1, None))
-        probes = cells.extras["probes"] + self._by_head(self._probe(self.from_query, queries.values))
-        weights = nn.softmax(at_least_float32(probes * probes.shape[-1] ** -0.5 @ cells.extras["keys"].mT))
-        # The released model leaves out equation 9's 1/C.
-        weights *= cells.extras["prior"][:, None, None] * (len(cells.grid) if self.is_released else 1)
-        expected = dropout(self, weights, self.dropout if self.is_released else 0).astype(effects.dtype) @ effects
-        change = join_heads(expected + self.location_weight * effects)
-        return cells.with_values(cells.values + (nn.relu(change) if self.is_released else change))
+        locations = Locations(*(cells.extras[name] for name in Locations._fields))
+        prior = cells.extras.get("prior")
+        return cells.with_values(self.adjustment.given(queries.values[:, 0], cells.values, locations, prior))
 
     def terms(self, cells: Cells, backbone: Backbone) -> dict[str, Term]:
         terms = super().terms(cells, backbone)
-        if self.is_released:
+        if self.equations == "released":
             norms = frobenius_norm(cells.values) + frobenius_norm(cells.extras["location"])
             terms["frobenius"] = Term(norms, self.frobenius_weight)
         return terms
-
-    def _probe(self, projection: Dense, values: Float[Array, "rows steps width"]) -> Float[Array, "rows steps width"]:
-        """One of the two summands of m. W_Q is linear, so it is applied to each apart."""
-        if not self.is_released:
-            return projection(values)
-        is_query = values.shape[1] == 1
-        values = nn.relu(values)
-        return self.attention_query(projection(values)) if is_query else projection(values, then=self.attention_query)
-
-    def _by_head(self, values: Float[Array, "rows steps width"]) -> Float[Array, "rows heads steps part"]:
-        return split_heads(values, self.heads if self.is_released else 1)

@@ -1,59 +1,30 @@
 """DFM: Mixup-Augmented Temporally Debiased Video Grounding with Content-Location Disentanglement (Wang et al., 2023).
 
-The functions are the paper's mixups as written, and the class is tested against them. Equation 3 is `disentangle`, and
-CLUB estimates the mutual information of equation 7; both are in `shared/`.
+Equations 1 and 2 are `layers.word_mixup` and `layers.sentence_mixup`, equation 3 is `layers.Disentangler`, and
+`losses.club_bound` estimates the mutual information of equation 7.
 
 No official code exists. `docs/models.md` says which choices are the paper's and which are ours.
 """
 
-from collections.abc import Callable
 from typing import Annotated, ClassVar, Literal
 
-import chex
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
-from vmrjax.config.parts import EVERY_DATASET, Presets
-from vmrjax.config.ranges import NOT_NEGATIVE, Count, NotNegative, Positive
-from vmrjax.data.batches import Arrays, Batch, Draft
-from vmrjax.data.windows import pick
-from vmrjax.methods.shared.disentangling import Disentangling
-from vmrjax.methods.shared.losses import decoder_loss
-from vmrjax.methods.shared.method import Pairing, take_rows
-from vmrjax.models.shared.backbone import Backbone, Cells, Term, Text
-from vmrjax.models.shared.layers import Dense
-from vmrjax.support.errors import UserError
-
-
-def mix(first: Text, second: Text, share: Float[Array, " queries"]) -> Text:
-    """Returns λa + (1 − λ)b, padded with zeros to the longer text. A text with no share adds no length."""
-    chex.assert_shape(share, (len(first.values),))
-    chex.assert_equal_shape([first.values, second.values])
-    share = share[:, None]
-    values = sum(
-        jnp.where(text.mask[..., None], part[..., None] * text.values, 0)
-        for text, part in ((first, share), (second, 1 - share))
-    )
-    return Text(jnp.asarray(values, first.values.dtype), (first.mask & (share > 0)) | (second.mask & (share < 1)))
-
-
-def word_mixup(encode: Callable[[Text], Text], first: Text, second: Text, share: Float[Array, " queries"]) -> Text:
-    """Equation 1: mixes the words of two sentences, and encodes the mixture."""
-    return encode(mix(first, second, share))
-
-
-def sentence_mixup(encode: Callable[[Text], Text], first: Text, second: Text, share: Float[Array, " queries"]) -> Text:
-    """Equation 2: encodes the words of two sentences, and mixes the two encodings."""
-    return mix(encode(first), encode(second), share)
-
-
-def mixed_labels(
-    first: Float[Array, "queries cells"], second: Float[Array, "queries cells"], share: Float[Array, " queries"]
-) -> Float[Array, "queries cells"]:
-    """The labels of equations 1 and 2: λyⁱ + (1 − λ)yʲ, where y is the scaled IoU of equation 8."""
-    return share[:, None] * first + (1 - share[:, None]) * second
+from vmrjax._support.errors import UserError
+from vmrjax._support.ranges import NOT_NEGATIVE, Count, NotNegative, Positive
+from vmrjax.layers.basic import Dense
+from vmrjax.layers.mixup import mix, word_mixup
+from vmrjax.losses.disentangling import decoder_loss
+from vmrjax.methods.base.disentangling import Disentangling
+from vmrjax.methods.base.method import Pairing, take_rows
+from vmrjax.models.base.backbone import Backbone, Cells, Term
+from vmrjax.models.base.configurable import EVERY_DATASET, Presets
+from vmrjax.models.inputs.arrays import ArrayDraft, choose
+from vmrjax.models.inputs.batches import Arrays, Batch, Draft
+from vmrjax.models.inputs.windows import pick
 
 
 class Dfm(Disentangling):
@@ -116,9 +87,21 @@ class Dfm(Disentangling):
         shares = random.beta(self.alpha, self.alpha, len(anchors)).astype(np.float32)
         return {"anchors": np.array(anchors, np.int32), "partners": np.array(partners, np.int32), "shares": shares}
 
+    def sample(self, draft: ArrayDraft) -> tuple[ArrayDraft, Arrays]:
+        """Partners are the other examples with the same video id. One that has none is mixed with itself."""
+        if self.mixup == "none":
+            return draft, {}
+        for_partners, for_shares = jax.random.split(self.make_rng("sample"))
+        anchors = np.tile(np.arange(len(draft.video))[: self.size or None], self.rounds)
+        others = draft.shares_video & ~np.eye(len(draft.video), dtype=bool)
+        partners, found = choose(for_partners, others[anchors])
+        draft, rows = draft.with_queries(jnp.where(found, partners, anchors), anchors)
+        shares = jax.random.beta(for_shares, self.alpha, self.alpha, anchors.shape)
+        return draft, {"anchors": anchors, "partners": rows, "shares": shares}
+
     def project(self, cells: Cells, backbone: Backbone) -> Cells:
         """Equation 3. Only the content goes on to meet the query."""
-        content, location = self.separate(cells.values)
+        content, location = self.disentangler(cells.values)
         return cells.with_values(content, location=location, entangled=cells.values)
 
     def pair(self, pairings: list[Pairing], drawn: Arrays, batch: Batch, backbone: Backbone) -> list[Pairing]:

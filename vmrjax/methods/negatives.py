@@ -7,20 +7,28 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool
 
-from vmrjax.config.ranges import NotNegative
-from vmrjax.data.batches import Arrays, Batch, Draft
-from vmrjax.data.examples import Example
-from vmrjax.data.windows import pick
-from vmrjax.methods.shared.method import Method, Pairing, take_rows
-from vmrjax.models.shared.backbone import Backbone
-from vmrjax.support.errors import UserError
+from vmrjax._support.errors import UserError
+from vmrjax._support.ranges import NotNegative
+from vmrjax.methods.base.method import Method, Pairing, take_rows
+from vmrjax.models.base.backbone import Backbone
+from vmrjax.models.inputs.arrays import ArrayDraft, choose
+from vmrjax.models.inputs.batches import Arrays, Batch, Draft
+from vmrjax.models.inputs.examples import Example
+from vmrjax.models.inputs.windows import pick
 
 
 def draw_from_batch(wrong_rows: Iterable[Sequence[int]], random: np.random.Generator) -> Arrays:
     """For each anchor, one of the rows whose video is wrong for it, which is encoded already. With none, weight 0."""
     index, found = zip(*((pick(rows, random), 1) if rows else (0, 0) for rows in wrong_rows), strict=True)
     return {"video_index": np.array(index, np.int32), "found": np.array(found, np.float32)}
+
+
+def sample_from_batch(key: Array, is_wrong: Bool[Array, "queries videos"]) -> Arrays:
+    """Does what `draw_from_batch` does, on the device."""
+    index, found = choose(key, is_wrong)
+    return {"video_index": index, "found": found.astype(float)}
 
 
 def with_negatives(pairings: list[Pairing], drawn: Arrays, weight: float) -> list[Pairing]:
@@ -63,7 +71,7 @@ class Negatives(Method):
         return self.weight > 0
 
     def check(self, backbone: Backbone) -> None:
-        if not (backbone.watches and backbone.scores_compare):
+        if not (backbone.uses_video and backbone.scores_compare):
             raise UserError("this backbone cannot answer that a moment is nowhere. Use robust, tcn, cmi or tan")
 
     def draw(self, draft: Draft, random: np.random.Generator) -> Arrays:
@@ -74,6 +82,15 @@ class Negatives(Method):
         gists = [anchor.gist for anchor in draft.anchors]
         drawn = draw_from_batch(([row for row, own in enumerate(said) if gist not in own] for gist in gists), random)
         return drawn | draw_labelled(draft, random) if draft.pool.absent else drawn
+
+    def sample(self, draft: ArrayDraft) -> tuple[ArrayDraft, Arrays]:
+        if not self.weight:
+            return draft, {}
+        own = jax.tree.leaves(take_rows(draft.tokens, slice(len(draft.video))))
+        says_the_same = jnp.all(
+            jnp.stack([(part[:, None] == part).all(range(2, part.ndim + 1)) for part in own]), axis=0
+        )
+        return draft, sample_from_batch(self.make_rng("sample"), ~(says_the_same @ draft.shares_video))
 
     def pair(self, pairings: list[Pairing], drawn: Arrays, batch: Batch, backbone: Backbone) -> list[Pairing]:
         if not self.weight:

@@ -4,18 +4,23 @@ import collections
 import math
 from typing import ClassVar, Literal
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from vmrjax.config.parts import EVERY_DATASET, Presets
-from vmrjax.config.ranges import Proportion
-from vmrjax.data.batches import Arrays, Draft
-from vmrjax.data.examples import Example, Video
-from vmrjax.data.splices import Piece, Splice
-from vmrjax.data.windows import pick
-from vmrjax.methods.shared.method import Method
+from vmrjax._support.ranges import Proportion
+from vmrjax.methods.base.method import Method
+from vmrjax.models.base.configurable import EVERY_DATASET, Presets
+from vmrjax.models.inputs.arrays import ArrayDraft
+from vmrjax.models.inputs.batches import Arrays, Draft
+from vmrjax.models.inputs.examples import Example, Video
+from vmrjax.models.inputs.splices import Piece, Splice
+from vmrjax.models.inputs.windows import pick
 
 # Without features, a moment moves by whole hundredths of its video.
 _ROWS_WITHOUT_FEATURES = 100
+# In float32, an edge may lie this many steps beside the whole number that it stands for.
+_ROUNDING = 1e-3
 
 
 class Shift(Method):
@@ -53,6 +58,31 @@ class Shift(Method):
                 spans = tuple((start + by * step, end + by * step) for start, end in draft.queries[row].spans)
                 draft.queries[row] = Example(moved, draft.queries[row].sentence, spans)
         return {}
+
+    def sample(self, draft: ArrayDraft) -> tuple[ArrayDraft, Arrays]:
+        """Does the same on the device, with the batch's other videos as the donors."""
+        count, steps = len(draft.video), draft.steps
+        moves, how_far, uses_donor, which, place = jax.random.uniform(self.make_rng("sample"), (5, count))
+        edges = draft.spans * steps[draft.video_index, None, None]
+        is_span = edges[..., 1] > edges[..., 0]
+        first = (
+            jnp.asarray(steps, float).at[draft.video_index].min(edges[..., 0].min(1, where=is_span, initial=jnp.inf))
+        )
+        last = jnp.zeros(count).at[draft.video_index].max(edges[..., 1].max(1))
+        least, most = jnp.ceil(-first - _ROUNDING), jnp.floor(steps - last + _ROUNDING)
+        can_move = (moves < self.share) & (least <= 0) & (most >= 0)
+        by = jnp.where(can_move, least + jnp.floor(how_far * (most - least + 1)), 0).astype(int)
+
+        index, rows, donors = jnp.arange(draft.video.shape[1]), jnp.arange(count), (which * count).astype(int)
+        source = index - by[:, None]
+        is_gap = (source < 0) | (source >= steps[:, None])
+        is_filled = is_gap & ((uses_donor < self.footage) & ~draft.shares_video[rows, donors])[:, None]
+        origins = jnp.where(is_filled, donors[:, None], rows[:, None])
+        source += is_filled * (place * steps[donors]).astype(int)[:, None]
+        video = jnp.where((index < steps[:, None])[..., None], draft.video[origins, source % steps[origins]], 0)
+        return draft._replace(
+            video=video, spans=draft.spans + is_span[..., None] * (by / steps)[draft.video_index, None, None]
+        ), {}
 
 
 def _draw_rows(queries: list[Example], step: float, random: np.random.Generator) -> int:

@@ -1,13 +1,15 @@
 """Blind-TAN as DCM's authors built it: TCN with each cell's position code in place of its video (section 4.1.4)."""
 
+from typing import ClassVar
+
 import jax.numpy as jnp
 import numpy as np
 
-from vmrjax.config.ranges import Odd
-from vmrjax.data.batches import Arrays, PadShapes
-from vmrjax.data.examples import Video
-from vmrjax.models.shared.backbone import Cells
-from vmrjax.models.shared.layers import check_position_width, position_code
+from vmrjax._support.ranges import Odd
+from vmrjax.layers.basic import check_position_width, position_code
+from vmrjax.models.base.backbone import Cells
+from vmrjax.models.inputs.batches import Arrays, PadShapes
+from vmrjax.models.inputs.examples import Video
 from vmrjax.models.tcn import Tcn
 
 
@@ -16,9 +18,7 @@ class BlindTan(Tcn):
 
     kernel: Odd = 3
 
-    @property
-    def watches(self) -> bool:
-        return False
+    uses_video: ClassVar[bool] = False
 
     def check(self) -> None:
         super().check()

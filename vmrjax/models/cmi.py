@@ -3,11 +3,13 @@
 import flax.linen as nn
 import jax.numpy as jnp
 
-from vmrjax.config.ranges import Odd
-from vmrjax.kernels.precision import at_least_float32
-from vmrjax.models.shared.backbone import Cells, Text
-from vmrjax.models.shared.layers import Dense, torch_uniform
-from vmrjax.models.shared.map_backbone import Logits, MapBackbone, same_cells
+from vmrjax._support.ranges import Odd
+from vmrjax.layers.basic import Dense, torch_uniform
+from vmrjax.layers.proposals import same_cells
+from vmrjax.layers.text import Text
+from vmrjax.models.base.backbone import Cells
+from vmrjax.models.base.map_backbone import Logits, MapBackbone
+from vmrjax.ops.precision import at_least_float32
 
 
 class Cmi(MapBackbone):

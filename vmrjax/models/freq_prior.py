@@ -6,12 +6,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from vmrjax.config.parts import Presets
-from vmrjax.config.ranges import BelowOne, Count, NotNegative, Proportion
-from vmrjax.data.examples import Example
-from vmrjax.models.shared.prior import Fitted, Prior, as_fitted, normalised_spans, ranked
-from vmrjax.moments.grid import Grid, clip_count, shared_grid
-from vmrjax.moments.spans import TIE, iou
+from vmrjax._support.ranges import BelowOne, Count, NotNegative, Proportion
+from vmrjax.models.base.configurable import Presets
+from vmrjax.models.base.prior import Fitted, Prior, as_fitted, normalised_spans, ranked
+from vmrjax.models.inputs.examples import Example
+from vmrjax.ops.grid import Grid, clip_count, shared_grid
+from vmrjax.ops.spans import TIE, iou
 
 
 @dataclasses.dataclass(frozen=True)

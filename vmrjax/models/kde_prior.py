@@ -8,11 +8,11 @@ from typing import Annotated
 import numpy as np
 from jaxtyping import Float
 
-from vmrjax.config.parts import FROM_THE_RUN
-from vmrjax.config.ranges import Count, Proportion
-from vmrjax.data.examples import Example
-from vmrjax.models.shared.prior import Fitted, Prior, as_fitted, normalised_spans, ranked
-from vmrjax.text.verbs import verbs_of
+from vmrjax._support.ranges import Count, Proportion
+from vmrjax.models.base.configurable import FROM_THE_RUN
+from vmrjax.models.base.prior import Fitted, Prior, as_fitted, normalised_spans, ranked
+from vmrjax.models.base.verbs import verbs_of
+from vmrjax.models.inputs.examples import Example
 
 # Continuous spans are rounded to this many parts of the video, for NMS on integers.
 _RESOLUTION = 100_000

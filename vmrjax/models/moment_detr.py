@@ -4,12 +4,13 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from vmrjax.kernels.packing import Packed, Packing
-from vmrjax.kernels.precision import at_least_float32
-from vmrjax.models.shared.backbone import Cells, Text
-from vmrjax.models.shared.detr import Detr, Slots
-from vmrjax.models.shared.layers import Dense
-from vmrjax.models.shared.transformer import Attention, FeedForward, Norm, Sizes
+from vmrjax.layers.basic import Dense
+from vmrjax.layers.text import Text
+from vmrjax.layers.transformer import Attention, FeedForward, Norm, Sizes
+from vmrjax.models.base.backbone import Cells
+from vmrjax.models.base.detr import Detr, Slots
+from vmrjax.ops.kernels.packing import Packed, Packing
+from vmrjax.ops.precision import at_least_float32
 
 
 class MomentDetr(Detr):

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from vmrjax.data.examples import Example
-from vmrjax.models.shared.prior import Fitted, Prior, as_fitted, ranked
-from vmrjax.moments.grid import shared_grid
+from vmrjax.models.base.prior import Fitted, Prior, as_fitted, ranked
+from vmrjax.models.inputs.examples import Example
+from vmrjax.ops.grid import shared_grid
 
 
 @dataclasses.dataclass(frozen=True)

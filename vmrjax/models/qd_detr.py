@@ -11,24 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from vmrjax.data.batches import Arrays
-from vmrjax.kernels.packing import Packed, Packing
-from vmrjax.kernels.precision import at_least_float32
-from vmrjax.models.shared.backbone import Cells, Term, Text
-from vmrjax.models.shared.detr import Detr, Slots, Windows
-from vmrjax.models.shared.layers import Dense
-from vmrjax.models.shared.transformer import (
-    Attention,
-    FeedForward,
-    Keys,
-    Linear,
-    Mlp,
-    Norm,
-    Sizes,
-    States,
-    Visible,
-    sinusoids,
-)
+from vmrjax.layers.basic import Dense
+from vmrjax.layers.text import Text
+from vmrjax.layers.transformer import Attention, FeedForward, Keys, Linear, Mlp, Norm, Sizes, States, Visible, sinusoids
+from vmrjax.models.base.backbone import Cells, Term
+from vmrjax.models.base.detr import Detr, Slots, Windows
+from vmrjax.models.inputs.batches import Arrays
+from vmrjax.ops.kernels.packing import Packed, Packing
+from vmrjax.ops.precision import at_least_float32
 
 # Three annotators' grades add up to 12 at most. The original divides by that, though it leaves the top level out.
 _LEVELS = 12

@@ -11,23 +11,21 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from vmrjax.config.parts import EVERY_DATASET, FROM_THE_RUN, Presets
-from vmrjax.config.ranges import BelowOne, Count, NotNegative, Positive, Proportion
-from vmrjax.data.batches import Arrays, PadShapes
-from vmrjax.data.examples import Example, Video
-from vmrjax.features.resampling import even_edges
-from vmrjax.kernels.precision import at_least_float32
-from vmrjax.kernels.softplus import softplus
-from vmrjax.models.shared.backbone import Backbone, Cells, Decoded, Term, Text
-from vmrjax.models.shared.dropout import dropout
-from vmrjax.models.shared.layers import Dense, join_heads, normalise, split_heads
-from vmrjax.models.shared.text import WordVectors
-from vmrjax.models.shared.untrained import CLEAR, PerRow, PerSpan, by_evidence, by_thresholds, span_totals
-from vmrjax.moments.evidence import Cues, Weights, cues_of, likeness_of, row_evidence
-from vmrjax.moments.grid import shared_grid
-from vmrjax.moments.nms import NO_ANSWER, nms
-from vmrjax.moments.spans import iou
-from vmrjax.text.vocabulary import PADDING, Tokens
+from vmrjax._support.ranges import BelowOne, Count, NotNegative, Positive, Proportion
+from vmrjax.layers.basic import Dense, join_heads, normalise, split_heads
+from vmrjax.layers.dropout import dropout
+from vmrjax.layers.text import Text
+from vmrjax.models.base.backbone import NO_PROPOSAL, Backbone, Cells, Decoded, Term
+from vmrjax.models.base.configurable import EVERY_DATASET, FROM_THE_RUN, Presets
+from vmrjax.models.base.untrained import CLEAR, PerRow, PerSpan, by_evidence, by_thresholds, span_totals
+from vmrjax.models.inputs.batches import Arrays, PadShapes
+from vmrjax.models.inputs.examples import Example, Video
+from vmrjax.ops.evidence import Cues, Weights, cues_of, likeness_of, row_evidence
+from vmrjax.ops.grid import shared_grid
+from vmrjax.ops.kernels.softplus import softplus
+from vmrjax.ops.nms import NO_ANSWER, nms
+from vmrjax.ops.precision import at_least_float32
+from vmrjax.ops.spans import iou
 
 # The label is IoU, scaled from the first to the second.
 _IOU_LOW, _IOU_HIGH = 0.3, 0.9
@@ -41,7 +39,6 @@ _LENGTH_GAIN, _QUERY_LENGTH_GAIN = 5, 0.3
 _LOGIT_OFFSET = 2
 # At this gain, the evidence of a soft action spans the range of tanh.
 _HINT_GAIN = 2
-_MASKED_LOGIT = -1e9
 
 
 class SpanScores(NamedTuple):
@@ -94,6 +91,7 @@ class Robust(Backbone):
     from_key_frames: Annotated[bool, FROM_THE_RUN] = False
 
     reads_unit_rows: ClassVar[bool] = True
+    scores_compare: ClassVar[bool] = True
     own_methods: ClassVar[tuple[str, ...]] = ("negatives", "shift")
     presets: ClassVar[Presets] = {
         EVERY_DATASET: {
@@ -134,7 +132,6 @@ class Robust(Backbone):
     }
 
     def setup(self) -> None:
-        self.words = WordVectors(self.learned_rows)
         self.word_projection = self._for_each(Dense, in_axes=None)(2 * self.width)
         self.query_projection = self._for_each(Dense)(self.width)
         self.row_projection = self._for_each(Dense)(self.width)
@@ -149,10 +146,6 @@ class Robust(Backbone):
     def _copies(self, values: Float[Array, "*shape"]) -> Float[Array, "members *shape"]:
         return jnp.broadcast_to(values, (self.members, *values.shape))
 
-    @property
-    def scores_compare(self) -> bool:
-        return True
-
     def best_iou(self, example: Example) -> float:
         rows = min(example.video.rows, self.max_positions)
         best = 0.0
@@ -163,13 +156,9 @@ class Robust(Backbone):
         return float(best)
 
     @nn.nowrap
-    def row_edges(self, video: Video) -> Float[np.ndarray, " edges"]:
-        return even_edges(video.rows, self.max_positions)
-
-    @nn.nowrap
     def describe_video(self, video: Video, limits: PadShapes) -> Arrays:
         step = np.float32(video.duration / min(video.rows, self.max_positions))
-        return {"mask": np.arange(self.padded_rows(video, limits)) < video.rows, "row_seconds": step}
+        return super().describe_video(video, limits) | {"row_seconds": step}
 
     def label(self, spans: Float[Any, "queries spans 2"], rows: Int[Any, " queries"], size: int) -> Arrays:
         spans = (spans * rows.clip(max=self.max_positions)[:, None, None]).astype(np.float32)
@@ -204,9 +193,6 @@ class Robust(Backbone):
         if self.cues:
             extras |= cues_of(normalise(rows), mask, self.from_key_frames)._asdict()
         return Cells(_joined(self.row_projection(changes)), mask, shared_grid(mask.shape[1]), extras)
-
-    def embed_words(self, tokens: Tokens) -> Text:
-        return Text(self.words(tokens), jnp.asarray(tokens.ids) != PADDING)
 
     def encode_queries(self, words: Text) -> Text:
         """Encodes a query as a bag of words, and appends the encoder's vector for the whole sentence if it has one."""
@@ -302,7 +288,7 @@ class Robust(Backbone):
         total, labelled = labels.sum(spans), jnp.sum(labels * logits, spans)
         # The binary cross-entropy, as softplus(x) − xy.
         each = (jnp.sum(softplus(logits) * mask, spans) - labelled) / mask.sum(spans)
-        among = nn.logsumexp(jnp.where(mask, logits, _MASKED_LOGIT), spans) - labelled / (total + 1e-9)
+        among = nn.logsumexp(jnp.where(mask, logits, NO_PROPOSAL), spans) - labelled / (total + 1e-9)
         terms = {
             "bce": Term(jnp.mean(weights * each), self.bce_weight),
             "ranking": Term(jnp.mean(weights * (total > 0) * among)),
@@ -315,6 +301,9 @@ class Robust(Backbone):
     def decode(self, output: SpanScores, cells: Cells, count: int) -> Decoded:
         edges, kept = nms(output.ranking()[:, *cells.grid.cells.T], cells.grid.edges, self.nms, count)
         return Decoded(edges, jnp.where(kept == -jnp.inf, NO_ANSWER, nn.sigmoid(kept)), cells.mask.sum(axis=1))
+
+    def logits(self, output: SpanScores, cells: Cells) -> PerSpan:
+        return jnp.where(output.mask, output.ranking(), NO_PROPOSAL)
 
     def span_logits(self, output: SpanScores, cells: Cells) -> Float[Array, "queries cells"]:
         """Its loss makes them a belief as they are, so they need no `expected_iou.SHARPNESS`."""

@@ -1,58 +1,22 @@
 """2D-TAN: Learning 2D Temporal Adjacent Networks for Moment Localization (Zhang et al., AAAI 2020)."""
 
-import functools
 from typing import ClassVar, Literal
 
 import flax.linen as nn
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from vmrjax.config.parts import ACTIVITYNET, EVERY_DATASET, Presets
-from vmrjax.config.ranges import Count, Odd, Positive
-from vmrjax.kernels.footprint import Footprint
-from vmrjax.kernels.precision import at_least_float32
-from vmrjax.models.shared.backbone import Cells, Text
-from vmrjax.models.shared.layers import Dense, MapConvolution, normalise
-from vmrjax.models.shared.map_backbone import Logits, MapBackbone
-from vmrjax.moments.grid import Grid
-from vmrjax.support.errors import UserError
+from vmrjax._support.errors import UserError
+from vmrjax._support.ranges import Count, Odd, Positive
+from vmrjax.layers.basic import Dense, normalise
+from vmrjax.layers.proposals import ProposalMap, TemporalAdjacentNetwork
+from vmrjax.layers.text import Text
+from vmrjax.models.base.backbone import Cells
+from vmrjax.models.base.configurable import ACTIVITYNET, EVERY_DATASET, Presets
+from vmrjax.models.base.map_backbone import Logits, MapBackbone
+from vmrjax.ops.grid import Grid
+from vmrjax.ops.precision import at_least_float32
 
 _AUTHORS_WIDTH = 512
-
-
-@functools.cache
-def shrinking_stack(grid: Grid, kernel: int, layers: int) -> list[tuple[Footprint, Int[np.ndarray, " wanted"]]]:
-    """Returns each layer's footprint, and for each of its outputs the number of unmasked inputs in the window.
-
-    The original pads the map once and lets it shrink, while its mask grows by a window each layer. Layer l therefore
-    needs just the cells within min(l, L − l) windows of a valid one: the rest are zero, or never reach an answer.
-    """
-    reach = kernel // 2
-    margin = layers * reach
-    masks = [np.pad(grid.unpack(np.ones(len(grid), bool)), margin)]
-    counts = []
-    for _ in range(layers):
-        windows = np.lib.stride_tricks.sliding_window_view(np.pad(masks[-1], reach), (kernel, kernel))
-        counts.append(windows.sum(axis=(2, 3)))
-        masks.append(counts[-1] > 0)
-    between = [np.argwhere(masks[min(layer, layers - layer)]) - margin for layer in range(1, layers)]
-    needed = [grid.cells, *between, grid.cells]
-    return [
-        (Footprint(given, wanted, kernel), count[*(wanted + margin).T])
-        for given, wanted, count in zip(needed[:-1], needed[1:], counts, strict=True)
-    ]
-
-
-class ConvolvedProposals(nn.Module):
-    """Each level of cells is an unpadded 1-D convolution of the level before it, with no activation."""
-
-    @nn.compact
-    def __call__(self, clips: Float[Array, "videos clips width"], grid: Grid) -> Float[Array, "videos cells width"]:
-        def join(level: int, members: list[Array]) -> Array:
-            return Dense(clips.shape[-1], name=f"level_{level}")(jnp.concatenate(members, axis=-1))
-
-        return grid.build_cells(clips, join)
 
 
 class Tan(MapBackbone):
@@ -73,7 +37,7 @@ class Tan(MapBackbone):
 
     def setup(self) -> None:
         super().setup()
-        self.convolved_proposals = ConvolvedProposals()
+        self.convolved_proposals = ProposalMap(convolved=True)
 
     def check(self) -> None:
         super().check()
@@ -93,13 +57,11 @@ class Tan(MapBackbone):
         return self.gain or (1 if self.width >= _AUTHORS_WIDTH else self.kernel**2)
 
     def propose(self, clips: Float[Array, "videos clips width"], grid: Grid) -> Float[Array, "videos cells width"]:
-        return self.convolved_proposals(clips, grid) if self.proposals == "conv" else grid.max_pool(clips)
+        return self.convolved_proposals(clips, grid) if self.proposals == "conv" else super().propose(clips, grid)
 
     @nn.compact
     def match(self, cells: Cells, queries: Text) -> Logits:
-        hidden = normalise(Dense(self.width, name="query_projection")(queries.values) * cells.values).swapaxes(0, 1)
-        for layer, (footprint, counts) in enumerate(shrinking_stack(cells.grid, self.kernel, self.layers)):
-            convolution = MapConvolution(self.convolution, name=f"convolution_{layer}")
-            scale = jnp.asarray(self.stack_gain / counts[:, None, None], hidden.dtype)
-            hidden = nn.relu(convolution(hidden, footprint)) * scale
-        return Dense(1, name="logit")(at_least_float32(hidden))[..., 0].T
+        network = TemporalAdjacentNetwork(self.layers, self.kernel, self.stack_gain, self.convolution)
+        nn.share_scope(self, network)
+        fused = normalise(Dense(self.width, name="query_projection")(queries.values) * cells.values)
+        return Dense(1, name="logit")(at_least_float32(network(fused, cells.grid)))[..., 0]

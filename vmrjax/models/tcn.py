@@ -4,11 +4,13 @@ from typing import Literal
 
 import flax.linen as nn
 
-from vmrjax.config.ranges import Count, Odd
-from vmrjax.kernels.precision import at_least_float32
-from vmrjax.models.shared.backbone import Cells, Text
-from vmrjax.models.shared.layers import Dense, MapConvolution, normalise
-from vmrjax.models.shared.map_backbone import Logits, MapBackbone, same_cells
+from vmrjax._support.ranges import Count, Odd
+from vmrjax.layers.basic import Dense, normalise
+from vmrjax.layers.proposals import TemporalCNN
+from vmrjax.layers.text import Text
+from vmrjax.models.base.backbone import Cells
+from vmrjax.models.base.map_backbone import Logits, MapBackbone
+from vmrjax.ops.precision import at_least_float32
 
 
 class Tcn(MapBackbone):
@@ -24,13 +26,12 @@ class Tcn(MapBackbone):
     @nn.compact
     def match(self, cells: Cells, queries: Text) -> Logits:
         """Returns the logits of DCM's equation 7. The released model adds a normalisation and a residual branch."""
-        released = self.equations == "released"
-        query = Dense(self.width, use_bias=released, name="query_projection")(queries.values)
-        fused = (query * cells.values).swapaxes(0, 1)
-        hidden = fused = normalise(fused) if released else fused
-        for layer in range(self.layers):
-            convolution = MapConvolution(self.convolution, name=f"convolution_{layer}")
-            hidden = nn.relu(convolution(hidden, same_cells(cells.grid, self.kernel)))
-        if released:
-            hidden += nn.relu(Dense(self.width, name="residual")(fused))
-        return Dense(1, use_bias=False, name="logit")(at_least_float32(hidden))[..., 0].T
+        network = TemporalCNN(self.layers, self.kernel, self.convolution)
+        nn.share_scope(self, network)
+        if self.equations == "paper":
+            query = Dense(self.width, use_bias=False, name="query_projection")(queries.values)
+            hidden = network(query * cells.values, cells.grid)
+        else:
+            fused = normalise(Dense(self.width, name="query_projection")(queries.values) * cells.values)
+            hidden = network(fused, cells.grid) + nn.relu(Dense(self.width, name="residual")(fused))
+        return Dense(1, use_bias=False, name="logit")(at_least_float32(hidden))[..., 0]

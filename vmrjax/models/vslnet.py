@@ -12,23 +12,21 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from vmrjax.config.parts import ACTIVITYNET, EVERY_DATASET, FROM_THE_RUN, Presets
-from vmrjax.config.ranges import BelowOne, Count, NotNegative, Proportion
-from vmrjax.data.batches import Arrays, PadShapes
-from vmrjax.data.examples import Example, Video
-from vmrjax.features.resampling import (
-    distinct_edges,
-)
-from vmrjax.kernels.precision import at_least_float32
-from vmrjax.models.shared.backbone import Backbone, Cells, Decoded, Term, Text
-from vmrjax.models.shared.dropout import dropout
-from vmrjax.models.shared.layers import LayerNorm, Lstm, join_heads, position_code, split_heads
-from vmrjax.models.shared.text import WordVectors
-from vmrjax.moments.expected_iou import overlaps
-from vmrjax.moments.grid import shared_grid
-from vmrjax.moments.nms import NO_ANSWER, nms
-from vmrjax.support.errors import UserError
-from vmrjax.text.vocabulary import PADDING, UNKNOWN, Tokens
+from vmrjax._support.errors import UserError
+from vmrjax._support.ranges import BelowOne, Count, NotNegative, Proportion
+from vmrjax.layers.basic import LayerNorm, Lstm, join_heads, position_code, split_heads
+from vmrjax.layers.dropout import dropout
+from vmrjax.layers.text import Text, WordVectors
+from vmrjax.models.base.backbone import Backbone, Cells, Decoded, Term
+from vmrjax.models.base.configurable import ACTIVITYNET, EVERY_DATASET, FROM_THE_RUN, Presets
+from vmrjax.models.inputs.batches import Arrays
+from vmrjax.models.inputs.examples import Example, Video
+from vmrjax.ops.grid import shared_grid
+from vmrjax.ops.nms import NO_ANSWER, nms
+from vmrjax.ops.precision import at_least_float32
+from vmrjax.ops.resampling import distinct_edges
+from vmrjax.ops.spans import iou
+from vmrjax.ops.tokens import PADDING, RESERVED_IDS, UNKNOWN, Tokens
 
 # Window width and channels of each convolution over a word's characters.
 CHARACTER_FILTERS = ((1, 10), (2, 20), (3, 30), (4, 40))
@@ -60,7 +58,7 @@ class VslNet(Backbone):
     """
 
     width: Count = 128
-    alphabet_rows: Annotated[int, FROM_THE_RUN] = 0
+    alphabet_rows: Annotated[int, FROM_THE_RUN] = RESERVED_IDS
     max_words: Annotated[int, FROM_THE_RUN] = 128
     max_positions: Count = 128
     heads: Count = 8
@@ -97,8 +95,12 @@ class VslNet(Backbone):
         self.encoder, self.predictor_encoder = encoder(), encoder()
 
     @property
-    def costly_rows(self) -> int:
+    def max_bucket_length(self) -> int:
         return self.max_positions
+
+    @property
+    def needs_tokens(self) -> bool:
+        return self.learned_rows > 0 or self.alphabet_rows > RESERVED_IDS
 
     def check(self) -> None:
         if self.width % self.heads:
@@ -110,10 +112,6 @@ class VslNet(Backbone):
                 f"--config.data.max_words={self.max_words} must not exceed --config.model.max_positions="
                 f"{self.max_positions}, since words and clips share VSLNet's table of positions."
             )
-
-    @nn.nowrap
-    def describe_video(self, video: Video, limits: PadShapes) -> Arrays:
-        return {"mask": np.arange(self.padded_rows(video, limits)) < video.rows}
 
     @nn.nowrap
     def row_edges(self, video: Video) -> Int[np.ndarray, " edges"]:
@@ -205,7 +203,7 @@ def best_clips(
     near = near.clip(0, clips[:, None] - 1).astype(np.int32)
     first = xp.minimum(near[:, :, None], near[:, None]).reshape(len(spans), -1)
     last = xp.maximum(near[:, :, None], near[:, None]).reshape(len(spans), -1)
-    found = overlaps(xp.stack([first, last + 1], axis=-1)[:, :, None], spans[:, None]).max(axis=2)
+    found = iou(xp.stack([first, last + 1], axis=-1)[:, :, None], spans[:, None]).max(axis=2)
     best = found.max(axis=1, keepdims=True)
     is_best = found >= best - _TIES[found.dtype.name]
     start = xp.where(is_best, first, first.max()).min(axis=1)

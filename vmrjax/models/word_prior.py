@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Float
 
-from vmrjax.config.ranges import Count, Positive
-from vmrjax.data.examples import Example
-from vmrjax.models.shared.prior import Fitted, Prior, as_bytes, from_bytes
-from vmrjax.moments.grid import Grid, shared_grid
-from vmrjax.moments.nms import nms
-from vmrjax.moments.spans import Moment, iou
+from vmrjax._support.ranges import Count, Positive
+from vmrjax.models.base.prior import Fitted, Prior, as_bytes, from_bytes
+from vmrjax.models.inputs.examples import Example
+from vmrjax.ops.grid import Grid, shared_grid
+from vmrjax.ops.nms import nms
+from vmrjax.ops.spans import Moment, iou
 
 if TYPE_CHECKING:
     from scipy import sparse

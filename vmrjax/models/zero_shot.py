@@ -4,22 +4,29 @@ import dataclasses
 import heapq
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Protocol
 
 import numpy as np
 from jaxtyping import Float
 
-from vmrjax.config.parts import EVERY_DATASET, FROM_THE_RUN, Presets
-from vmrjax.config.ranges import NotNegative, Positive
-from vmrjax.config.settings import Decoding
-from vmrjax.data.encoded import EncodedVideo
-from vmrjax.data.examples import Example
-from vmrjax.models.shared.prior import Fitted, Prior
-from vmrjax.moments.evidence import Decoder
-from vmrjax.moments.stretches import GROWN, Stretch, find_stretches, peaks
+from vmrjax._support.ranges import NotNegative, Positive
+from vmrjax.models.base.configurable import EVERY_DATASET, FROM_THE_RUN, Presets
+from vmrjax.models.base.prior import Fitted, Prior
+from vmrjax.models.inputs.examples import Example
+from vmrjax.ops.evidence import Cues, Decoder
+from vmrjax.ops.expected_iou import Decoding
+from vmrjax.ops.stretches import GROWN, Stretch, find_stretches, peaks
 
 # In a library, only the videos with the highest peaks are decoded: this many, unless more answers are asked for.
 DECODED = 24
+
+
+class Searchable(Protocol):
+    @property
+    def duration(self) -> float: ...
+    @property
+    def cues(self) -> Cues: ...
+    def similarity(self, sentence: Float[np.ndarray, " width"]) -> Float[np.ndarray, " rows"]: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +40,7 @@ class ZeroShot(Prior):
     rule: Literal["evidence", "thresholds"] = "evidence"
     decoding: Annotated[Decoding, FROM_THE_RUN] = "expected_iou"
 
-    watches: ClassVar[bool] = True
+    uses_video: ClassVar[bool] = True
     presets: ClassVar[Presets] = {
         EVERY_DATASET: {
             "data.words": "auto",
@@ -49,7 +56,7 @@ class ZeroShot(Prior):
         return {"seconds": np.float32(self.seconds)}
 
     def find(
-        self, videos: Sequence[EncodedVideo], sentence: Float[np.ndarray, " width"], count: int
+        self, videos: Sequence[Searchable], sentence: Float[np.ndarray, " width"], count: int
     ) -> list[tuple[int, Stretch]]:
         """Returns up to `count` disjoint moments, best first, each with the index of its video."""
         curves = [video.similarity(sentence) for video in videos]
@@ -59,7 +66,7 @@ class ZeroShot(Prior):
         each = (zip(itertools.repeat(int(at)), self._moments(videos[at], curves[at])) for at in likeliest)
         return list(itertools.islice(heapq.merge(*each, key=lambda found: -found[1].score), count))
 
-    def _moments(self, video: EncodedVideo, cosines: Float[np.ndarray, " rows"]) -> Iterator[Stretch]:
+    def _moments(self, video: Searchable, cosines: Float[np.ndarray, " rows"]) -> Iterator[Stretch]:
         """Yields one video's moments. A score is the mean cosine inside, but never above that of a better moment."""
         decoder, score = Decoder(self.seconds, self.spread, self.decoding == "expected_iou"), np.inf
         for first, stop in decoder.spans(cosines, video.cues, video.duration / len(cosines)):

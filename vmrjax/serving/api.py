@@ -14,11 +14,10 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount
 from starlette.staticfiles import StaticFiles
 
+from vmrjax._support import limits
+from vmrjax._support.errors import UserError
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.inference.calibrated import FOOTAGE_POWER
-from vmrjax.search.library import Library
-from vmrjax.search.playback import outline
-from vmrjax.search.retriever import Query, as_json
 from vmrjax.serving import media
 from vmrjax.serving.archive import Archive, about, id_of
 from vmrjax.serving.history import Author
@@ -26,9 +25,10 @@ from vmrjax.serving.labelling import Labelling
 from vmrjax.serving.routing import Asked, number, route
 from vmrjax.serving.store import LabelStore
 from vmrjax.serving.teaching import Teacher
-from vmrjax.support import limits
-from vmrjax.support.errors import UserError
 from vmrjax.video.frames import pictures_at
+from vmrjax.video.library import Library
+from vmrjax.video.playback import outline
+from vmrjax.video.retriever import Query, as_json
 
 _MOST_MOMENTS, _LISTED_VIDEOS, _BARS = 100, 24, 4000
 # Further searches, and further videos to decode, wait for their turn. Memory thus does not grow with the callers.

@@ -15,15 +15,15 @@ from typing import Any
 
 from starlette.exceptions import HTTPException
 
+from vmrjax._support.errors import Stopped, UserError, file_errors, first_line
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.encoders.encoding import Progress
-from vmrjax.encoders.extract import extract
-from vmrjax.features.folder import SET_ASIDE
-from vmrjax.features.listing import list_videos, read_records, recorded_files
-from vmrjax.features.records import record_path
-from vmrjax.search.library import Library
-from vmrjax.support.errors import Stopped, UserError, file_errors, first_line
-from vmrjax.video.ids import NameIndex
+from vmrjax.data.features.folder import SET_ASIDE
+from vmrjax.data.features.listing import list_videos, read_records, recorded_files
+from vmrjax.data.features.records import record_path
+from vmrjax.data.video_ids import NameIndex
+from vmrjax.video.encoders.encoding import Progress
+from vmrjax.video.encoders.extract import extract
+from vmrjax.video.library import Library
 
 # Where the library of a folder of videos goes, within that folder.
 OWN_FOLDER = "vmrjax-library"

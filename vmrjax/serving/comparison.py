@@ -8,10 +8,10 @@ import numpy as np
 
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.inference.predictor import Match, UnknownWordsError
-from vmrjax.moments.spans import iou
-from vmrjax.search.library import Library
-from vmrjax.search.retriever import Found, Retriever
+from vmrjax.ops.spans import iou
 from vmrjax.serving.labels import Label
+from vmrjax.video.library import Library
+from vmrjax.video.retriever import Found, Retriever
 
 Lesson = list[tuple[EncodedVideo, Label]]
 

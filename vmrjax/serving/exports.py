@@ -9,9 +9,9 @@ from pathlib import Path
 from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, Response
 
-from vmrjax.search.editing import FORMATS, Chosen, at_hand, moment_files
-from vmrjax.search.playback import write_clips
-from vmrjax.support.errors import UserError
+from vmrjax._support.errors import UserError
+from vmrjax.video.editing import FORMATS, Chosen, at_hand, moment_files
+from vmrjax.video.playback import write_clips
 
 
 def exported(chosen: Sequence[Chosen], kind: str, told: Callable[[int, int], object]) -> Response:

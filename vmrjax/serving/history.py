@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vmrjax._support.errors import MachineError, UserError, check_format
 from vmrjax.serving.labels import Label
-from vmrjax.support.errors import MachineError, UserError, check_format
 
 FORMAT = 1
 _LATEST = 2**62

@@ -6,9 +6,9 @@ from typing import Any
 
 from starlette.responses import Response
 
-from vmrjax.features.records import Status
+from vmrjax._support.errors import UserError
+from vmrjax.data.features.records import Status
 from vmrjax.inference.predictor import Match
-from vmrjax.search.editing import Chosen
 from vmrjax.serving.archive import Archive, Shelf, about
 from vmrjax.serving.exports import exported
 from vmrjax.serving.history import Author
@@ -16,7 +16,7 @@ from vmrjax.serving.labels import ConflictError, Label, new_id
 from vmrjax.serving.routing import Asked, number
 from vmrjax.serving.store import REPLACED, LabelStore
 from vmrjax.serving.teaching import FEWEST_MOMENTS, FEWEST_VIDEOS, lacking, lesson_of
-from vmrjax.support.errors import UserError
+from vmrjax.video.editing import Chosen
 
 _SHOWN = ("id", "revision", "start", "end", "sentence", "is_wrong", "answer")
 

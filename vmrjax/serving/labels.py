@@ -6,9 +6,9 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from vmrjax.support import limits
-from vmrjax.support.errors import UserError
-from vmrjax.support.printing import FORMULA
+from vmrjax._support import limits
+from vmrjax._support.errors import UserError
+from vmrjax._support.printing import FORMULA
 
 SHORTEST_SECONDS = 0.1
 # People round a video's length up.

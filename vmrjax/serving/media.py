@@ -5,13 +5,13 @@ from pathlib import Path
 
 from starlette.responses import FileResponse, Response
 
+from vmrjax._support.errors import UserError
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.search.library import IF_MOVED
-from vmrjax.support.errors import UserError
 from vmrjax.video.clips import cut_clip
 from vmrjax.video.containers import open_video
 from vmrjax.video.ffmpeg_io import kind_of
 from vmrjax.video.frames import pictures_at
+from vmrjax.video.library import IF_MOVED
 from vmrjax.video.pictures import as_jpeg
 
 PIECE_SECONDS = 6

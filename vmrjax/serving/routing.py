@@ -13,9 +13,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from vmrjax._support import limits
+from vmrjax._support.errors import MachineError, UserError
 from vmrjax.serving.labels import ConflictError
-from vmrjax.support import limits
-from vmrjax.support.errors import MachineError, UserError
 
 # A request's query, path and JSON body, by name.
 Asked = Mapping[str, Any]

@@ -11,15 +11,15 @@ from typing import NamedTuple
 import uvicorn
 from starlette.applications import Starlette
 
+from vmrjax._support.errors import UserError, file_errors
+from vmrjax.config.loading import load_config
 from vmrjax.inference.predictor import UnknownWordsError
-from vmrjax.registry import load_config
-from vmrjax.search.retriever import Retriever, load
 from vmrjax.serving.api import Api
 from vmrjax.serving.archive import Archive
 from vmrjax.serving.guard import Guard, is_loopback
 from vmrjax.serving.store import TABLE, LabelStore
 from vmrjax.serving.teaching import Teacher
-from vmrjax.support.errors import UserError, file_errors
+from vmrjax.video.retriever import Retriever, load
 
 _TOKEN = re.compile(r"[A-Za-z0-9._~-]{16,}")
 _SECONDS_TO_FINISH = 3

@@ -14,14 +14,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vmrjax._support.errors import MachineError, UserError, file_errors
+from vmrjax._support.files import unused_path, write_atomic
+from vmrjax._support.text_files import parse_rows, read_bytes
 from vmrjax.serving import merging
 from vmrjax.serving.archive import Archive
 from vmrjax.serving.history import Author, History, transaction
 from vmrjax.serving.labels import ConflictError, Label
 from vmrjax.serving.table import Layout, Table, id_header, written
-from vmrjax.support.errors import MachineError, UserError, file_errors
-from vmrjax.support.files import unused_path, write_atomic
-from vmrjax.support.text_files import parse_rows, read_bytes
 
 TABLE = "labels.csv"
 # Ends the name of a video once other footage has taken that name, so that no reader of the table finds the latter.

@@ -9,15 +9,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from vmrjax.annotations import footage
-from vmrjax.annotations.sheets import SEPARATORS, first_rows, split_text
-from vmrjax.annotations.times import Times, decimal_mark
-from vmrjax.annotations.values import is_blank, says_absent
-from vmrjax.annotations.writing import COLUMNS, guarded
+from vmrjax._support.errors import UserError
+from vmrjax._support.text_files import CODE_PAGES, decode, parse_rows
+from vmrjax.data.annotations import footage
+from vmrjax.data.annotations.sheets import SEPARATORS, first_rows, split_text
+from vmrjax.data.annotations.times import Times, decimal_mark
+from vmrjax.data.annotations.values import is_blank, says_absent
+from vmrjax.data.annotations.writing import COLUMNS, guarded
+from vmrjax.data.video_ids import has_video_extension
 from vmrjax.serving.labels import Label
-from vmrjax.support.errors import UserError
-from vmrjax.support.text_files import CODE_PAGES, decode, parse_rows
-from vmrjax.video.ids import has_video_extension
 
 # The header of this column names the version of the labels, which tells a row that was deleted from one that an old
 # copy never had.

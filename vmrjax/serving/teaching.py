@@ -17,17 +17,17 @@ from typing import Any
 
 import filelock
 
-from vmrjax.annotations.writing import COLUMNS, as_table
-from vmrjax.features.records import write_recorded
-from vmrjax.search.library import Library
-from vmrjax.search.retriever import Retriever
+from vmrjax._support.errors import MachineError, UserError, check_format, damage_errors, file_errors, first_line
+from vmrjax._support.files import LEFTOVERS, partial_path, unused_path, write_atomic
+from vmrjax.data.annotations.writing import COLUMNS, as_table
+from vmrjax.data.features.records import write_recorded
 from vmrjax.serving.archive import Shelf, id_of
 from vmrjax.serving.comparison import Lesson, measure
 from vmrjax.serving.labels import ConflictError, Label
 from vmrjax.storage.logs import read_log
 from vmrjax.storage.workdir import Workdir
-from vmrjax.support.errors import MachineError, UserError, check_format, damage_errors, file_errors, first_line
-from vmrjax.support.files import LEFTOVERS, partial_path, unused_path, write_atomic
+from vmrjax.video.library import Library
+from vmrjax.video.retriever import Retriever
 
 FEWEST_MOMENTS, FEWEST_VIDEOS = 20, 5
 _SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from vmrjax.storage.trees import BEING_WRITTEN, Tree, files_below, read_tree, start_writing_trees
-from vmrjax.support.errors import (
+from vmrjax._support.errors import (
     MachineError,
     NewerFormatError,
     UserError,
@@ -21,7 +20,8 @@ from vmrjax.support.errors import (
     file_errors,
     first_line,
 )
-from vmrjax.support.files import unused_path, write_atomic
+from vmrjax._support.files import unused_path, write_atomic
+from vmrjax.storage.trees import BEING_WRITTEN, Tree, files_below, read_tree, start_writing_trees
 
 FORMAT = 1
 _ABOUT, _SCORE = "checkpoint.json", "score.json"

@@ -9,15 +9,15 @@ import re
 from pathlib import Path
 
 from vmrjax import __version__
+from vmrjax._support.errors import UserError, check_format, damage_errors, file_errors
+from vmrjax._support.files import new_folder, write_atomic
+from vmrjax.data.text.vocabulary import read_vocabulary, write_vocabulary
 from vmrjax.data.training_videos import TrainingVideos
-from vmrjax.evaluation.table import Results, results_table
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.inference.streams import listed
+from vmrjax.storage.results import Results, results_table
 from vmrjax.storage.trees import files_below, read_tree, write_tree
 from vmrjax.storage.workdir import Workdir
-from vmrjax.support.errors import UserError, check_format, damage_errors, file_errors
-from vmrjax.support.files import new_folder, write_atomic
-from vmrjax.text.vocabulary import read_vocabulary, write_vocabulary
 
 FORMAT = 1
 _ABOUT = "export.json"

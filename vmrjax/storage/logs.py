@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from vmrjax.support.errors import file_errors
-from vmrjax.support.files import write_atomic
+from vmrjax._support.errors import file_errors
+from vmrjax._support.files import write_atomic
 
 Line = dict[str, Any]
 # It takes figures by name, and their step.

@@ -7,14 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from vmrjax.data.batches import Arrays, PadShapes
-from vmrjax.data.examples import Video
+from vmrjax._support.errors import UserError
+from vmrjax._support.printing import align
+from vmrjax.config.loading import build_model
 from vmrjax.inference.record import SavedModel
-from vmrjax.model import Model
-from vmrjax.registry import build_model
-from vmrjax.support.errors import UserError
-from vmrjax.support.printing import align
-from vmrjax.text.vocabulary import Tokens
+from vmrjax.models.base.model import Model
+from vmrjax.models.inputs.batches import Arrays, PadShapes
+from vmrjax.models.inputs.examples import Video
+from vmrjax.ops.tokens import Tokens
 
 _PLATFORMS = ("cpu", "cuda", "tpu")
 _PORTABLE = {"model.precision": "float32", "model.convolution": "direct"}
@@ -44,7 +44,7 @@ def to_stablehlo(saved: SavedModel) -> tuple[bytes, str]:
     blank = Video("", model.backbone.sample_seconds(), rows, lambda: features)
     video = model.backbone.prepare_video(blank, PadShapes(rows, _WORDS, _CHARACTERS))
     # With the rows at their full number, these no longer depend on the video.
-    fixed = {name: video.pop(name) for name in ("averaging", "clips", "room") if name in video}
+    fixed = {name: video.pop(name) for name in ("clip_rows", "clips", "room") if name in video}
     tokens = vocabulary.encode_words([["?"]], min(_WORDS, vocabulary.max_words), _CHARACTERS)
     sample = video | {name: array[0] for name, array in tokens._asdict().items()}
 

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from vmrjax.support.errors import first_line, system_refusal
+from vmrjax._support.errors import first_line, system_refusal
 
 Tree = dict[str, Any]
 # The pattern of what Orbax adds to a folder's name until it is whole.

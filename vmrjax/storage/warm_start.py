@@ -10,12 +10,12 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from vmrjax._support.errors import UserError, first_few
 from vmrjax.config.settings import Settings
+from vmrjax.data.text.vocabulary import Vocabulary, matches_among
 from vmrjax.inference.record import SavedModel
-from vmrjax.model import Params
+from vmrjax.models.base.model import Params
 from vmrjax.storage.workdir import Workdir
-from vmrjax.support.errors import UserError, first_few
-from vmrjax.text.vocabulary import Vocabulary, matches_among
 
 _SETTING = "init_from"
 _MUST_AGREE = ("model.backbone", "model.width")

@@ -12,23 +12,23 @@ from typing import Any
 import filelock
 
 from vmrjax import __version__
-from vmrjax.annotations.writing import as_lighthouse
+from vmrjax._support.downloads import VECTOR_SETS
+from vmrjax._support.errors import UserError, check_format, file_errors
+from vmrjax._support.files import LEFTOVERS, unused_path, write_atomic
+from vmrjax._support.text_files import read_json
 from vmrjax.config.overrides import flatten
 from vmrjax.config.settings import FOR_THE_MACHINE, PLACES, ReadOptions, Settings
-from vmrjax.data.examples import Example
+from vmrjax.data.annotations.writing import as_lighthouse
+from vmrjax.data.features.source import stream_paths
+from vmrjax.data.text.vocabulary import ENCODED, LEARNED, Vocabulary, read_vocabulary, write_vocabulary
 from vmrjax.data.training_videos import TrainingVideos, hashed_id
-from vmrjax.encoders.files import ENCODERS
-from vmrjax.evaluation.table import Results
-from vmrjax.features.source import stream_paths
 from vmrjax.inference.record import RunRecord, SavedModel
-from vmrjax.moments.spans import Moment
+from vmrjax.models.inputs.examples import Example
+from vmrjax.ops.spans import Moment
 from vmrjax.storage.checkpoints import Checkpoints
 from vmrjax.storage.logs import own_paths
-from vmrjax.support.downloads import VECTOR_SETS
-from vmrjax.support.errors import UserError, check_format, file_errors
-from vmrjax.support.files import LEFTOVERS, unused_path, write_atomic
-from vmrjax.support.text_files import read_json
-from vmrjax.text.vocabulary import ENCODED, LEARNED, Vocabulary, read_vocabulary, write_vocabulary
+from vmrjax.storage.results import Results
+from vmrjax.video.encoders.files import ENCODERS
 
 FORMAT = 1
 _ABOUT = ("format", "versions", "fingerprints", "run")

@@ -11,16 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from vmrjax._support.errors import UserError
+from vmrjax._support.memory import memory_errors, room_for_data
+from vmrjax._support.sharding import WHOLE, Shard, copy_for_pmap, replicate, shard_of
 from vmrjax.config.settings import Settings
-from vmrjax.data.batches import Batch, PadShapes, Pool
-from vmrjax.data.examples import Example
+from vmrjax.data.batches import draft_batch, make_batch
 from vmrjax.data.loading import training_batches, workers_for
 from vmrjax.data.resident import Resident, ResidentBatch, Tables
-from vmrjax.kernels.memory import memory_errors, room_for_data
-from vmrjax.kernels.sharding import WHOLE, Shard, copy_for_pmap, replicate, shard_of
-from vmrjax.model import Model
-from vmrjax.support.errors import UserError
-from vmrjax.text.vocabulary import Vocabulary
+from vmrjax.data.text.vocabulary import Vocabulary
+from vmrjax.models.base.model import Model
+from vmrjax.models.inputs.batches import Batch, PadShapes, Pool
+from vmrjax.models.inputs.examples import Example
 from vmrjax.training.hosts import on_first
 from vmrjax.training.lengths import Stages, shapes_after
 from vmrjax.training.mesh import Sent, shard_batch
@@ -48,7 +49,7 @@ class Feed:
     ) -> None:
         self._train, self._seed, self._model, self._examples = settings.train, settings.seed, model, examples
         self._pool, self._vocabulary, self.stages = pool, vocabulary, stages
-        self._make = functools.partial(model.make_batch, pool=pool, vocabulary=vocabulary)
+        self._make = functools.partial(make_batch, model, pool=pool, vocabulary=vocabulary)
         if self._train.loader == "resident":
             self._check_resident("--config.train.loader=resident", "Use --config.train.loader=stream.")
 
@@ -124,7 +125,7 @@ class Feed:
 
     def _pointing(self, steps: range, shard: Shard, tables: Tables, stages: Stages | None = None) -> Loader:
         def point(anchors: Sequence[Example], random: np.random.Generator, limits: PadShapes) -> ResidentBatch:
-            draft = self._model.draft(anchors, random, self._pool, limits)
+            draft = draft_batch(self._model, anchors, random, self._pool, limits)
             return ResidentBatch(tables, *self.resident.point(draft, limits, shard))
 
         return self._loader(steps, point, stages or self.stages)

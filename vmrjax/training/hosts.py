@@ -21,10 +21,10 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
+from vmrjax._support.compilation import keep_hosts_in_step
+from vmrjax._support.errors import Stopped, UserError
+from vmrjax._support.sharding import by_rows, replicated
 from vmrjax.config.overrides import flatten
-from vmrjax.kernels.compilation import keep_hosts_in_step
-from vmrjax.kernels.sharding import by_rows, replicated
-from vmrjax.support.errors import Stopped, UserError
 
 Result = TypeVar("Result")
 

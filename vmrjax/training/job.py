@@ -9,14 +9,14 @@ import numpy as np
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
+from vmrjax._support.compilation import QUICKLY, Compiled
+from vmrjax._support.errors import UserError
 from vmrjax.config.settings import Settings
-from vmrjax.data.batches import Batch, PadShapes, Pool
-from vmrjax.data.examples import Example
-from vmrjax.data.windows import Windows, seen_in
-from vmrjax.kernels.compilation import QUICKLY, Compiled
-from vmrjax.model import Model
-from vmrjax.support.errors import UserError
-from vmrjax.text.vocabulary import Vocabulary
+from vmrjax.data.text.vocabulary import Vocabulary
+from vmrjax.models.base.model import Model
+from vmrjax.models.inputs.batches import Batch, PadShapes, Pool
+from vmrjax.models.inputs.examples import Example
+from vmrjax.models.inputs.windows import Windows, seen_in
 from vmrjax.training.feed import Feed, Loader
 from vmrjax.training.lengths import plan_stages, shapes_after
 from vmrjax.training.schedule import Schedule
@@ -38,7 +38,7 @@ class Job:
     ) -> None:
         self.settings, self.model = settings, model
         if absent and not any(method.teaches_absence for method in model.methods.values()):
-            advice = " Add +negatives to train on them" if model.watches and model.backbone.scores_compare else ""
+            advice = " Add +negatives to train on them" if model.uses_video and model.backbone.scores_compare else ""
             _log.info("%s leaves the %s absent queries unused.%s", settings.model.name, f"{len(absent):,}", advice)
             absent = ()
         # The absent queries that training draws from.

@@ -5,9 +5,9 @@ import math
 import jax
 import numpy as np
 
+from vmrjax._support.errors import UserError
 from vmrjax.storage.checkpoints import Checkpoints, Saved, Score
 from vmrjax.storage.logs import RunLogs
-from vmrjax.support.errors import UserError
 from vmrjax.training.step import State
 
 

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import jax
 
 from vmrjax.config.settings import TrainSettings
-from vmrjax.data.batches import PadShapes
-from vmrjax.data.examples import Example
-from vmrjax.models.shared.backbone import Backbone
+from vmrjax.models.base.backbone import Backbone
+from vmrjax.models.inputs.batches import PadShapes
+from vmrjax.models.inputs.examples import Example
 
 # The shapes of the batches after each of these numbers of steps. The first is 0.
 Stages = dict[int, PadShapes]
@@ -28,9 +28,12 @@ _LEAST_SAVING = 0.01
 
 def plan_stages(backbone: Backbone, train: TrainSettings, examples: Sequence[Example], limits: PadShapes) -> Stages:
     """Each stage adds the one shape that saves most."""
-    if not backbone.costly_rows:
+    if not backbone.max_bucket_length:
         return {0: limits}
-    shapes, size = limits._replace(rows=min(limits.rows, backbone.costly_rows)), train.batch_size // train.accumulate
+    shapes, size = (
+        limits._replace(rows=min(limits.rows, backbone.max_bucket_length)),
+        train.batch_size // train.accumulate,
+    )
     is_on_cpu = jax.default_backend() == "cpu"
     work_of_a_step = train.batch_size * shapes.rows * backbone.width**2 / (1 if is_on_cpu else _ACCELERATION)
     steps_a_compilation = _WORK_OF_A_COMPILATION / work_of_a_step

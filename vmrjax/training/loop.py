@@ -11,13 +11,13 @@ import numpy as np
 from jax.sharding import Mesh
 from tqdm import tqdm
 
-from vmrjax.kernels.sharding import replicate
+from vmrjax._support.errors import Stopped, UserError
+from vmrjax._support.progress import progress_bar
+from vmrjax._support.sharding import replicate
+from vmrjax._support.stopping import StopRequest, stopping_at_once, stopping_later
 from vmrjax.storage.checkpoints import Score
 from vmrjax.storage.logs import Callback, RunLogs
 from vmrjax.storage.workdir import Workdir
-from vmrjax.support.errors import Stopped, UserError
-from vmrjax.support.progress import progress_bar
-from vmrjax.support.stopping import StopRequest, stopping_at_once, stopping_later
 from vmrjax.training import hosts
 from vmrjax.training.ahead import running_ahead
 from vmrjax.training.job import Job

@@ -6,11 +6,11 @@ from typing import TypeVar
 import jax
 from jax.sharding import Mesh
 
+from vmrjax._support.errors import UserError
+from vmrjax._support.sharding import shard_rows, shard_videos
 from vmrjax.config.settings import TrainSettings
-from vmrjax.data.batches import Batch
 from vmrjax.data.resident import Pointers, ResidentBatch
-from vmrjax.kernels.sharding import shard_rows, shard_videos
-from vmrjax.support.errors import UserError
+from vmrjax.models.inputs.batches import Batch
 
 Sent = TypeVar("Sent", Batch, Pointers)
 

@@ -13,13 +13,13 @@ from jax.sharding import Mesh
 from jax.tree_util import DictKey
 from jaxtyping import Array, Float, Int
 
+from vmrjax._support.compilation import Compiled
+from vmrjax._support.sharding import replicated
 from vmrjax.config.settings import TrainSettings
-from vmrjax.data.batches import Batch
 from vmrjax.data.resident import ResidentBatch
-from vmrjax.kernels.compilation import Compiled
-from vmrjax.kernels.sharding import replicated
-from vmrjax.methods.shared.method import ESTIMATOR
-from vmrjax.model import Model, Outcome, Params
+from vmrjax.methods.base.method import ESTIMATOR
+from vmrjax.models.base.model import Model, Outcome, Params
+from vmrjax.models.inputs.batches import Batch
 
 Seed = int | np.uint32 | Int[Array, ""]
 AnyBatch = Batch | ResidentBatch
@@ -64,7 +64,7 @@ def make_optimiser(train: TrainSettings, steps: int, per_epoch: int = 1) -> opta
 
 def initial_state(model: Model, optimiser: optax.GradientTransformation, seed: Seed, batch: Batch) -> State:
     with model.in_its_precision():
-        params = model.init(_key(seed, _FOR_WEIGHTS), batch)["params"]
+        params = model.init(_key(seed, _FOR_WEIGHTS), batch, method=Model.objective)["params"]
     return State(jnp.zeros((), jnp.int32), params, optimiser.init(params))
 
 
@@ -74,7 +74,7 @@ def loss_and_gradients(
     """Returns the losses and their gradients. Dropout is off without a key. Under `pmap`, `axis` is its axis name."""
 
     def objective(params: Params) -> tuple[Array, Outcome]:
-        outcome = model.run(params, Model.__call__, batch, axis, key=key)
+        outcome = model.run(params, Model.objective, batch, axis, key=key)
         # Each of the two losses stops its gradient short of the other's parameters.
         return outcome.loss + outcome.estimator_loss, outcome
 

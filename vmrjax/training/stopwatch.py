@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import TypeVar
 
-from vmrjax.kernels.compilation import seconds_compiling
+from vmrjax._support.compilation import seconds_compiling
 
 Item = TypeVar("Item")
 

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from vmrjax._support.compilation import Compiled, seconds_compiling
+from vmrjax._support.memory import memory_errors
+from vmrjax._support.stopping import StopRequest
 from vmrjax.data.resident import ResidentBatch
-from vmrjax.kernels.compilation import Compiled, seconds_compiling
-from vmrjax.kernels.memory import memory_errors
-from vmrjax.support.stopping import StopRequest
 from vmrjax.training.hosts import highest_of_hosts
 from vmrjax.training.job import Job
 from vmrjax.training.mesh import placed

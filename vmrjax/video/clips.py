@@ -9,8 +9,8 @@ from pathlib import Path
 import av
 import numpy as np
 
-from vmrjax.support.errors import UserError, file_errors
-from vmrjax.support.files import partial_path
+from vmrjax._support.errors import UserError, file_errors
+from vmrjax._support.files import partial_path
 from vmrjax.video.containers import Opened, open_video
 from vmrjax.video.ffmpeg_io import raise_if_out_of_memory
 from vmrjax.video.frames import pictures_between, seek

@@ -12,7 +12,7 @@ from av.container import InputContainer
 from av.packet import Packet
 from av.video.stream import VideoStream
 
-from vmrjax.support.errors import UserError, file_errors
+from vmrjax._support.errors import UserError, file_errors
 from vmrjax.video import joins
 from vmrjax.video.ffmpeg_io import MOST_PIXELS, VideoFile, demux, kind_of, open_container, raise_if_out_of_memory
 

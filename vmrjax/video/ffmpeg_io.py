@@ -13,7 +13,7 @@ import numpy as np
 from av.container import InputContainer
 from av.packet import Packet
 
-from vmrjax.support.errors import file_errors
+from vmrjax._support.errors import file_errors
 
 MOST_PIXELS = 8192 * 4352
 # More than an index, a packet or a frame within the limits takes.

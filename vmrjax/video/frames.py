@@ -10,7 +10,7 @@ import numpy as np
 from av.packet import Packet
 from jaxtyping import UInt8
 
-from vmrjax.support.errors import UserError
+from vmrjax._support.errors import UserError
 from vmrjax.video.containers import Opened, check_length, check_size, open_video
 from vmrjax.video.ffmpeg_io import kind_of, raise_if_out_of_memory
 

@@ -12,7 +12,7 @@ import av
 from av.container import InputContainer
 from av.packet import Packet
 
-from vmrjax.support.errors import UserError
+from vmrjax._support.errors import UserError
 from vmrjax.video.ffmpeg_io import VideoFile, demux, kind_of, open_container, raise_if_out_of_memory
 
 # These have no header, and FFmpeg's command too takes a gap of over 10 s in them for a jump of the clock.

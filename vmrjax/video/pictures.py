@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, ImageOps
 
-from vmrjax.support.errors import UserError, damage_errors, file_errors
+from vmrjax._support.errors import UserError, damage_errors, file_errors
 
 # Some of Pillow's other formats start programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")

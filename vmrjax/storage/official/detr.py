@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from vmrjax._support.errors import UserError
 from vmrjax.inference.streams import Stream
-from vmrjax.models.shared.detr import ALL_CLIPS
+from vmrjax.models.base.detr import ALL_CLIPS
 from vmrjax.storage.official.tensors import WIDTH, WORDS, Layout, Size, Tensor, count_layers, dense, norm
-from vmrjax.support.errors import UserError
 
 MODELS = ("moment_detr", "qd_detr")
 _OPTIONS = {"nheads": "model.heads", "clip_length": "model.clip_seconds", "max_v_l": "model.max_clips"}

@@ -8,20 +8,20 @@ from typing import Any
 import jax
 import numpy as np
 
+from vmrjax._support.downloads import vector_file
+from vmrjax._support.errors import UserError, file_errors
+from vmrjax._support.pickles import read_pickled_arrays
+from vmrjax._support.text_files import read_json
+from vmrjax.config.loading import build_model, preset
 from vmrjax.config.settings import DataSettings
-from vmrjax.encoders.sentences import without_sentences
-from vmrjax.features.source import stream_paths
+from vmrjax.data.features.source import stream_paths
+from vmrjax.data.text.glove import first_vectors
+from vmrjax.data.text.sentences import without_sentences
+from vmrjax.data.text.vocabulary import Vocabulary
 from vmrjax.inference.record import RunRecord, SavedModel
-from vmrjax.registry import build_model, preset
 from vmrjax.storage.exports import write_export
 from vmrjax.storage.official import detr
 from vmrjax.storage.official.weights import OfficialWeights, read_official_weights
-from vmrjax.support.downloads import vector_file
-from vmrjax.support.errors import UserError, file_errors
-from vmrjax.support.pickles import read_pickled_arrays
-from vmrjax.support.text_files import read_json
-from vmrjax.text.glove import first_vectors
-from vmrjax.text.vocabulary import Vocabulary
 
 # The commonest words are kept exactly, so that a file of vectors can later be recognised as the same.
 _EXACT_WORDS = 5000

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from vmrjax.models.vslnet import CHARACTER_FILTERS, DEPTHWISE_KERNEL, ENCODER_CONVOLUTIONS
-from vmrjax.moments.grid import Grid
+from vmrjax.ops.grid import Grid
 from vmrjax.storage.official.detr import detr_layout
 from vmrjax.storage.official.tensors import (
     FEATURES,

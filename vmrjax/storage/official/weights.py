@@ -10,12 +10,12 @@ import numpy as np
 from flax.traverse_util import unflatten_dict
 from jaxtyping import Float
 
+from vmrjax._support.errors import UserError, several
+from vmrjax._support.torch_files import read_torch_file
 from vmrjax.config.settings import DataSettings
 from vmrjax.storage.official import detr
 from vmrjax.storage.official.layouts import layout_of
 from vmrjax.storage.official.tensors import Size, Tensor
-from vmrjax.support.errors import UserError, several
-from vmrjax.support.torch_files import read_torch_file
 
 _SETTINGS = ("width", "kernel", "max_positions", "character_width", "feed_forward", "slots")
 

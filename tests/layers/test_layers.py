@@ -1,0 +1,36 @@
+import jax
+import numpy as np
+import pytest
+from tiny import code_block
+
+from vmrjax import layers
+
+KEY = jax.random.key(0)
+
+
+def test_the_documented_model_gives_every_parameter_a_gradient():
+    names = {}
+    exec(code_block("docs/flax.md", "def generate") + code_block("docs/flax.md", "class Mine"), names)
+    (video, mask, words, _), spans = names["generate"](2)
+    inputs = video, mask, words[:, 0]
+    gradients = jax.jit(lambda: jax.grad(names["loss"])(names["Mine"]().init(KEY, *inputs), *inputs, spans))()
+    assert all(np.isfinite(array).all() and array.any() for array in jax.tree.leaves(gradients))
+
+
+def test_clips_are_the_means_of_the_valid_steps():
+    video = np.array([[1, np.nan, 3, 5, 7, np.nan], [2, 4, 6, np.nan, np.nan, np.nan]])[..., None]
+    clips = layers.pool_clips(video, ~np.isnan(video[..., 0]), 2)
+    np.testing.assert_allclose(clips[..., 0], [[2, 6], [8 / 3, 16 / 3]], rtol=1e-6)
+
+
+def test_a_proposal_is_the_maximum_of_its_clips_and_lies_at_its_first_and_last():
+    grid, clips = layers.Grid(3), np.array([[[2.0], [1.0], [3.0]]])
+    proposals = layers.ProposalMap().apply({}, clips, grid)[..., 0]
+    assert grid.unpack(proposals, -1).tolist() == [[[2, 2, 3], [-1, 1, 3], [-1, -1, 3]]]
+    np.testing.assert_array_equal(grid.pack(grid.unpack(proposals)), proposals)
+
+
+@pytest.mark.parametrize("layer", [layers.TemporalCNN(), layers.TemporalAdjacentNetwork()])
+def test_a_square_map_is_refused(layer):
+    with pytest.raises(AssertionError, match="shape"):
+        layer.init(KEY, np.ones((1, 4, 4, 8)), layers.Grid(4))

@@ -1,0 +1,98 @@
+"""The decoder of the search without training, and decoding by expected IoU."""
+
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+from vmrjax.ops.evidence import Decoder, Weights, cues_of, likeness_of, row_evidence
+from vmrjax.ops.expected_iou import best_by_expected_iou
+from vmrjax.ops.resampling import unit_rows
+from vmrjax.ops.spans import iou
+
+WIDTH = 32
+
+
+def one_shot(random, rows):
+    """Rows that drift about one picture."""
+    return 5 + lfilter([1], [1, -0.8], random.normal(size=(rows + 20, WIDTH)), axis=0)[20:]
+
+
+def spans_in(rows, query, decoder=None, row_seconds=1.0):
+    directions = unit_rows(rows)
+    cues = cues_of(directions[None], np.ones((1, len(rows)), bool))
+    return (decoder or Decoder()).spans(directions @ query, cues, row_seconds)
+
+
+@pytest.mark.parametrize(
+    ("length", "others"), [(3, [3] * 3), (3, [30] * 4), (8, [8] * 3), (50, [50] * 3), (5, [30] * 120), (300, [40] * 9)]
+)
+@pytest.mark.parametrize("place", [0, 0.5, 1])
+def test_a_clear_scene_is_found_exactly_wherever_it_lies_and_however_long_it_is(length, others, place):
+    random, at = np.random.default_rng(0), round(place * len(others))
+    lengths = [*others[:at], length, *others[at:]]
+    scenes = random.normal(size=(len(lengths), 256))
+    rows = np.repeat(scenes, lengths, axis=0) + random.normal(0, 0.15, (sum(lengths), 256))
+    assert next(spans_in(rows, scenes[at])) == (sum(others[:at]), sum(others[:at]) + length)
+
+
+@pytest.mark.parametrize("rate", [1, 3])
+def test_a_soft_action_inside_one_shot_is_found_whatever_the_encoders_scale(rate):
+    random, hits = np.random.default_rng(0), []
+    for first in random.integers(0, 22, 40):
+        rows, query = one_shot(random, 30 * rate), np.eye(WIDTH)[0]
+        rows[first * rate : (first + 8) * rate, 0] += 4 * np.hanning(8 * rate + 4)[2:-2] + 1
+        found = next(spans_in(rows, query, row_seconds=1 / rate))
+        assert next(spans_in(rows, 0.01 * query, row_seconds=1 / rate)) == found
+        hits.append(iou(np.array(found) / rate, (first, first + 8)) > 0.5)
+    assert np.mean(hits) > 0.7
+
+
+def test_with_nothing_to_find_the_ends_are_neither_sought_nor_shunned():
+    """Even has two senses: all starts alike, which covers the ends least, and all rows covered alike."""
+    random, covered, fair = np.random.default_rng(0), np.zeros(30), np.zeros(30)
+    for _ in range(500):
+        first, stop = next(spans_in(one_shot(random, 30), random.normal(size=WIDTH)))
+        covered[first:stop] += 1
+        starts = 31 - (stop - first)
+        fair += np.convolve(np.ones(starts) / starts, np.ones(stop - first))
+    for end in (slice(6), slice(-6, None)):
+        assert fair[end].mean() < covered[end].mean() < covered.mean()
+
+
+@pytest.mark.parametrize("rows", [1, 2, 7, 90])
+@pytest.mark.parametrize("row_seconds", [0.25, 1, 100])
+def test_the_spans_share_out_the_whole_video(rows, row_seconds):
+    random = np.random.default_rng(0)
+    spans = sorted(spans_in(one_shot(random, rows), random.normal(size=WIDTH), row_seconds=row_seconds))
+    assert [row for span in spans for row in range(*span)] == list(range(rows))
+
+
+def test_the_prior_on_length_is_a_setting():
+    def median_length(decoder):
+        random = np.random.default_rng(0)
+        found = (next(spans_in(one_shot(random, 60), random.normal(size=WIDTH), decoder)) for _ in range(30))
+        return np.median([stop - first for first, stop in found])
+
+    assert median_length(Decoder(3)) < median_length(Decoder(8)) < median_length(Decoder(20))
+
+
+def test_padding_and_jax_change_no_evidence():
+    directions = unit_rows(one_shot(np.random.default_rng(0), 20)).astype(np.float32)
+
+    def evidence(rows, mask):
+        return row_evidence(likeness_of(rows[..., 0], cues_of(rows, mask), mask, Weights()), mask, Weights())
+
+    padded = jax.jit(evidence)(np.pad(directions, ((0, 9), (0, 0)))[None], np.arange(29)[None] < 20)
+    np.testing.assert_allclose(padded[:, :20], evidence(directions[None], np.ones((1, 20), bool)), atol=5e-3)
+
+
+def test_expected_iou_prefers_the_span_that_many_agree_with_to_the_single_likeliest():
+    edges = np.array([[20, 22], [0, 8], [1, 9], [2, 10], [5, 6]])
+    logits = np.array([0.5, 0, 0, 0, -np.inf])
+    assert best_by_expected_iou(edges[None], logits[None]).tolist() == [[1, 9]]
+    spans, logits = np.array(list(itertools.combinations(range(9), 2))), np.random.default_rng(0).normal(size=36)
+    expected = [np.average(iou(span, spans), weights=np.exp(logits)) for span in spans]
+    assert jax.jit(best_by_expected_iou)(spans[None], logits[None])[0].tolist() == spans[np.argmax(expected)].tolist()

@@ -1,0 +1,86 @@
+"""Prepared data as the rest of the package sees it: splits of examples."""
+
+import dataclasses
+import hashlib
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from vmrjax.data.features.records import Origin
+from vmrjax.models.inputs.examples import Example
+
+_ABSENT_QUERIES = "absent queries"
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Provenance:
+    """The file that a split came from, and what became of its queries."""
+
+    annotations: str
+    clipped: int = 0
+    dropped: int = 0
+    skipped: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    examples: tuple[Example, ...]
+    provenance: Provenance
+    # For an inserted split: how much noise, where, and how many long moments were left out.
+    insertion: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # The queries whose moment is labelled as not in their video. They have no spans.
+    absent: tuple[Example, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    splits: dict[str, Split]
+    feature_width: int
+    # Whether `val` consists of videos taken out of the authors' `train`.
+    held_out: bool
+    # The annotation files by name, and the features, each with a hash of its content.
+    fingerprints: dict[str, str]
+    # What `tfds.data_source` takes.
+    tfds_name: str
+    # How the features were made, if vmrjax extracted them.
+    origin: Origin | None = None
+    # Where there are features, a hash for each video, which tells it under any name.
+    contents: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def tests(self) -> dict[str, Split]:
+        return {name: split for name, split in self.splits.items() if name.startswith("test")}
+
+    def all_examples(self) -> Iterator[Example]:
+        for split in self.splits.values():
+            yield from split.examples
+
+    def sentences(self, tests_only: bool = False) -> list[str]:
+        splits = self.tests if tests_only else self.splits
+        return [example.sentence for split in splits.values() for example in (*split.examples, *split.absent)]
+
+    def absent_in_training(self, is_whole: bool = False) -> tuple[Example, ...]:
+        """Returns the absent queries of `train`, or with `is_whole` those that go with `whole_train`."""
+        return self.splits["train"].absent + (self.splits["val"].absent if is_whole and self.held_out else ())
+
+    def for_run(self, earlier: Mapping[str, str] | None) -> "Dataset":
+        """Returns the data as a run takes it. `earlier` has the fingerprints of the run that it resumes, if any.
+
+        A run that has absent queries records that among its fingerprints. One that began when they were dropped goes
+        on without them, since they would change its words and its batches.
+        """
+        counts = {name: len(split.absent) for name, split in self.splits.items() if split.absent}
+        if not counts:
+            return self
+        if earlier is None or _ABSENT_QUERIES in earlier:
+            digest = hashlib.sha256(repr(counts).encode()).hexdigest()
+            return dataclasses.replace(self, fingerprints=self.fingerprints | {_ABSENT_QUERIES: digest})
+        _log.info("The run goes on as it began, without the absent queries")
+        splits = {name: dataclasses.replace(split, absent=()) for name, split in self.splits.items()}
+        return dataclasses.replace(self, splits=splits)
+
+    def whole_train(self) -> tuple[Example, ...]:
+        """Returns the authors' `train`, with any videos that were held out, for a run that chooses nothing on `val`."""
+        return self.splits["train"].examples + (self.splits["val"].examples if self.held_out else ())

@@ -1,0 +1,34 @@
+"""From a padded video to a fixed number of clips."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, Shaped
+
+
+def pool_clips(
+    video: Float[Array, "batch steps features"], mask: Bool[Array, "batch steps"], clips: int
+) -> Float[Array, "batch clips features"]:
+    """Returns the mean of each of `clips` equal stretches of a video's valid steps."""
+    video, steps = valid_first(video, mask)
+    return means_between(video, jnp.arange(clips + 1) * steps[:, None] / clips)
+
+
+def valid_first(
+    values: Shaped[Array, "batch steps *more"], mask: Bool[Array, "batch steps"]
+) -> tuple[Shaped[Array, "batch steps *more"], Int[Array, " batch"]]:
+    """Returns the valid steps in their order with zeros after them, and their number. That is at least 1."""
+    values, mask = jnp.asarray(values), jnp.asarray(mask, bool)
+    chex.assert_shape(mask, values.shape[:2])
+    kept = jnp.where(mask.reshape(mask.shape + (1,) * (values.ndim - 2)), values, 0)
+    order = jnp.argsort(~mask, axis=1, stable=True)
+    return kept[jnp.arange(len(mask))[:, None], order], jnp.maximum(mask.sum(axis=1), 1)
+
+
+def means_between(
+    video: Float[Array, "batch steps features"], edges: Float[Array, "batch count+1"]
+) -> Float[Array, "batch count features"]:
+    """Returns the mean between each edge and the next, by overlap, or zeros where the two are the same."""
+    low, high, step = edges[:, :-1, None], edges[:, 1:, None], jnp.arange(video.shape[1])
+    shares = jnp.maximum(jnp.minimum(high, step + 1) - jnp.maximum(low, step), 0) / jnp.where(high > low, high - low, 1)
+    return jnp.matmul(shares.astype(video.dtype), video, precision=jax.lax.Precision.HIGHEST)

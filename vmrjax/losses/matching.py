@@ -1,0 +1,51 @@
+"""The losses on the logits of proposals. These are packed, or a square map with `grid.mask` as its mask."""
+
+from typing import Any
+
+import chex
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float
+
+from vmrjax.ops.grid import Grid
+from vmrjax.ops.spans import iou
+
+PerProposal = Float[Array, "batch *proposals"]
+Mask = Bool[Array, "#batch *proposals"] | None
+
+
+def proposal_labels(
+    spans: Float[Any, "batch *spans 2"], grid: Grid, low: float = 0.5, high: float = 1.0
+) -> Float[Any, "batch proposals"]:
+    """DFM's equation 8, from 2D-TAN: each proposal's IoU with the nearest span, scaled from `low` to `high`.
+
+    Spans are fractions of the video. Takes NumPy or JAX.
+    """
+    best = iou(grid.clips * spans.reshape(len(spans), -1, 1, 2), grid.edges).max(axis=1)
+    return ((best - low) / (high - low)).clip(0, 1)
+
+
+def proposal_loss(
+    logits: PerProposal, labels: PerProposal, mask: Mask = None, weights: Float[Array, " batch"] | float = 1.0
+) -> Float[Array, ""]:
+    """DCM's equation 10: the binary cross-entropy, averaged over each query's proposals and then over the queries."""
+    chex.assert_equal_shape([logits, labels])
+    if mask is not None:
+        logits, labels = jnp.where(mask, logits, 0), jnp.where(mask, labels, 0)
+    each = optax.sigmoid_binary_cross_entropy(logits, labels)
+    return jnp.mean(weights * jnp.mean(each, axis=tuple(range(1, each.ndim)), where=mask))
+
+
+def counterfactual_loss(logits: PerProposal, mask: Mask = None) -> Float[Array, ""]:
+    """The second term of DCM's equation 11. These are each query's logits in another video, where none is right."""
+    return proposal_loss(logits, jnp.zeros_like(logits), mask)
+
+
+def mixup_loss(
+    logits: PerProposal, first: PerProposal, second: PerProposal, share: Float[Array, " batch"], mask: Mask = None
+) -> Float[Array, ""]:
+    """The loss of DFM's equations 1 and 2, on a mixed query's logits and the labels of the two that it was mixed of.
+
+    It equals `proposal_loss` against `layers.mixed_labels`.
+    """
+    return proposal_loss(logits, first, mask, share) + proposal_loss(logits, second, mask, 1 - share)

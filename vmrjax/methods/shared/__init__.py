@@ -1,1 +1,0 @@
-"""The base class and the losses that the methods share."""

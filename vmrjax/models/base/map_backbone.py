@@ -1,0 +1,161 @@
+"""The part that all models share which score a map of proposals."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from vmrjax._support.errors import UserError
+from vmrjax._support.ranges import BelowOne, Count, NotNegative, Proportion
+from vmrjax.layers.basic import Dense, position_code
+from vmrjax.layers.proposals import Algorithm, ProposalMap
+from vmrjax.layers.text import SentenceEncoder, Text
+from vmrjax.losses.matching import proposal_labels, proposal_loss
+from vmrjax.models.base.backbone import NO_PROPOSAL, Backbone, Cells, Decoded, Term
+from vmrjax.models.base.configurable import Presets
+from vmrjax.models.inputs.batches import Arrays, PadShapes
+from vmrjax.models.inputs.examples import Example, Video
+from vmrjax.ops.expected_iou import SHARPNESS
+from vmrjax.ops.grid import Grid, clip_count, shared_grid
+from vmrjax.ops.nms import NO_ANSWER, nms
+from vmrjax.ops.resampling import distinct_rows
+
+Logits = Float[Array, "queries cells"]
+
+
+class MapBackbone(Backbone):
+    """A backbone that scores a map of proposals. A subclass supplies only `match`, which returns their logits."""
+
+    # The defaults are what 2D-TAN set, and every model of this kind inherited.
+    rows: Count = 256
+    clips: Count = 16
+    # If not 0, a clip lasts this long instead, and the map grows with the video, as on DiDeMo.
+    clip_seconds: NotNegative = 0.0
+    sparse: bool = False
+    text_layers: Count = 3
+    iou_low: BelowOne = 0.5
+    iou_high: Proportion = 1.0
+    nms: Proportion = 0.45
+    convolution: Algorithm = "auto"
+
+    presets: ClassVar[Presets] = {
+        "didemo": {"model.clip_seconds": 5.0, "model.iou_low": 0.7},
+        # None of the models' authors used it. Labels are in steps of two seconds, so a clip is one of the 75 rows.
+        "qvhighlights": {"model.rows": 75, "model.clips": 75, "model.sparse": True},
+        "tacos": {"model.clips": 128, "model.sparse": True, "model.iou_low": 0.3, "model.iou_high": 0.7},
+        ("toy", "custom"): {"model.text_layers": 1},
+    }
+    resolution_setting: ClassVar[str] = "clips"
+    reads_unit_rows: ClassVar[bool] = True
+    scores_compare: ClassVar[bool] = True
+    has_large_arrays: ClassVar[bool] = True
+
+    def setup(self) -> None:
+        self.clip_projection = Dense(self.width)
+        self.cell_projection = Dense(self.width)
+        self.proposal_map = ProposalMap()
+        self.sentence = SentenceEncoder(self.width, self.text_layers)
+
+    def check(self) -> None:
+        if self.rows % self.clips:
+            fitting = max(self.rows // self.clips, 1) * self.clips
+            raise UserError(
+                f"--config.model.clips={self.clips} must divide --config.model.rows={self.rows}, since each clip "
+                f"averages the same number of rows. Try --config.model.rows={fitting}."
+            )
+        if self.iou_low >= self.iou_high:
+            raise UserError(
+                f"--config.model.iou_low={self.iou_low} must be below --config.model.iou_high={self.iou_high}."
+            )
+
+    def grid(self, clips: int) -> Grid:
+        return shared_grid(clips, self.sparse)
+
+    @nn.nowrap
+    def clips_of(self, video: Video) -> int:
+        return clip_count(video.duration, self.clips, self.clip_seconds)
+
+    def batch_key(self, video: Video) -> int:
+        return self.clips_of(video)
+
+    def sample_seconds(self) -> float:
+        return self.clip_seconds * self.clips or 1.0
+
+    def check_videos(self, videos: Sequence[Video]) -> None:
+        if other := next((video for video in videos if self.clips_of(video) != self.clips_of(videos[0])), None):
+            raise UserError(
+                f"--config.model.clip_seconds={self.clip_seconds:g} needs videos of one length, but "
+                f"{videos[0].name} lasts {videos[0].duration:g} s and {other.name} {other.duration:g} s. Set it to 0."
+            )
+
+    def best_iou(self, example: Example) -> float:
+        return float(self.grid(self.clips_of(example.video)).overlaps(example.video.duration, example.spans).max())
+
+    @nn.nowrap
+    def row_edges(self, video: Video) -> Int[np.ndarray, " edges"]:
+        return self._resampling(video)[0]
+
+    @nn.nowrap
+    def padded_rows(self, video: Video, limits: PadShapes) -> int:
+        return min(limits.rows, self.clips_of(video) * (self.rows // self.clips))
+
+    @nn.nowrap
+    def describe_video(self, video: Video, limits: PadShapes) -> Arrays:
+        return {"clip_rows": self._resampling(video)[1]}
+
+    @nn.nowrap
+    def _resampling(self, video: Video) -> tuple[Int[np.ndarray, " edges"], Int[np.ndarray, "clips each"]]:
+        """Returns the edges of the rows that are read, and the rows that each clip averages."""
+        clips, each = self.clips_of(video), self.rows // self.clips
+        if self.clip_seconds and video.rows == clips:
+            return np.arange(clips + 1), np.arange(clips, dtype=np.int32)[:, None].repeat(each, axis=1)
+        edges, copied = distinct_rows(video.rows, clips * each)
+        return edges, copied.reshape(clips, each)
+
+    def label_size(self, video: Video, limits: PadShapes) -> int:
+        return self.clips_of(video)
+
+    def label(self, spans: Float[Any, "queries spans 2"], rows: Int[Any, " queries"], size: int) -> Arrays:
+        return {"labels": proposal_labels(spans, self.grid(size), self.iou_low, self.iou_high)}
+
+    def score_map(self, output: Float[np.ndarray, " cells"], video: Video) -> Float[np.ndarray, "clips clips"]:
+        return self.grid(self.clips_of(video)).unpack(np.asarray(nn.sigmoid(output)), fill=np.nan)
+
+    def encode_videos(self, videos: Arrays) -> Cells:
+        rows = nn.relu(self.clip_projection(videos["rows"]))
+        clips = nn.one_hot(videos["clip_rows"], rows.shape[1], dtype=rows.dtype).mean(axis=2) @ rows
+        grid = self.grid(clips.shape[1])
+        return Cells(self.propose(clips, grid), jnp.ones((len(clips), len(grid)), bool), grid)
+
+    def propose(self, clips: Float[Array, "videos clips width"], grid: Grid) -> Float[Array, "videos cells width"]:
+        return self.proposal_map(clips, grid)
+
+    def project(self, cells: Cells) -> Cells:
+        return cells.with_values(self.cell_projection(cells.values))
+
+    def positions(self, cells: Cells) -> Float[Array, "1 cells width"]:
+        return position_code(cells.grid.cells, cells.grid.clips, self.width)[None]
+
+    def places(self, cells: Cells) -> Float[np.ndarray, "1 cells 2"]:
+        return cells.grid.edges[None] / cells.grid.clips
+
+    def encode_queries(self, words: Text) -> Text:
+        return self.sentence(words)
+
+    def loss(self, output: Logits, targets: Arrays, weights: Float[Array, " queries"]) -> dict[str, Term]:
+        return {"bce": Term(proposal_loss(output, targets["labels"], weights=weights))}
+
+    def decode(self, output: Logits, cells: Cells, count: int) -> Decoded:
+        # Logits keep their order where the sigmoid would round to 0 or 1.
+        edges, logits = nms(output, cells.grid.edges, self.nms, count)
+        scores = jnp.where(logits == -jnp.inf, NO_ANSWER, nn.sigmoid(logits))
+        return Decoded(edges, scores, jnp.full(len(output), cells.grid.clips))
+
+    def logits(self, output: Logits, cells: Cells) -> Float[Array, "queries clips clips"]:
+        return cells.grid.unpack(output, NO_PROPOSAL)
+
+    def span_logits(self, output: Logits, cells: Cells) -> Logits:
+        return SHARPNESS * nn.log_sigmoid(output)

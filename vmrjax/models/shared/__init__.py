@@ -1,1 +1,0 @@
-"""The base classes and the layers that the backbones share."""

@@ -1,1 +1,0 @@
-"""Spans, their overlap, and the grid of candidate moments. Needs only NumPy."""

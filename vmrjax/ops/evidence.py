@@ -1,0 +1,246 @@
+"""Finds moments in a video's frame-text similarity, in units of the video's own spread. It needs no training.
+
+Each row gives evidence for or against lying in the moment. A span's logit is the sum over its rows, plus its scan
+statistic, a term for each end that falls on a cut, and a prior on its length. Nothing depends on where it lies.
+`docs/video.md` gives the reasons, and `benchmarks/decoder.py` shows what each part adds.
+
+The functions on batches take NumPy or JAX arrays, since `robust` starts from the same logits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from vmrjax.ops.expected_iou import VOTERS, best_by_expected_iou
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+    PerRow = Float[np.ndarray, " rows"]
+
+# Every span up to this long is a candidate. Of the longer ones, only the best that opens or closes at each row is.
+_SHORT_SECONDS = 24
+_LEAST_SPREAD = 1e-6
+_LEAST_DISTANCE = 0.01
+# A step from row to row of twice the video's usual distance is as likely a cut as not. These are in its log.
+_CUT_PACE, _CUT_SLOPE = 0.7, 5
+# Rows that are filled in between key frames hardly move, so the usual step is shorter, and a cut stands out further.
+_CUT_PACE_BY_KEY_FRAMES = 2.1
+# In standard deviations of the video's similarity.
+_USUAL_CONTRAST, _LEAST_CONTRAST, _LEAST_NOISE = 2.0, 0.5, 0.05
+# Keeps the scan statistic of the whole video finite.
+_LEAST_OUTSIDE = 0.01
+# The prior is Student's t in log seconds, so that strong evidence can overrule it.
+_DEGREES_OF_FREEDOM = 3
+
+
+class Weights(NamedTuple):
+    # What a row gains, in units of the similarity's noise, for being unlike the video's mean, and for changing fast.
+    oddity: float = 0.6
+    motion: float = 1.0
+    # The share of the next row in a row's similarity: a picture shows an action best once it is under way.
+    lead: float = 0.6
+    # A row's evidence turns from against to for around this share of the way from the video's mean to its peak.
+    midpoint: float = 0.6
+    steepness: float = 3.0
+    threshold: float = 0.28
+    # That way counts as this power of the peak's height, since in a long video other scenes rise high by chance.
+    reach: float = 0.65
+    # It is at most this many times the noise, so that a scene that is clearly lower is not taken in.
+    most_noises: float = 10.0
+    # A row that lies more than this many times the noise below the peak counts against, by `gap` for each further
+    # one. Two occurrences thus stay apart where something clearly different lies between them.
+    gap_noises: float = 10.0
+    gap: float = 0.3
+    # The weight of a second's evidence, which grows with this power of the peak's height over the noise.
+    gain: float = 0.14
+    clarity: float = 1.3
+    # The weight of the scan statistic, which decides where no scene stands out clearly.
+    scan: float = 0.35
+    # The logit for each end of a span that lies on a cut. The video's own ends get none, or position would count.
+    cut: float = 1.3
+
+
+class Cues(NamedTuple):
+    """What a video's rows say without the query."""
+
+    # How unlike the video's mean each row is, standardised.
+    oddity: Float[Any, "batch rows"]
+    # The log of how fast the rows change there, against the video's usual pace. Cuts do not count.
+    motion: Float[Any, "batch rows"]
+    # The probability that a shot begins at the row, and that one ends with it. The video's own ends are cuts.
+    opens: Float[Any, "batch rows"]
+    closes: Float[Any, "batch rows"]
+
+
+def cues_of(
+    directions: Float[Any, "batch rows width"], mask: Bool[Any, "batch rows"], from_key_frames: bool = False
+) -> Cues:
+    """Returns the cues of videos, from their rows at unit length. Padding follows the rows."""
+    xp = directions.__array_namespace__()
+    goes_on = xp.pad(mask[:, 1:], ((0, 0), (0, 1)))
+    steps = xp.log(xp.linalg.norm(xp.roll(directions, -1, axis=1) - directions, axis=2) + _LEAST_DISTANCE)
+    pace = steps - xp.nanmedian(xp.where(goes_on | ~goes_on[:, :1], steps, xp.nan), axis=1, keepdims=True)
+    cut_pace = _CUT_PACE_BY_KEY_FRAMES if from_key_frames else _CUT_PACE
+    closes = xp.where(goes_on, _sigmoid(_CUT_SLOPE * (pace - cut_pace)), 1)
+    within_shots = xp.clip(pace, -1, 1) * (1 - closes)
+    total = xp.einsum("br,brw->bw", xp.astype(mask, directions.dtype), directions)
+    typical = xp.einsum("brw,bw->br", directions, total)
+    oddity = -_standardised(typical / xp.sum(mask, axis=1, keepdims=True), mask, _LEAST_DISTANCE**2)
+    return Cues(oddity, (within_shots + xp.roll(within_shots, 1, axis=1)) / 2, xp.roll(closes, 1, axis=1), closes)
+
+
+class Likeness(NamedTuple):
+    """How much each row looks like the moment, in standard deviations from the video's mean."""
+
+    curve: Float[Any, "batch rows"]
+    # The curve smoothed over three rows, so that one odd frame makes no peak.
+    smooth: Float[Any, "batch rows"]
+    # The mean step from row to row within shots.
+    noise: Float[Any, "batch 1"]
+
+
+def likeness_of(
+    cosines: Float[Any, "batch rows"], cues: Cues, mask: Bool[Any, "batch rows"], weights: Weights
+) -> Likeness:
+    xp = cosines.__array_namespace__()
+
+    def ahead(values: Any) -> Any:
+        return (1 - cues.closes) * (xp.roll(values, -1, axis=1) - values)
+
+    def behind(values: Any) -> Any:
+        return (1 - cues.opens) * (xp.roll(values, 1, axis=1) - values)
+
+    standard = _standardised(cosines, mask, _LEAST_SPREAD)
+    noise = _mean(xp.abs(ahead(standard)), mask) + _LEAST_NOISE
+    curve = standard + noise * (weights.oddity * cues.oddity + weights.motion * cues.motion)
+    curve = curve - _mean(curve, mask)
+    return Likeness(curve + weights.lead * ahead(curve), curve + (ahead(curve) + behind(curve)) / 4, noise)
+
+
+def row_evidence(likeness: Likeness, free: Bool[Any, "batch rows"], weights: Weights) -> Float[Any, "batch rows"]:
+    """Returns each row's log odds, for each second, of lying in the moment around the highest of the `free` rows."""
+    xp = likeness.curve.__array_namespace__()
+    peak = xp.max(xp.where(free, likeness.smooth, -xp.inf), axis=1, keepdims=True)
+    contrast = xp.maximum(peak, _LEAST_CONTRAST)
+    way = xp.minimum(
+        _USUAL_CONTRAST * (contrast / _USUAL_CONTRAST) ** weights.reach, weights.most_noises * likeness.noise
+    )
+    height = 1 + (likeness.curve - peak) / way
+    matches = _sigmoid(weights.steepness * (height - weights.midpoint))
+    against = weights.gap * xp.maximum((peak - likeness.curve) / likeness.noise - weights.gap_noises, 0)
+    return weights.gain * (contrast / likeness.noise) ** weights.clarity * (matches - weights.threshold - against)
+
+
+def end_logits(
+    cues: Cues, mask: Bool[Any, "batch rows"], weights: Weights
+) -> tuple[Float[Any, "batch rows"], Float[Any, "batch rows"]]:
+    """Returns the logits for a span's opening at each row, and for its closing there."""
+    xp = cues.opens.__array_namespace__()
+    rows = xp.arange(mask.shape[1])
+    is_last = rows == xp.sum(mask, axis=1, keepdims=True) - 1
+    return xp.where(rows == 0, 0, weights.cut * cues.opens), xp.where(is_last, 0, weights.cut * cues.closes)
+
+
+def scan_curve(likeness: Likeness, mask: Bool[Any, "batch rows"], weights: Weights) -> Float[Any, "batch rows"]:
+    """Returns the values whose sum over a span `scan_statistic` takes."""
+    return weights.scan * _standardised(likeness.curve, mask, _LEAST_SPREAD)
+
+
+def scan_statistic(totals: Float[Any, "*spans"], lengths: Any, rows: Any, row_seconds: Any) -> Float[Any, "*spans"]:
+    """Returns how far the sum over so many of a video's `rows` exceeds chance. A second counts as one row at most."""
+    xp = totals.__array_namespace__()
+    variance = lengths * (xp.maximum(1 - lengths / rows, 0) + _LEAST_OUTSIDE)
+    return totals * (xp.minimum(row_seconds, 1) / variance) ** 0.5
+
+
+def length_prior(seconds: Float[Any, "*shape"], typical: float, spread: float) -> Float[Any, "*shape"]:
+    """Returns the log density of a moment's length, but for a constant. If `typical` is 0, there is no prior."""
+    xp = seconds.__array_namespace__()
+    if not typical:
+        return xp.zeros_like(seconds)
+    return -(_DEGREES_OF_FREEDOM + 1) / 2 * xp.log1p((xp.log(seconds / typical) / spread) ** 2 / _DEGREES_OF_FREEDOM)
+
+
+class Decoder(NamedTuple):
+    typical_seconds: float = 8.0
+    spread: float = 0.28
+    by_expected_iou: bool = True
+    weights: Weights = Weights()
+
+    def spans(self, cosines: PerRow, cues: Cues, row_seconds: float) -> Iterator[tuple[int, int]]:
+        """Yields disjoint spans, best first, as their first row and the row after their last, until no row is left."""
+        free = np.ones(len(cosines), bool)
+        if np.ptp(cosines) < _LEAST_SPREAD:
+            yield 0, len(cosines)
+            return
+        likeness = likeness_of(cosines[None].astype(np.float64), cues, free[None], self.weights)
+        opens, closes = (logits[0] for logits in end_logits(cues, free[None], self.weights))
+        scanned = np.concatenate([[0], np.cumsum(scan_curve(likeness, free[None], self.weights))])
+        while free.any():
+            evidence = row_evidence(likeness, free[None], self.weights)[0] * min(row_seconds, 1)
+            first, stop = self._best(evidence, scanned, (opens, closes), free, row_seconds)
+            yield first, stop
+            free[first:stop] = False
+
+    def _best(
+        self,
+        evidence: PerRow,
+        scanned: Float[np.ndarray, " rows+1"],
+        ends: tuple[PerRow, PerRow],
+        free: Bool[np.ndarray, " rows"],
+        row_seconds: float,
+    ) -> tuple[int, int]:
+        opens, closes = ends
+        # A row that is taken outweighs all others, so no span across it can be the best for its end.
+        through = np.cumsum(np.where(free, evidence, -np.abs(evidence).sum() - opens.max() - closes.max() - 1))
+        opening = opens - np.concatenate([[0], through[:-1]])
+        closing = closes + through
+        firsts, lasts = _candidates(opening, closing, max(round(_SHORT_SECONDS / row_seconds), 1))
+        taken = np.concatenate([[0], np.cumsum(~free)])
+        prior = length_prior(np.arange(1, len(free) + 1) * row_seconds, self.typical_seconds, self.spread)
+        logits = opening[firsts] + closing[lasts] + prior[lasts - firsts]
+        logits += scan_statistic(scanned[lasts + 1] - scanned[firsts], lasts + 1 - firsts, len(free), row_seconds)
+        logits[taken[firsts] != taken[lasts + 1]] = -np.inf
+        count = min(VOTERS if self.by_expected_iou else 1, len(logits))
+        voters = np.argpartition(-logits, count - 1)[:count]
+        edges = np.stack([firsts[voters], lasts[voters] + 1], axis=1)
+        first, stop = best_by_expected_iou(edges[None], logits[None, voters])[0].tolist()
+        return first, stop
+
+
+def _candidates(
+    opening: PerRow, closing: PerRow, short: int
+) -> tuple[Int[np.ndarray, " spans"], Int[np.ndarray, " spans"]]:
+    """Returns the first and the last rows of all spans of up to `short` rows, and of the best longer ones."""
+    rows = np.arange(len(opening))
+    firsts, extra = np.nonzero(rows[:, None] + np.arange(min(short, len(rows))) < len(rows))
+    best_first = _best_so_far(opening)
+    best_last = len(rows) - 1 - _best_so_far(closing[::-1])[::-1]
+    long = np.unique(np.concatenate([best_first * len(rows) + rows, rows * len(rows) + best_last]))
+    long_firsts, long_lasts = np.divmod(long[long % len(rows) - long // len(rows) >= short], len(rows))
+    return np.concatenate([firsts, long_firsts]), np.concatenate([firsts + extra, long_lasts])
+
+
+def _best_so_far(values: PerRow) -> Int[np.ndarray, " rows"]:
+    """Returns, for each row, the row up to it with the highest value."""
+    return np.maximum.accumulate(np.where(values == np.maximum.accumulate(values), np.arange(len(values)), 0))
+
+
+def _mean(values: Float[Any, "batch rows"], mask: Bool[Any, "batch rows"]) -> Float[Any, "batch 1"]:
+    xp = values.__array_namespace__()
+    return xp.sum(xp.where(mask, values, 0), axis=1, keepdims=True) / xp.sum(mask, axis=1, keepdims=True)
+
+
+def _standardised(
+    values: Float[Any, "batch rows"], mask: Bool[Any, "batch rows"], least_spread: float
+) -> Float[Any, "batch rows"]:
+    centred = values - _mean(values, mask)
+    return centred / (_mean(centred**2, mask) + least_spread**2) ** 0.5
+
+
+def _sigmoid(values: Float[Any, "*shape"]) -> Float[Any, "*shape"]:
+    return (1 + values.__array_namespace__().tanh(values / 2)) / 2

@@ -1,0 +1,120 @@
+"""The candidate moments of a video of N clips, held packed: only valid cells have a place."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from vmrjax.ops.spans import Span, iou
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int, Shaped
+
+# In a sparse grid, lengths up to 16 clips start anywhere; each doubling beyond that halves the starts.
+_DENSE_LENGTHS = 16
+
+
+class Level(NamedTuple):
+    """The cells of one length. Each joins `window` cells of the level before it, taken every `step` cells."""
+
+    length: int
+    stride: int
+    window: int
+    step: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """Cell (i, j) spans clips i to j, both included. Cells are ordered by length, then by start."""
+
+    clips: int
+    sparse: bool = False
+
+    @functools.cached_property
+    def levels(self) -> tuple[Level, ...]:
+        levels = [Level(length=1, stride=1, window=1, step=1)]
+        while True:
+            length, stride = levels[-1].length, levels[-1].stride
+            if self.sparse and length == _DENSE_LENGTHS * stride:
+                level = Level(length + 2 * stride, 2 * stride, window=3, step=2)
+            else:
+                level = Level(length + stride, stride, window=2, step=1)
+            if level.length > self.clips:
+                return tuple(levels)
+            levels.append(level)
+
+    @functools.cached_property
+    def cells(self) -> Int[np.ndarray, "cells 2"]:
+        """Returns the first and the last clip of each cell."""
+        return np.array(
+            [
+                (start, start + level.length - 1)
+                for level in self.levels
+                for start in range(0, self.clips - level.length + 1, level.stride)
+            ],
+            np.int32,
+        )
+
+    @functools.cached_property
+    def edges(self) -> Int[np.ndarray, "cells 2"]:
+        """Returns each cell as a span, measured in clips."""
+        return self.cells + np.array([0, 1], np.int32)
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def spans(self, duration: float) -> Float[np.ndarray, "cells 2"]:
+        return self.edges * duration / self.clips
+
+    def overlaps(self, duration: float, spans: Sequence[Span]) -> Float[np.ndarray, " cells"]:
+        """Returns each cell's best IoU with any of the spans."""
+        return iou(self.spans(duration)[:, None], np.array(spans)).max(axis=1)
+
+    @functools.cached_property
+    def mask(self) -> Bool[np.ndarray, "n n"]:
+        """Returns the places of the square map that hold a proposal."""
+        return self._places >= 0
+
+    @functools.cached_property
+    def _places(self) -> Int[np.ndarray, "n n"]:
+        places = np.full((self.clips, self.clips), -1, np.int32)
+        places[*self.cells.T] = np.arange(len(self))
+        return places
+
+    def unpack(self, values: Shaped[Any, "*batch proposals"], fill: float = 0) -> Shaped[Any, "*batch n n"]:
+        """Returns the square map, indexed by first and last clip. Takes NumPy or JAX."""
+        xp = values.__array_namespace__()
+        return xp.where(self.mask, values[..., self._places], xp.asarray(fill, values.dtype))
+
+    def pack(self, square: Shaped[Any, "*batch n n"]) -> Shaped[Any, "*batch proposals"]:
+        """Returns the proposals' entries of a square map."""
+        return square[..., *self.cells.T]
+
+    def build_cells(
+        self, clips: Float[Any, "batch clips width"], join: Callable[[int, list[Any]], Any]
+    ) -> Float[Any, "batch cells width"]:
+        """Makes each level from the one before, by `join(level index, the window's members)`. Takes NumPy or JAX."""
+        levels = [clips]
+        for index, level in enumerate(self.levels):
+            below = levels[-1]
+            starts = below.shape[1] - level.window + 1
+            levels.append(join(index, [below[:, shift : shift + starts : level.step] for shift in range(level.window)]))
+        return clips.__array_namespace__().concat(levels[1:], axis=1)
+
+    def max_pool(self, clips: Float[Any, "batch clips width"]) -> Float[Any, "batch cells width"]:
+        """Returns the channel-wise maximum over each cell's clips."""
+        maximum = clips.__array_namespace__().maximum
+        return self.build_cells(clips, lambda _, members: functools.reduce(maximum, members))
+
+
+def clip_count(duration: float, clips: int, clip_seconds: float) -> int:
+    """Returns `clips`, or as many as fill the video if a clip has a fixed length."""
+    return max(1, round(duration / clip_seconds)) if clip_seconds else clips
+
+
+# This returns the same object each time, so that its cells, and any plans that are cached on it, are worked out once.
+shared_grid = functools.cache(Grid)

@@ -1,0 +1,140 @@
+"""What validation settles after training: which jobs the model keeps, and what its scores say of presence."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from vmrjax.data.dataset import Dataset
+from vmrjax.data.encoded import EncodedVideo
+from vmrjax.data.encoders import Encoders
+from vmrjax.inference.assembly import for_libraries, likeness, similarity_for
+from vmrjax.inference.predictor import Answers, Predictor
+from vmrjax.inference.presence import best_scores, calibrate, mismatched
+from vmrjax.inference.record import Fallback, RunRecord, SavedModel
+from vmrjax.inference.similarity import Similarity
+from vmrjax.metrics.protocols import query_metrics
+from vmrjax.models.inputs.examples import Example
+from vmrjax.models.zero_shot import ZeroShot
+from vmrjax.ops.resampling import unit_rows
+
+_LIBRARY_VIDEOS, _LIBRARY_QUERIES = 50, 100
+# This share of the labels' own sentences may count as unlike them.
+_OUTLIERS = 0.01
+# A smaller ratio of odds between a few queries may be chance.
+_CLEAR_RATIO = 2
+# The centre is stored to four decimals, and an encoder rounds differently on another machine.
+_DECIMALS, _ROUNDING = 4, 1e-3
+
+_log = logging.getLogger(__name__)
+
+
+def validated(saved: SavedModel, dataset: Dataset, fitted: Predictor) -> RunRecord:
+    """Returns the run with who answers which job, and with the calibration of each."""
+    run = saved.run
+    similarity = similarity_for(saved, dataset) if run.chosen_on else None
+    if similarity and run.is_validated_by_job:
+        similarity = dataclasses.replace(similarity, model=ZeroShot())
+    train, name = run.settings.train, run.chosen_on or "val"
+    if not (similarity or train.calibrate):
+        return run
+    examples, absent = dataset.splits[name].examples, dataset.splits[name].absent
+    wrong = [*absent, *mismatched(examples)] if train.calibrate else []
+    if train.calibrate and not wrong:
+        _log.warning("No video of %s lacks a moment, so there is no probability of presence", name)
+
+    def presence_of(predictor: Predictor, answers: Answers) -> tuple[float, ...] | None:
+        if not wrong:
+            return None
+        are_cosines = isinstance(predictor, Similarity)
+        return tuple(calibrate(best_scores(answers, are_cosines), best_scores(predictor.predict(wrong), are_cosines)))
+
+    answers = fitted.predict(examples)
+    if similarity is None:
+        return dataclasses.replace(run, presence=presence_of(fitted, answers))
+    untrained = similarity.predict(examples)
+    fallback = Fallback(dataclasses.asdict(similarity.model), presence_of(similarity, untrained))
+    gains = _merit(run, examples, answers) - _merit(run, examples, untrained)
+    # On a tie, what was not fitted to a few labels is the safer choice.
+    if train.fall_back and gains.sum() <= 0:
+        return dataclasses.replace(run, keeps_zero_shot=True, presence=fallback.presence, fallback=fallback)
+    run = dataclasses.replace(run, presence=presence_of(fitted, answers))
+    if not run.is_validated_by_job:
+        return run
+    if train.fall_back:
+        fallback = _with_unlike_sentences(fallback, similarity, dataset.splits["train"].examples, examples, gains)
+        if absent and wrong:
+            fallback = _with_odds_of_the_unlike(fallback, similarity, examples, wrong)
+    # Only `extract` makes libraries, and its features have an origin.
+    if dataset.origin:
+        searching = for_libraries(run, fitted, similarity, Encoders(run.settings.data.encoder))
+        fallback = _with_library(fallback, searching, similarity, dataset, examples)
+    return dataclasses.replace(run, fallback=fallback)
+
+
+def _merit(run: RunRecord, examples: Sequence[Example], answers: Answers) -> Float[np.ndarray, " queries"]:
+    """Returns, for each query, the sum of the metrics that the checkpoint was chosen by."""
+    truths, durations = [one.spans for one in examples], [one.video.duration for one in examples]
+    values = query_metrics(answers, truths, durations, run.settings.evaluation)
+    return np.nansum([values[name] for name in run.settings.train.select_by], axis=0)
+
+
+def _with_unlike_sentences(
+    fallback: Fallback,
+    similarity: Similarity,
+    train: Sequence[Example],
+    examples: Sequence[Example],
+    gains: Float[np.ndarray, " queries"],
+) -> Fallback:
+    """Leaves to the untrained search what is less like the labels than anything that the model was found better on."""
+    vectors = np.array([similarity.vector_of(one.sentence, similarity.origin) for one in train], np.float64)
+    centre = unit_rows(vectors.mean(axis=0, keepdims=True))[0].round(_DECIMALS).tolist()
+    alike = np.array([likeness(similarity, one.sentence, centre) for one in examples])
+    least = min(np.quantile(alike, _OUTLIERS), np.quantile(vectors @ centre, _OUTLIERS))
+    note = "Sentences unlike the labels are answered by the search without training."
+    if gains[alike < np.median(alike)].sum() < 0:
+        least = np.median(alike)
+        note += " So is the less typical half of those like them, on which training did worse."
+    limit = float(least) - _ROUNDING
+    return fallback._replace(centre=centre, least_likeness=limit, notes=[note], keeps_own_presence=True)
+
+
+def _with_odds_of_the_unlike(
+    fallback: Fallback, similarity: Similarity, present: Sequence[Example], absent: Sequence[Example]
+) -> Fallback:
+    """Weighs, by Bayes' rule, how much more often an absent query is unlike the labels than a present one is."""
+    unlike = [
+        sum(likeness(similarity, one.sentence, fallback.centre) < fallback.least_likeness for one in queries)
+        for queries in (present, absent)
+    ]
+    # Each kind gets one more such query for each as many as there are present ones, so that none means no change.
+    ratio = (unlike[0] + 1) / (unlike[1] * len(present) / len(absent) + 1)
+    if ratio >= 1 / _CLEAR_RATIO:
+        return fallback
+    note = f"The absent labels make such a sentence {1 / ratio:.0f} times less likely to be there, in odds."
+    return fallback._replace(unlike_log_odds=math.log(ratio), keeps_own_presence=False, notes=[*fallback.notes, note])
+
+
+def _with_library(
+    fallback: Fallback, trained: Predictor, untrained: Predictor, dataset: Dataset, examples: Sequence[Example]
+) -> Fallback:
+    """Lets the model choose the videos of a library only if it does so clearly better, by a sign test."""
+    labelled = (*examples, *dataset.splits["train"].examples)
+    chosen = list({one.video.name: one.video for one in labelled}.values())[:_LIBRARY_VIDEOS]
+    library = [EncodedVideo(video.name, video.duration, video.read(), dataset.origin) for video in chosen]
+    asked = [one for one in examples if one.video in chosen][:_LIBRARY_QUERIES]
+    right = {(one.video.name, one.gist) for one in labelled}
+    own, other = (
+        np.array([(predictor.search(library, one.sentence, 1)[0].video.name, one.gist) in right for one in asked])
+        for predictor in (trained, untrained)
+    )
+    is_better = own.sum() - other.sum() > 2 * math.sqrt((own != other).sum())
+    note = (
+        f"In a library of {len(library)} videos, the model chose the right one for {own.sum()} of {len(asked)} "
+        f"validation queries, and the search without training for {other.sum()}. "
+        + ("So the model chooses the videos." if is_better else "So that search keeps choosing the videos.")
+    )
+    return fallback._replace(chooses_videos=not is_better, notes=[*fallback.notes, note])

@@ -1,0 +1,108 @@
+"""Finds an encoder's files: in a folder, in Hugging Face's cache, or, if that is allowed, by downloading them."""
+
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+from vmrjax._support.errors import UserError, first_line, suggestion
+
+SETTINGS, WEIGHTS, PICKLED_WEIGHTS = "config.json", "model.safetensors", "pytorch_model.bin"
+PIECES, GEMMA_PIECES, TOKENIZER = "spiece.model", "tokenizer.model", "tokenizer.json"
+PREPARATION = ("preprocessor_config.json", "processor_config.json")
+
+
+class Published(NamedTuple):
+    repository: str
+    size: str
+    licence: str
+    files: tuple[str, ...]
+    width: int = 768
+    takes_pictures: bool = True
+
+
+ENCODERS = {
+    "siglip": Published("google/siglip-base-patch16-224", "813 MB", "Apache-2.0", (WEIGHTS, SETTINGS, PIECES)),
+    "siglip-multilingual": Published(
+        "google/siglip-base-patch16-256-multilingual", "1.5 GB", "Apache-2.0", (WEIGHTS, SETTINGS, PIECES)
+    ),
+    "siglip2": Published("google/siglip2-base-patch16-224", "1.5 GB", "Apache-2.0", (WEIGHTS, SETTINGS, GEMMA_PIECES)),
+    # Its main branch has no safetensors.
+    "clip": Published("openai/clip-vit-base-patch32", "607 MB", "MIT", (PICKLED_WEIGHTS, SETTINGS, TOKENIZER), 512),
+    "xclip-text": Published(
+        "microsoft/xclip-base-patch32", "789 MB", "MIT", (WEIGHTS, SETTINGS, TOKENIZER), 512, takes_pictures=False
+    ),
+}
+
+_log = logging.getLogger(__name__)
+
+
+def short_name(encoder: str) -> str | None:
+    """Returns a published encoder's key in `ENCODERS`, or None for a folder."""
+    return next((name for name, known in ENCODERS.items() if encoder in (name, known.repository)), None)
+
+
+def encoder_folder(encoder: str, may_download: bool) -> Path:
+    """Returns the folder of an encoder's files. If they are here already, the hub is not asked."""
+    name = short_name(encoder)
+    if name is None:
+        return _own_folder(encoder)
+    from huggingface_hub import try_to_load_from_cache
+
+    published = ENCODERS[name]
+    found = [try_to_load_from_cache(published.repository, file) for file in published.files]
+    if all(isinstance(path, str) for path in found):
+        return Path(str(found[0])).parent
+    if not may_download:
+        raise UserError(
+            f"This needs the encoder {published.repository}, which is not on this machine. "
+            f"Run `vmrjax fetch {name}`, a download of {published.size}."
+        )
+    return _download(published)
+
+
+def first_file(folder: Path, *names: str) -> Path:
+    """Returns the first of those files that an encoder's folder has."""
+    if found := [folder / name for name in names if (folder / name).is_file()]:
+        return found[0]
+    raise UserError(f"{folder}: this encoder's folder needs {' or '.join(names)}. Copy that from the model's page.")
+
+
+def check_takes_pictures(encoder: str) -> None:
+    """Refuses a published encoder of sentences alone, before it is downloaded."""
+    if (name := short_name(encoder)) and not ENCODERS[name].takes_pictures:
+        raise no_pictures(name)
+
+
+def no_pictures(encoder: str) -> UserError:
+    return UserError(
+        f"{encoder} reads only sentences, for features that CLIP has made already, and cannot encode a video. "
+        "Give a file of such features, or name the encoder clip."
+    )
+
+
+def _own_folder(encoder: str) -> Path:
+    folder = Path(encoder).expanduser()
+    if not folder.is_dir():
+        known = [*ENCODERS, *(known.repository for known in ENCODERS.values())]
+        raise UserError(f"{encoder}: no such encoder or folder. {suggestion(encoder, known)}")
+    first_file(folder, SETTINGS)
+    return folder
+
+
+def _download(encoder: Published) -> Path:
+    from huggingface_hub import constants, hf_hub_download
+
+    _log.info(
+        "Downloading the encoder %s (%s, %s) from %s into %s. This happens once",
+        *(encoder.repository, encoder.size, encoder.licence, constants.ENDPOINT, constants.HF_HUB_CACHE),
+    )
+    try:
+        # These models are public, and the hub may be anyone's mirror, so the user's token stays here.
+        paths = [hf_hub_download(encoder.repository, file, token=False) for file in encoder.files]
+    except Exception as error:
+        cause = first_line(error.__cause__ or error)
+        raise UserError(
+            f"The download of {encoder.repository} failed: {cause}. Repeat the command to try again, or "
+            f"put {', '.join(encoder.files)} in a folder and name that as the encoder."
+        ) from None
+    return Path(paths[0]).parent
