@@ -18,7 +18,7 @@ import numpy as np
 from absl import app, flags, logging
 
 import vmrjax
-from vmrjax._support.printing import align
+from vmrjax._support.tables import Table
 from vmrjax.data.features.listing import read_records
 from vmrjax.data.features.records import Origin, Record, digest_of, write_recorded
 from vmrjax.ops.resampling import unit_rows
@@ -86,7 +86,7 @@ def timings(workdir: Path, hours: list[int], minutes: int = 10) -> str:
         os.sync()
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             rows.append([f"{own:,}", f"{spent:.0f}", *process.submit(_timed, folder).result()])
-    return align(rows)
+    return Table.of(rows).as_text()
 
 
 def agreement(data: Path, workdir: Path, queries: int = _COMPARED) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Int
 from scipy import special, stats
 
-from vmrjax._support.printing import align
+from vmrjax._support.tables import Table
 from vmrjax.metrics.uncertainty import Values, compare, estimate
 
 # Standard deviations, in log odds.
@@ -77,7 +77,7 @@ def main() -> None:
         ]
         figures += [rejections(videos, 10, 2000)["ours"], rejections(videos, 3, 500, lead=0.5)["ours"]]
         rows.append([str(videos), *(f"{figure:.1f}" for figure in figures)])
-    print(align(rows))
+    print(Table.of(rows).as_text())
 
 
 if __name__ == "__main__":

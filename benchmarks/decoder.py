@@ -16,7 +16,7 @@ from scipy import optimize, special
 
 import vmrjax
 from benchmarks import msrvtt
-from vmrjax._support.printing import align
+from vmrjax._support.tables import Table
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.inference.presence import calibrate
 from vmrjax.inference.similarity import CLIP_SECONDS, untrained_calibration
@@ -147,7 +147,7 @@ def main(_: list[str]) -> None:
     sets = {"Charades": (actions, None), "its places evened": (actions, even), "joined clips": (joined(scenes), None)}
     decoders = VARIANTS | {"the rule of version 0.1": ZeroShot(rule="thresholds"), "the best 10 s window": None}
     rows = [[name, *(recall(*queries, decoder) for queries in sets.values())] for name, decoder in decoders.items()]
-    print(align([["R@1 at IoU 0.5", *sets], *rows]))
+    print(Table.of([["R@1 at IoU 0.5", *sets], *rows]).as_text())
     print("Presence for SigLIP:", presence_line(scenes, encoder.logit_scale, encoder.logit_bias))
     print("Presence for CLIP:", presence_line(actions, _CLIP_LOGIT_SCALE, 0))
     print(f"The power of a library's length: {footage_power(scenes, encoder):.2f}")

@@ -15,8 +15,8 @@ from absl import app, flags, logging
 from jaxtyping import Float
 
 import vmrjax
-from vmrjax._support.printing import align
 from vmrjax._support.progress import track
+from vmrjax._support.tables import Table
 from vmrjax.metrics.uncertainty import compare, estimate
 from vmrjax.video.encoders.encoder import Encoder
 from vmrjax.video.encoders.files import ENCODERS, short_name
@@ -70,7 +70,7 @@ def main(_: list[str]) -> None:
         cells = [f"{gain.value:+.1f} ({gain.low:+.1f} to {gain.high:+.1f})" for gain in gains]
         table.append([f"{name} - {first}", *cells, "", "", ""])
     print(f"{len(rows)} captions, in a library of {len(set(videos))} videos. Intervals are 95%, over videos.")
-    print(align(table))
+    print(Table.of(table).as_text())
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from absl import app, flags, logging
 import vmrjax
 from benchmarks import absent, insertion, msrvtt
 from benchmarks.decoder import best_window
-from vmrjax._support.printing import align
+from vmrjax._support.tables import Table
 from vmrjax.inference.assembly import similarity_for
 from vmrjax.metrics.rejection import KEPT, REJECTED, REJECTED_AT_KEPT
 from vmrjax.ops.spans import iou
@@ -60,7 +60,7 @@ def charades(data: Path, workdir: Path, seeds: int) -> str:
             hits[-1].append(100 * (iou(best_window(cosines, one.video.duration), one.spans[0]) > 0.5))
     columns = (*hits[:2], hits[0] + hits[1], *hits[2:])
     rows.append(["the best 10 s window", *(f"{np.mean(column):.1f}" for column in columns)])
-    return align(rows)
+    return Table.of(rows).as_text()
 
 
 def sides(data: Path, workdir: Path, seeds: int) -> str:
@@ -86,7 +86,7 @@ def not_there(data: Path, workdir: Path, seeds: int) -> str:
             runs = [absent.rejection(run, data, present, half, workdir) for run in sorted((workdir / model).iterdir())]
             figures = [mean(run[name] for run in runs) for name in rows[0][3:]]
             rows.append([model, half, str(runs[0]["n_absent"]), *figures])
-    return align(rows, text_columns=(0, 1))
+    return Table.of(rows, text_columns=(0, 1)).as_text()
 
 
 def cooking(data: Path, workdir: Path, seeds: int) -> str:
@@ -95,7 +95,9 @@ def cooking(data: Path, workdir: Path, seeds: int) -> str:
     runs = [run["test"] for run in runs_of("custom", overrides, workdir / "captaincook4d", seeds)]
     names = (RECALL, "R@1,IoU=0.7", "mIoU")
     blind = [runs[0]["blind"]["name"], *(f"{runs[0]['blind'][name]:.1f}" for name in names)]
-    return align([["CaptainCook4D", *names], ["custom", *(mean(run[name] for run in runs) for name in names)], blind])
+    return Table.of(
+        [["CaptainCook4D", *names], ["custom", *(mean(run[name] for run in runs) for name in names)], blind]
+    ).as_text()
 
 
 def joined_clips(data: Path, workdir: Path) -> list[msrvtt.Label]:
@@ -116,7 +118,7 @@ def joined(data: Path, workdir: Path, seeds: int) -> str:
     for name, spans in found.items():
         overlaps = iou(np.array(spans), np.array([label[1:3] for label in labels]))
         rows.append([name, *(f"{100 * np.mean(values):.1f}" for values in (overlaps > 0.5, overlaps > 0.7, overlaps))])
-    return align(rows)
+    return Table.of(rows).as_text()
 
 
 def library(data: Path, workdir: Path, seeds: int) -> str:
@@ -134,7 +136,7 @@ def library(data: Path, workdir: Path, seeds: int) -> str:
 
     trained = (recall(vmrjax.load(run)) for run in sorted((workdir / "few_labels").iterdir()))
     rows = [[f"A library of {len(said)} MSR-VTT clips", "right clip first"], ["no training", mean([recall(untrained)])]]
-    return align([*rows, [f"after {_TRAINING_LABELS} labels", mean(trained)]])
+    return Table.of([*rows, [f"after {_TRAINING_LABELS} labels", mean(trained)]]).as_text()
 
 
 PARTS = {part.__name__: part for part in (charades, sides, not_there, cooking, joined, library)}

@@ -23,7 +23,7 @@ from absl import app, flags, logging
 import vmrjax
 from benchmarks import decoder, msrvtt
 from benchmarks.workers import peak_bytes
-from vmrjax._support.printing import align
+from vmrjax._support.tables import Table
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.ops.evidence import Decoder
@@ -71,7 +71,7 @@ def speed(data: Path, workdir: Path) -> str:
     ]
     rates = [length / spent for spent, length in np.sum(turns, axis=0)]
     rows = [[name, f"{rate:.1f}", f"{rate / rates[0]:.1f}"] for name, rate in zip(WAYS, rates, strict=True)]
-    return align([[f"{len(names)} MSR-VTT clips", "hours of video an hour", "times"], *rows])
+    return Table.of([[f"{len(names)} MSR-VTT clips", "hours of video an hour", "times"], *rows]).as_text()
 
 
 def library_figures(asked: Sequence[decoder.Asked]) -> list[str]:
@@ -93,7 +93,7 @@ def recall(data: Path, workdir: Path) -> str:
         overlaps = iou(np.array(spans), np.array([one[1:3] for one in labels]))
         joined = (f"{100 * np.mean(values):.1f}" for values in (overlaps > 0.5, overlaps > 0.7, overlaps))
         rows.append([name, *library_figures(decoder.clips(data, encoder, is_exact)), *joined])
-    return align(rows)
+    return Table.of(rows).as_text()
 
 
 def rules(data: Path, workdir: Path) -> str:
@@ -119,7 +119,7 @@ def rules(data: Path, workdir: Path) -> str:
         share = f"{100 * sum(keys) / sum(map(len, pictures)):.0f}%"
         named = map(str, rule[:2]) if rule else ("exact", "")
         rows.append([*named, share, *library_figures(alone), decoder.recall(joined, None, Decoder())])
-    return align(rows)
+    return Table.of(rows).as_text()
 
 
 def _enlarged(source: Path, out: Path, width: int, height: int, seconds: int) -> Path:
@@ -175,7 +175,7 @@ def sizes(data: Path, workdir: Path) -> str:
             [name, video.stem, f"{rate:.1f}", f"{peak:.2f}"] for video, (rate, peak) in zip(own, found, strict=True)
         ]
     shutil.rmtree(folder)
-    return align(rows, (0, 1))
+    return Table.of(rows, (0, 1)).as_text()
 
 
 PARTS = {part.__name__: part for part in (speed, recall, rules, sizes)}

@@ -16,10 +16,9 @@ from absl import app, flags, logging
 from jaxtyping import Float
 
 from vmrjax._support.errors import UserError
-from vmrjax._support.printing import align
+from vmrjax._support.tables import Table, figure, interval
 from vmrjax.analysis.audits.baselines import hits_of
 from vmrjax.analysis.documents.pictures import Picture
-from vmrjax.analysis.documents.tables import figure, interval
 from vmrjax.analysis.figures.charts import colours_for, draw_sides
 from vmrjax.cli.arguments import named_paths
 from vmrjax.data.insertion import INSERTED_SPLITS, Footage
@@ -101,7 +100,7 @@ def table(systems: Mapping[str, Insertion]) -> str:
             gaps = [figure(gap.value, signed=True), interval(gap.low, gap.high, signed=True)] if length else ["", ""]
             rows.append([*about, f"{length:g}", *map(figure, recalls), *gaps])
             about = [""] * len(about)
-    return align(rows)
+    return Table.of(rows).as_text()
 
 
 def picture(systems: Mapping[str, Insertion], axis: str = AXIS) -> Picture:

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from absl import app, flags
 
-from vmrjax._support.printing import align
+from vmrjax._support.tables import Table
 from vmrjax.config.loading import build_model
 from vmrjax.methods.dcm import backdoor_adjustment, logits_by_location, normalised_geometric_mean
 from vmrjax.metrics.protocols import compute_metrics
@@ -50,7 +50,7 @@ def main(_: list[str]) -> None:
         recall = compute_metrics(answers, truths, durations)["R@1,IoU=0.5"]
         same = 100 * np.mean(best == explicit.argmax(axis=1))
         rows.append([name, f"{gap.mean():.4f}", f"{gap.max():.4f}", f"{same:.1f}", f"{recall:.1f}"])
-    print(f"{len(examples)} queries of val; the mean score is {explicit.mean():.4f}\n{align(rows)}")
+    print(f"{len(examples)} queries of val; the mean score is {explicit.mean():.4f}\n{Table.of(rows).as_text()}")
 
 
 if __name__ == "__main__":

@@ -13,10 +13,9 @@ from pathlib import Path
 import numpy as np
 from absl import app, logging
 
-from vmrjax._support.printing import align
+from vmrjax._support.tables import Table, figure
 from vmrjax.analysis.audits.baselines import hits_of
 from vmrjax.analysis.audits.content import probe_content
-from vmrjax.analysis.documents.tables import figure
 from vmrjax.data.splitting import in_distribution
 from vmrjax.models.inputs.examples import Example
 from vmrjax.ops.resampling import Features
@@ -49,7 +48,7 @@ def main(arguments: list[str]) -> None:
         [folder, str(len(runs)), *map(figure, np.mean(list(map(measure, runs)), axis=0))]
         for folder, runs in seeds.items()
     ]
-    print(align([["", "seeds", "middle", "length", "action", "still video"], *rows]))
+    print(Table.of([["", "seeds", "middle", "length", "action", "still video"], *rows]).as_text())
 
 
 if __name__ == "__main__":

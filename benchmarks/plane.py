@@ -17,9 +17,8 @@ from matplotlib.figure import Figure
 
 import vmrjax
 from benchmarks.bias_and_signal import write_dataset
-from vmrjax._support.printing import align
+from vmrjax._support.tables import Table, figure, interval
 from vmrjax.analysis.documents.pictures import Picture
-from vmrjax.analysis.documents.tables import figure, interval
 
 _RECALL = "R@1,IoU=0.5"
 _BACKBONE = "tcn"
@@ -60,7 +59,7 @@ def table(plane: Plane, split: str) -> str:
     rows = [
         [*map("{:g}".format, point), *(cell(found[name, split]) for name in names)] for point, found in plane.items()
     ]
-    return align([[f"{split}: bias", "signal", *names], *rows])
+    return Table.of([[f"{split}: bias", "signal", *names], *rows]).as_text()
 
 
 def draw(plane: Plane, biases: Sequence[float], signals: Sequence[float]) -> Figure:

@@ -4,7 +4,7 @@ import statistics
 from typing import Any
 
 from benchmarks.cases import CASES
-from vmrjax._support.printing import align
+from vmrjax._support.tables import Table
 
 OURS = "vmrjax"
 # By contender.
@@ -31,7 +31,7 @@ def report_of(results: dict[str, Measures]) -> str:
         if kernels := ours.get("kernels"):
             lines = "".join(f"\n  {share:4.0%}  {kernel}" for kernel, share in kernels.items())
             notes.append(f"{work}: vmrjax's slowest kernels{lines}")
-    return "\n".join([align(rows, (0, 1)), *notes, *sorted(software)])
+    return "\n".join([Table.of(rows, (0, 1)).as_text(), *notes, *sorted(software)])
 
 
 def _figures(found: dict[str, Any], ours: dict[str, Any]) -> list[str]:

@@ -23,7 +23,7 @@ from absl import app, flags
 from jaxtyping import Float
 
 from vmrjax._support.errors import UserError
-from vmrjax._support.printing import align
+from vmrjax._support.tables import Table
 from vmrjax.analysis.audits.baselines import BlindBaselines, Hits, fit_priors
 from vmrjax.analysis.audits.watching import JUDGED_SHIFT, AnswerAnalysis, Sides, analyse_answers, model_verdict
 from vmrjax.analysis.labels import Labels, read_labels
@@ -247,7 +247,7 @@ def verdicts_table(found: Trials) -> str:
             trials = _pooled(by_dataset)
             recall = statistics.fmean(trial.answered.recall for trial in trials)
             rows.append([truth, name, f"{recall:.0f}", *(_rates(trials, verdict) for verdict in _VERDICTS)])
-    return align(rows, (0, 1))
+    return Table.of(rows, (0, 1)).as_text()
 
 
 def datasets_table(found: Trials) -> str:
@@ -256,7 +256,7 @@ def datasets_table(found: Trials) -> str:
         for name, by_dataset in systems.items():
             rows[0][2:] = by_dataset
             rows.append([truth, name, *(_rates(trials, truth) for trials in by_dataset.values())])
-    return align(rows, (0, 1))
+    return Table.of(rows, (0, 1)).as_text()
 
 
 def limits_table(found: Trials) -> str:
@@ -268,7 +268,7 @@ def limits_table(found: Trials) -> str:
             false = max(_percent(test(trial).leans(limit) for trial in trials) for trials in fair)
             missed = _percent(not test(trial).leans(limit) for trials in leaning for trial in trials)
             rows[-1] += [f"{false:.0f}", f"{missed:.0f}"]
-    return align(rows)
+    return Table.of(rows).as_text()
 
 
 def _rates(trials: Sequence[Trial], verdict: str) -> str:

@@ -3,8 +3,8 @@
 import pytest
 from processes import program, run
 
+from vmrjax._support.tables import Table
 from vmrjax.analysis.documents.latex import as_latex
-from vmrjax.analysis.documents.tables import Table
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,7 @@ from processes import program, run
 from tiny import TinyFiles, read_lines
 
 import vmrjax
-from vmrjax.analysis.documents.tables import Table, as_markdown
+from vmrjax._support.tables import Table
 
 HOSTILE = '=1+1 <img src=x onerror="document.title=1"> \\input{/x} 100% $a_b$ & #|*[é中]~^ {{7*7}}'
 RECALL = "R@1,IoU=0.5"
@@ -166,7 +166,7 @@ def test_mistakes_are_named_and_a_foreign_page_is_kept(trained, tmp_path, cli):
 
 def test_markdown_shows_text_as_it_is():
     tokens = (
-        MarkdownIt().enable(["table", "strikethrough"]).parse(as_markdown(Table("t", ["a"], [[HOSTILE], ["_a_b_"]])))
+        MarkdownIt().enable(["table", "strikethrough"]).parse(Table("t", ["a"], [[HOSTILE], ["_a_b_"]]).as_markdown())
     )
     cells = [[(part.type, part.content) for part in token.children] for token in tokens if token.type == "inline"]
     assert cells[2:] == [[("text", HOSTILE)], [("text", "_a_b_")]]

@@ -1,7 +1,6 @@
-"""Formats text, tables and times for a terminal."""
+"""Formats text and times for a terminal."""
 
 import re
-from collections.abc import Sequence
 
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
@@ -21,15 +20,3 @@ def printable(text: str) -> str:
 def as_cell(text: str) -> str:
     """Returns text for a CSV file. If a spreadsheet would run it as a formula, it gets an apostrophe in front."""
     return f"'{printable(text)}" if FORMULA.match(text) else printable(text)
-
-
-def align(rows: Sequence[Sequence[str]], text_columns: Sequence[int] = (0,)) -> str:
-    """Returns the rows as a table, with the text columns aligned left and the others right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if index in text_columns else cell.rjust(width)
-            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    )

@@ -24,7 +24,7 @@ _MEANINGS = {
 
 def run(arguments: Sequence[str]) -> None:
     overrides = parse(FLAGS, arguments, __doc__, overrides=True)
-    from vmrjax._support.printing import align
+    from vmrjax._support.tables import Table
     from vmrjax.analysis.demo import run_demo
 
     # A newcomer needs to see which model is training, and its progress bar, but not each validation.
@@ -36,7 +36,7 @@ def run(arguments: Sequence[str]) -> None:
         found = [results[split] for results in demo.results.values()]
         rows.append([split, *(f"{metrics['R@1,IoU=0.5']:.1f}" for metrics in found), meaning.format(**found[0])])
     print(f"\nR@1 at IoU 0.5, in percent, on generated data (one seed, {found[0]['n']} queries a split):")
-    print(align(rows, text_columns=(0, len(rows[0]) - 1)))
+    print(Table.of(rows, text_columns=(0, len(rows[0]) - 1)).as_text())
 
     example = demo.example
     print(f'\nA query of test_ood: "{example.sentence}" in a video of {example.video.duration:g} s')

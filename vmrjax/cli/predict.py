@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from vmrjax._support.errors import UserError
-from vmrjax._support.printing import align, clock_time, printable
+from vmrjax._support.printing import clock_time, printable
+from vmrjax._support.tables import Table
 from vmrjax.cli.arguments import ENCODER_HELP, define_plugins, load_plugins, parse
 from vmrjax.storage.results import presence_text
 
@@ -149,6 +150,6 @@ def _as_table(matches: "Found[Match]", is_library: bool) -> str:
         note = STATUS_NOTES[video.status()]
         name = " ".join(filter(None, [printable(video.name) if is_library else "", note and f"({note})"]))
         rows.append([str(rank), clock_time(start), clock_time(end), f"{score:.3f}", name])
-    table = align(rows if any(row[-1] for row in rows) else [row[:-1] for row in rows], (4,))
+    table = Table.of(rows if any(row[-1] for row in rows) else [row[:-1] for row in rows], (4,)).as_text()
     shown = table if matches else "No moment reaches the threshold."
     return "\n".join(filter(None, [shown, presence_text(matches.presence, is_library)]))

@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from vmrjax._support.errors import UserError, first_few, several
-from vmrjax._support.printing import align, printable
+from vmrjax._support.printing import printable
+from vmrjax._support.tables import Table
 from vmrjax.cli.arguments import define_plugins, load_plugins, named_paths, parse, share_of
 
 if TYPE_CHECKING:
@@ -105,7 +106,9 @@ def _estimate(swept: "Swept") -> str:
         f"About {swept.hours:.3g} hours on this machine, for {sum(runs for runs, _ in swept.timings.values()):,} "
         f"run(s); {len(swept.finished_before):,} are finished. Runs that resume or stop early take less."
     )
-    return "\n".join([align([["row", "runs", "steps", "seconds a step", "hours"], *rows]), total, *_skips(swept)])
+    return "\n".join(
+        [Table.of([["row", "runs", "steps", "seconds a step", "hours"], *rows]).as_text(), total, *_skips(swept)]
+    )
 
 
 def _skips(swept: "Swept") -> list[str]:

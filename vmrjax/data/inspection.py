@@ -5,7 +5,8 @@ import statistics
 from typing import Any
 
 from vmrjax._support.errors import first_few
-from vmrjax._support.printing import align, printable
+from vmrjax._support.printing import printable
+from vmrjax._support.tables import Table
 from vmrjax.config.settings import DataSettings
 from vmrjax.data.annotations.folders import read_tables
 from vmrjax.data.annotations.queries import clipped_spans
@@ -128,4 +129,4 @@ def _first_rows(rows: list[dict[str, Any]]) -> str:
         [f"  {printable(row['video'])}", *(f"{row[time]:.2f}" for time in times), printable(row["sentence"])[:80]]
         for row in rows[:_ROWS_SHOWN]
     ]
-    return align([["  video", *times, "sentence"], *cells], text_columns=(0, len(times) + 1))
+    return Table.of([["  video", *times, "sentence"], *cells], text_columns=(0, len(times) + 1)).as_text()

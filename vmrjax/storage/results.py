@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from vmrjax._support.printing import align
+from vmrjax._support.tables import Table
 from vmrjax.metrics import rejection
 
 Results = dict[str, dict[str, Any]]
@@ -39,7 +39,7 @@ def results_table(results: Mapping[str, Mapping[str, Any]]) -> str:
     first = next(iter(results.values()))
     shown = headline_metrics(first, first["protocol"])
     compared = "R@1,IoU=0.5" if "R@1,IoU=0.5" in shown else shown[0]
-    rows = [["split", "n", *map(short_name, shown), "drop", "skipped", "annotations"]]
+    header, rows = ["split", "n", *map(short_name, shown), "drop", "skipped", "annotations"], []
     for split, found in results.items():
         drop = f"{found[f'drop {compared}']:.1f}" if f"drop {compared}" in found else ""
         figures = _cells(found, shown)
@@ -55,7 +55,7 @@ def results_table(results: Mapping[str, Mapping[str, Any]]) -> str:
         legend += " HL: highlights that are graded very good."
     if chosen_on := first["chosen_on"]:
         legend += f" Checkpoint: step {first['step']:,}, chosen on {chosen_on}."
-    notes = [legend]
+    notes = [*conventions_notes(first), legend]
     if "trained" in first:
         notes.append(f"Training did not beat zero-shot similarity on {chosen_on}, so this run answers by that.")
     notes += [
@@ -79,7 +79,7 @@ def results_table(results: Mapping[str, Mapping[str, Any]]) -> str:
     ]
     notes += [_rejection_text(split, found, compared) for split, found in results.items() if rejection.COUNT in found]
     notes += first.get("notes", [])
-    return "\n".join([align(rows, text_columns=(0, len(rows[0]) - 1)), conventions_text(first), *notes])
+    return Table("", header, rows, (0, len(header) - 1), notes).as_text()
 
 
 def _cells(found: Mapping[str, Any], names: list[str]) -> list[str]:
@@ -128,20 +128,23 @@ def score_table(found: Mapping[str, Any]) -> str:
     figures = {name: value for name, value in found.items() if isinstance(value, float)}
     recalls = [name.partition(",IoU=") for name in figures if ",IoU=" in name]
     kinds, thresholds = (list(dict.fromkeys(parts[index] for parts in recalls)) for index in (0, 2))
-
-    def cell(name: str) -> str:
-        return f"{figures[name]:.2f}" if name in figures else ""
-
-    grid = [["IoU", *thresholds], *([kind, *(cell(f"{kind},IoU={iou}") for iou in thresholds)] for kind in kinds)]
+    grid = [
+        ["IoU", *thresholds],
+        *([kind, *_cells(figures, [f"{kind},IoU={iou}" for iou in thresholds])] for kind in kinds),
+    ]
     brief = ("MR-full-R1@0.5", "MR-full-R1@0.7", "MR-full-mAP@0.5", "MR-full-mAP@0.75")
     rest = [name for name in figures if ",IoU=" not in name and (name in brief or not ("MR-" in name and "@" in name))]
     counts = "{clipped:,} clipped, {dropped:,} dropped as empty, {missing:,} without a prediction".format_map(found)
     counts += f", {found['unanswered']:,} answered with no times" if found.get("unanswered") else ""
-    queries, notes = f"{found['n']:,}", [conventions_text(found)]
+    queries, notes = f"{found['n']:,}", conventions_notes(found)
     if rejection.COUNT in found:
         queries += f" present and {found[rejection.COUNT]:,} absent"
         notes = [*notes, _REJECTS, _WITH_REJECTION] if recalls else [f"In percent. {_REJECTS}"]
-    tables = [align(rows) for rows in (grid if recalls else [], [[name, cell(name)] for name in rest]) if rows]
+    tables = [
+        Table.of(rows).as_text()
+        for rows in (grid if recalls else [], [[name, f"{figures[name]:.2f}"] for name in rest])
+        if rows
+    ]
     return "\n\n".join([f"{queries} queries of {found['annotations']} ({counts})", *tables, "\n".join(notes)])
 
 
@@ -149,7 +152,7 @@ def short_name(name: str) -> str:
     return name.replace(",IoU=", " ").removeprefix("MR-full-").replace("HL-min-VeryGood-", "HL ")
 
 
-def conventions_text(found: Mapping[str, Any]) -> str:
+def conventions_notes(found: Mapping[str, Any]) -> list[str]:
     general = f"In percent. {_TIES[found['ties']]} {_LABELS[found['labels']]}"
     protocol = _PROTOCOLS.get(found["protocol"])
-    return f"{general}\n{protocol}" if protocol else general
+    return [general, protocol] if protocol else [general]

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from vmrjax._support.errors import UserError
-from vmrjax._support.printing import align
+from vmrjax._support.tables import Table
 from vmrjax.config.loading import build_model
 from vmrjax.inference.record import SavedModel
 from vmrjax.models.base.model import Model
@@ -63,7 +63,7 @@ def to_stablehlo(saved: SavedModel) -> tuple[bytes, str]:
     with _no_source_locations():
         exported = jax.export.export(jax.jit(jax.vmap(answer)), platforms=_PLATFORMS)(shapes)
     table = [[name, str(shape.dtype), str(shape.shape), _MEANINGS.get(name, "")] for name, shape in shapes.items()]
-    return bytes(exported.serialize()), align(table, text_columns=range(4))
+    return bytes(exported.serialize()), Table.of(table, text_columns=range(4)).as_text()
 
 
 @contextlib.contextmanager

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from vmrjax._support.errors import UserError
+from vmrjax._support.tables import counts_note
 from vmrjax.analysis import seen_videos
 from vmrjax.analysis.audits import findings, label_bias
 from vmrjax.analysis.audits.baselines import BlindBaselines, fit_priors
 from vmrjax.analysis.audits.content import ContentProbe, probe_content
 from vmrjax.analysis.audits.watching import analyse_answers, probe
 from vmrjax.analysis.documents.page import Document, as_json_values, output_folder
-from vmrjax.analysis.documents.tables import counts_note
 from vmrjax.analysis.labels import ALL, Labels, read_labels
 from vmrjax.analysis.outcomes import answers_by_split, count_videos, prediction_files, videos_of
 from vmrjax.analysis.scoring.predictions import read_predictions

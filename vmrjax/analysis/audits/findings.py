@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
+from vmrjax._support.tables import Table, figure, interval
 from vmrjax.analysis.audits.baselines import IOU, BlindBaselines
 from vmrjax.analysis.audits.content import ContentProbe
 from vmrjax.analysis.audits.label_bias import Bias, SplitFacts, TellingWord, worst_spans
 from vmrjax.analysis.audits.watching import BEHIND, AnswerAnalysis, ProbeResults
 from vmrjax.analysis.documents.page import Section, Verdict
 from vmrjax.analysis.documents.pictures import Picture
-from vmrjax.analysis.documents.tables import Table, figure, interval
 from vmrjax.analysis.figures.charts import colours_for, draw_sides, location_picture
 from vmrjax.analysis.labels import ALL, Labels
 from vmrjax.analysis.outcomes import best_spans, durations_of, headline_recalls, relative_spans
@@ -16,7 +16,7 @@ from vmrjax.metrics.conventions import Conventions
 from vmrjax.metrics.protocols import Spans
 from vmrjax.metrics.uncertainty import Difference
 from vmrjax.ops.queries import Query
-from vmrjax.storage.results import conventions_text, short_name
+from vmrjax.storage.results import conventions_notes, short_name
 from vmrjax.training.evaluation.blind_guess import PRIORS, WORD_PRIOR
 
 _LABELS_VERDICTS = {
@@ -162,11 +162,11 @@ def scores_section(scores: Scores, conventions: Conventions, is_cross_fitted: bo
     fitted = "There is no train split to fit them on, so each fifth of the videos is guessed from the rest."
     about = [
         " / ".join(map(short_name, metrics)) + ".",
-        *conventions_text(conventions.named()).split("\n"),
+        *conventions_notes(conventions.named()),
         fitted if is_cross_fitted else "The guesses are fitted on train.",
     ]
     title = "What guessing scores"
-    return Section(title, [Table(title, ["", "answers with", *splits], rows, 2, about), *notes])
+    return Section(title, [Table(title, ["", "answers with", *splits], rows, range(2), about), *notes])
 
 
 def places_section(labels: Labels, facts: Mapping[str, SplitFacts], words: Sequence[TellingWord]) -> Section:
@@ -207,7 +207,7 @@ def faults_section(labels: Labels, facts: Mapping[str, SplitFacts], leaks: Seque
         blocks.append(f"{meaning}: {', '.join(counts) or 'none'}.")
     if worst := worst_spans(labels):
         header = ["split", "video", "sentence", "start", "end", "duration"]
-        blocks.append(Table("The worst spans", header, [_span_row(*both) for both in worst], 3))
+        blocks.append(Table("The worst spans", header, [_span_row(*both) for both in worst], range(3)))
     return Section("Faults in the labels", blocks)
 
 

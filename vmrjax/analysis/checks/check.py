@@ -14,9 +14,9 @@ import jax
 
 from vmrjax._support.errors import UserError, first_line
 from vmrjax._support.machine import usable_cores
-from vmrjax._support.printing import align
 from vmrjax._support.progress import track
 from vmrjax._support.sharding import make_mesh
+from vmrjax._support.tables import Table
 from vmrjax.analysis.checks.speeds import Speed, measure_speed
 from vmrjax.analysis.checks.trials import DATASET, LIMITS, Errors, Trial
 from vmrjax.config.loading import build_model, preset
@@ -91,7 +91,9 @@ class Check(NamedTuple):
     def as_text(self) -> str:
         header = ["model", "under", "precision", "loss error / limit", "gradient error / limit", ""]
         lines = [*(f"{name}: {value}" for name, value in self.machine.items()), ""]
-        lines.append(align([header, *(finding.as_row() for finding in self.findings)], text_columns=(0, 1, 2, 5)))
+        lines.append(
+            Table.of([header, *(finding.as_row() for finding in self.findings)], text_columns=(0, 1, 2, 5)).as_text()
+        )
         if speed := self.speed:
             resident = f"{speed.resident_loader:,.0f} with the data on the device, or " if speed.resident_loader else ""
             lines += [

@@ -2,10 +2,10 @@
 
 import textwrap
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from vmrjax._support.printing import printable
-from vmrjax.analysis.documents.tables import Table
+from vmrjax._support.tables import Table
 
 _LATEX_ESCAPES = str.maketrans(
     {special: f"\\{special}" for special in "#$%&_{}"}
@@ -53,7 +53,7 @@ def _floats(table: Table) -> Iterator[str]:
     cells = [
         [
             textwrap.wrap(printable(cell), _WIDEST_TEXT, break_on_hyphens=False)
-            if index < table.text_columns
+            if index in table.text_columns
             else [cell]
             for index, cell in enumerate(row)
         ]
@@ -69,14 +69,7 @@ def _floats(table: Table) -> Iterator[str]:
     room = max(_LINES_OF_A_PAGE - len(notes) // _CHARACTERS_OF_A_NOTE_LINE, _LINES_OF_A_PAGE // 4)
     parts = [(columns, rows) for columns in _columns(table, widths) for rows in _packed(heights, room - 6)]
     for number, (columns, rows) in enumerate(parts, 1):
-
-        def line(row: Sequence[Sequence[str]], anchor: str, columns: Sequence[int] = columns) -> str:
-            sides = ("l" if index < table.text_columns else "r" for index in columns)
-            return (
-                " & ".join(_stacked(row[index], anchor, side) for index, side in zip(columns, sides, strict=True))
-                + r" \\"
-            )
-
+        sides = {index: "l" if index in table.text_columns else "r" for index in columns}
         kind = "table" if sum(widths[index] for index in columns) <= _COLUMN and len(rows) < room / 2 else "table*"
         title = table.title + (f" ({number} of {len(parts)})" if len(parts) > 1 else "")
         shown = notes if number == len(parts) else ""
@@ -86,9 +79,12 @@ def _floats(table: Table) -> Iterator[str]:
                 f"\\caption{{{_escaped(title)}}}\\smallskip",
                 # For a page that is narrower still.
                 r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-                f"\\begin{{tabular}}{{{'l' * table.text_columns}{'r' * (len(columns) - table.text_columns)}}}",
-                *(r"\toprule", line(header, "b"), r"\midrule"),
-                *(r"\midrule " * (row in table.breaks and row != rows[0]) + line(cells[row], "t") for row in rows),
+                f"\\begin{{tabular}}{{{''.join(sides.values())}}}",
+                *(r"\toprule", _line(header, "b", sides), r"\midrule"),
+                *(
+                    r"\midrule " * (row in table.breaks and row != rows[0]) + _line(cells[row], "t", sides)
+                    for row in rows
+                ),
                 r"\bottomrule",
                 r"\end{tabular}}",
                 f"\\par\\smallskip\\parbox{{\\linewidth}}{{\\scriptsize\\raggedright {_escaped(shown)}}}",
@@ -99,15 +95,15 @@ def _floats(table: Table) -> Iterator[str]:
 
 def _columns(table: Table, widths: Sequence[int]) -> list[list[int]]:
     """Returns sets of columns that each fit the page. A figure stays with the intervals and the p that follow it."""
-    texts = list(range(table.text_columns))
+    texts = list(table.text_columns)
     groups: list[list[int]] = []
-    for index in range(table.text_columns, len(widths)):
+    for index in (index for index in range(len(widths)) if index not in texts):
         if not groups or table.header[index] not in table.details:
             groups.append([])
         groups[-1].append(index)
     sizes = [sum(widths[index] for index in group) for group in groups]
     sets = _packed(sizes, _PAGE - sum(widths[index] for index in texts))
-    return [texts + [index for group in chosen for index in groups[group]] for chosen in sets]
+    return [sorted(texts + [index for group in chosen for index in groups[group]]) for chosen in sets]
 
 
 def _packed(sizes: Sequence[int], room: int) -> list[list[int]]:
@@ -118,6 +114,10 @@ def _packed(sizes: Sequence[int], room: int) -> list[list[int]]:
             runs.append([])
         runs[-1].append(index)
     return runs
+
+
+def _line(row: Sequence[Sequence[str]], anchor: str, sides: Mapping[int, str]) -> str:
+    return " & ".join(_stacked(row[index], anchor, side) for index, side in sides.items()) + r" \\"
 
 
 def _stacked(lines: Sequence[str], anchor: str, side: str) -> str:

@@ -15,8 +15,8 @@ import jinja2
 from vmrjax._support.files import write_atomic
 from vmrjax._support.outputs import OutputFolder, has_mark
 from vmrjax._support.printing import printable
+from vmrjax._support.tables import Table
 from vmrjax.analysis.documents.pictures import Picture
-from vmrjax.analysis.documents.tables import Table, as_text
 
 _PAGE = "index.html"
 _FIGURES = "figures"
@@ -73,7 +73,7 @@ class Document:
 
     def __str__(self) -> str:
         verdicts = [f"{printable(verdict.headline)}\n{printable(verdict.reasons)}" for verdict in self.verdicts]
-        return "\n\n".join(verdicts or map(as_text, self.tables))
+        return "\n\n".join(verdicts or map(Table.as_text, self.tables))
 
     def __repr__(self) -> str:
         return f"Document({self.title!r})"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from vmrjax._support.errors import UserError
-from vmrjax.analysis.documents.tables import Table, figure
+from vmrjax._support.tables import Table, figure
 from vmrjax.analysis.reports.results import ResultsTable, System
 from vmrjax.analysis.reports.runs import VAL
 from vmrjax.storage.results import short_name
@@ -47,4 +47,4 @@ def choose(table: ResultsTable, metrics: Sequence[str]) -> tuple[Table, list[dic
         system.against = None if other is system else other
     header = ["model", "settings", "", "seeds", *map(short_name, metrics)]
     note = "Means over seeds. The highest sum is chosen, and the test splits have no part in that."
-    return Table(f"{table.title}: the choice on val", header, rows, 3, [note], breaks[1:]), records
+    return Table(f"{table.title}: the choice on val", header, rows, range(3), [note], breaks[1:]), records

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from vmrjax._support.errors import UserError, check_known
+from vmrjax._support.tables import Table, as_csv
 from vmrjax.analysis import seen_videos
 from vmrjax.analysis.documents.latex import as_latex
 from vmrjax.analysis.documents.page import Document, Section, as_json_values, output_folder
-from vmrjax.analysis.documents.tables import as_csv, as_markdown
 from vmrjax.analysis.labels import read_labels
 from vmrjax.analysis.outcomes import headline_recalls, known_metrics
 from vmrjax.analysis.reports import choosing
@@ -114,7 +114,7 @@ def report(
     facts = {"figures": records} | ({"choices": compared} if choose else {})
     document = Document((titles.pop() if len(titles) == 1 else "") or "Report", (), sections, facts)
     if out is not None:
-        markdown = "\n".join(map(as_markdown, document.tables))
+        markdown = "\n".join(map(Table.as_markdown, document.tables))
         texts = {_MARKDOWN: markdown, _LATEX: as_latex(document.tables), _CSV: as_csv(records)}
         document.write(out, _FACTS, texts, inputs)
     return document

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from vmrjax._support.errors import first_few
-from vmrjax.analysis.documents.tables import Table, counts_note, figure, interval
+from vmrjax._support.tables import Table, counts_note, figure, interval
 from vmrjax.analysis.outcomes import count_videos, videos_of
 from vmrjax.analysis.reports.results import ResultsTable, System, differing
 from vmrjax.analysis.reports.runs import VAL
 from vmrjax.metrics.uncertainty import Difference, Estimate, compare, estimate
-from vmrjax.storage.results import conventions_text, short_name
+from vmrjax.storage.results import conventions_notes, short_name
 
 _STARS = ((0.01, "**"), (0.05, "*"))
 _SMALLEST_P_SHOWN = 0.001
@@ -155,8 +155,8 @@ def _laid_out(
     text_columns = 2 if beside == "seeds" else 3
     if is_across:
         title += f", {short_name(entries[0].metric)}"
-        return Table(title, header[1:], [row[1:] for row in rows], text_columns - 1, notes, (), headings)
-    return Table(title, header, rows, text_columns, notes, breaks, headings)
+        return Table(title, header[1:], [row[1:] for row in rows], range(text_columns - 1), notes, (), headings)
+    return Table(title, header, rows, range(text_columns), notes, breaks, headings)
 
 
 def _sizes(table: ResultsTable, entries: Sequence[Entry]) -> str:
@@ -183,7 +183,7 @@ def _provenance(table: ResultsTable) -> list[str]:
         notes.append(f"Checkpoints are chosen on {' and '.join(chosen)}.")
     if files:
         notes.append(f"From files, with features and selection of their own: {first_few(files)}.")
-    return notes + conventions_text(table.conventions.named()).split("\n")
+    return notes + conventions_notes(table.conventions.named())
 
 
 def _caveats(table: ResultsTable, entries: Sequence[Entry]) -> list[str]:
