@@ -137,7 +137,7 @@ def test_a_bad_sweep_is_refused_before_anything_runs(write, tmp_path, cli, text,
 
 def test_only_the_columns_with_features_are_planned():
     plan = make_plan(read_sweep("dcm_table2"), {}, {"data.features": {"charades_i3d": "i3d"}})
-    assert {(cell.column, cell.settings.data.features) for cell in plan.cells} == {("charades_i3d", "i3d")}
+    assert {(cell.folder.parts[0], cell.settings.data.features) for cell in plan.cells} == {("charades_i3d", "i3d")}
     assert list(plan.skipped) == ["activitynet", "charades_c3d", "charades_vgg", "didemo"]
     assert plan.cells[-1].caption.published["test_ood1"]["R@1,IoU=0.5"] == 44.4
 

@@ -122,15 +122,18 @@ def read_json(path: Path) -> Any:
     return _parse_json(text, path)
 
 
-def parse_json_or_lines(text: str, path: Path) -> tuple[Any, list[tuple[str, Any]] | None]:
-    """Returns one JSON document and None, or for JSON Lines, None and each line's place and value."""
+class Lines(list[tuple[str, Any]]):
+    """The values of a file of JSON Lines, each with its place."""
+
+
+def parse_json_or_lines(text: str, path: Path) -> Any:
+    """Returns one JSON document, or `Lines`."""
     _check_nesting(text, path)
     first = [line for _, line in itertools.islice(filled_lines(text), 2)]
     is_one_object = [line.lstrip().startswith("{") and _is_json(line) for line in first] if len(first) == 2 else []
     if not any(is_one_object) or first[0].lstrip().startswith("[") or _is_json(text):
-        return _parse_json(text, path), None
-    values = parse_rows(path, filled_lines(text), _parse_json_line)
-    return None, list(zip((place for place, _ in filled_lines(text)), values, strict=True))
+        return _parse_json(text, path)
+    return Lines(parse_placed(path, filled_lines(text), _parse_json_line))
 
 
 def parse_xml(text: str, path: Path) -> ElementTree.Element:
@@ -166,10 +169,17 @@ class _PlainTree(ElementTree.TreeBuilder):
 
 def parse_rows(path: Path, rows: Iterable[tuple[str, Row]], parse: Callable[[Row], Parsed]) -> list[Parsed]:
     """Parses every row, given with its place, and reports all that raise `ValueError` at once."""
+    return [parsed for _, parsed in parse_placed(path, rows, parse)]
+
+
+def parse_placed(
+    path: Path, rows: Iterable[tuple[str, Row]], parse: Callable[[Row], Parsed]
+) -> list[tuple[str, Parsed]]:
+    """Does as `parse_rows`, and keeps each row's place."""
     parsed, problems = [], []
     for place, row in rows:
         try:
-            parsed.append(parse(row))
+            parsed.append((place, parse(row)))
         except ValueError as error:
             problems.append(f"{path}, {place}: {error}.")
     if problems:

@@ -16,6 +16,8 @@ from vmrjax.ops.queries import Query
 
 PerQuery = dict[str, Float[np.ndarray, " queries"]]
 
+_UNANSWERED = Prediction(None, None, None, moments=[])
+
 
 def per_query_metrics(queries: Sequence[Query], answers: Spans, conventions: Conventions) -> PerQuery:
     truths = [query.spans for query in queries]
@@ -79,16 +81,9 @@ def prediction_files(place: Path) -> list[Path]:
     return files
 
 
-def answers_by_split(
-    path: Path, predictions: Sequence[Prediction], splits: Mapping[str, Sequence[Query]], missing_are_misses: bool
-) -> dict[str, Spans]:
-    paired = predictions_by_split(path, predictions, splits, missing_are_misses)
-    return {name: [one.moments if one else [] for one in found] for name, found in paired.items()}
-
-
 def predictions_by_split(
     path: Path, predictions: Sequence[Prediction], splits: Mapping[str, Sequence[Query]], missing_are_misses: bool
-) -> dict[str, list[Prediction | None]]:
+) -> dict[str, list[Prediction]]:
     """Returns the predictions for each split that the file covers, or with `missing_are_misses` covers best."""
     # An inserted split has the sentences of another, so only a file with its name answers it.
     inserted = next((name for name in INSERTED_SPLITS if name in path.stem), None)
@@ -107,4 +102,5 @@ def predictions_by_split(
             f"{path}: no prediction for {absent:,} of the {len(paired[best]):,} queries of {best}. "
             "Add them, or pass --missing=miss to count each as a miss."
         )
-    return {name: found for name, found in paired.items() if shares[name] == shares[best]}
+    covered = [name for name in paired if shares[name] == shares[best]]
+    return {name: [found or _UNANSWERED for found in paired[name]] for name in covered}

@@ -50,7 +50,7 @@ def read_seen(path: Path) -> frozenset[str]:
         sheets = [[cells for _, cells in rows] for rows in read_workbook(read_bytes(path), path).values()]
         ids = [video for rows in sheets for video in _in_column(rows, _id_column(rows))]
     elif path.suffix.lower() in (".json", ".jsonl"):
-        listed = parse_json_or_lines(read_text(path), path)[0]
+        listed = parse_json_or_lines(read_text(path), path)
         is_plain = isinstance(listed, list) and all(isinstance(video, str | int) for video in listed)
         ids = listed if is_plain else [query.video for query in read_annotations(path).queries]
     else:

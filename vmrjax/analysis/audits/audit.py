@@ -15,7 +15,7 @@ from vmrjax.analysis.audits.content import ContentProbe, probe_content
 from vmrjax.analysis.audits.watching import analyse_answers, probe
 from vmrjax.analysis.documents.page import Document, as_json_values, output_folder
 from vmrjax.analysis.labels import ALL, Labels, read_labels
-from vmrjax.analysis.outcomes import answers_by_split, count_videos, prediction_files, videos_of
+from vmrjax.analysis.outcomes import count_videos, prediction_files, predictions_by_split, videos_of
 from vmrjax.analysis.scoring.predictions import read_predictions
 from vmrjax.config.settings import ReadOptions
 from vmrjax.data.annotations.odd_times import check_answer_times
@@ -106,11 +106,11 @@ def _read_answers(place: Path, splits: Mapping[str, list[Query]], missing_are_mi
     answers: dict[str, Spans] = {}
     # A run's folder also answers the inserted splits, which annotations lack.
     for path in [path for path in files if path.stem not in INSERTED_SPLITS] or files:
-        for split, found in answers_by_split(path, read_predictions(path), splits, missing_are_misses).items():
+        for split, found in predictions_by_split(path, read_predictions(path), splits, missing_are_misses).items():
             if split in answers:
                 raise UserError(f"{place}: more than one file answers {split}. Name one of them.")
-            check_answer_times(path, splits[split], found)
-            answers[split] = found
+            answers[split] = [one.moments for one in found]
+            check_answer_times(path, splits[split], answers[split])
     return answers
 
 

@@ -1,4 +1,4 @@
-"""Probes a network's content vectors: do they tell where a cell lies, and do they still tell what happens in it?
+"""Probes a network's content vectors: do they tell where a proposal lies, and still what happens in it?
 
 DCM and DFM aim at no to the first and yes to the second. Every figure is on videos that the probe was not fitted on.
 """
@@ -14,7 +14,7 @@ from vmrjax.inference.predictor import Content, Predictor
 from vmrjax.models.inputs.examples import Example
 from vmrjax.ops.spans import iou
 
-_MOST_QUERIES, _CELLS_EACH = 1000, 16
+_MOST_QUERIES, _PROPOSALS_EACH = 1000, 16
 _FOLDS = 5
 # Random features, so that a location that no linear map reads is found too.
 _RANDOM_FEATURES = 256
@@ -25,15 +25,15 @@ _PENALTIES = (1e-3, 1e-1, 10)
 class ContentProbe(NamedTuple):
     """In percent."""
 
-    # The share of the variance of a cell's middle, and of its length, that its vector explains. Clips have one length.
+    # The share of the variance of a proposal's middle and length that its vector explains. Clips have one length.
     middle: float
     length: float | None
-    # How often the true cell's vector fits its own sentence better than another. Chance is 50.
+    # How often the true proposal's vector fits its own sentence better than another. Chance is 50.
     action: float | None
 
 
 def probe_content(predictor: Predictor, examples: Sequence[Example]) -> ContentProbe | None:
-    """Returns None for a predictor that has no cells, and for too few videos."""
+    """Returns None for a predictor that has no proposals, and for too few videos."""
     random = np.random.default_rng(0)
     chosen = [examples[row] for row in np.sort(random.permutation(len(examples))[:_MOST_QUERIES])]
     names, videos = np.unique([example.video.name for example in chosen], return_inverse=True)
@@ -45,12 +45,14 @@ def probe_content(predictor: Predictor, examples: Sequence[Example]) -> ContentP
             return None
         seen, (vectors, places) = found
         are_clips &= bool(np.ptp(np.diff(places)) < 1e-6)
-        rows = random.integers(len(vectors), size=_CELLS_EACH)
+        rows = random.integers(len(vectors), size=_PROPOSALS_EACH)
         sampled.append(Content(vectors[rows], places[rows]))
         true.append(vectors[iou(places * seen.video.duration, np.array(seen.spans[0])).argmax()])
     vectors, places = map(np.concatenate, zip(*sampled, strict=True))
     folds = videos % _FOLDS
-    middle, length = variance_explained(vectors, np.c_[places.mean(axis=1), np.diff(places)], folds.repeat(_CELLS_EACH))
+    middle, length = variance_explained(
+        vectors, np.c_[places.mean(axis=1), np.diff(places)], folds.repeat(_PROPOSALS_EACH)
+    )
     action = sentence_matching(np.array(true), [example.sentence for example in chosen], folds)
     return ContentProbe(float(middle), None if are_clips else float(length), action)
 

@@ -139,14 +139,14 @@ def content_section(probed: ContentProbe) -> Section:
         "which sentence it goes with": (probed.action, "50"),
     }
     rows = [[name, figure(value), chance] for name, (value, chance) in told.items() if value is not None]
-    title = "What a cell's content tells"
+    title = "What a proposal's content tells"
     notes = [
         "A probe reads the vector that meets the query, for each candidate moment or clip of videos that the probe was "
         "not fitted on. Places are in percent of their variance, and sentences in percent of pairs matched rightly.",
         "DCM and DFM aim to hide the place and keep the action. A model can also learn position later, from the edges "
         "of its map, so this takes no part in the verdict.",
     ]
-    return Section(title, [Table(title, ["of a cell", "told", "chance"], rows, notes=notes)])
+    return Section(title, [Table(title, ["of a proposal", "told", "chance"], rows, notes=notes)])
 
 
 def scores_section(scores: Scores, conventions: Conventions, is_cross_fitted: bool, notes: Sequence[str]) -> Section:

@@ -1,5 +1,6 @@
 """Draws the pictures of a results table: its labels, its accuracy by kind of query, and single queries."""
 
+import collections
 import logging
 import math
 import re
@@ -11,7 +12,7 @@ from jaxtyping import Bool
 from vmrjax._support.errors import UserError
 from vmrjax.analysis.documents.pictures import Picture
 from vmrjax.analysis.figures.answers import ScoreMap, draw_answers
-from vmrjax.analysis.figures.charts import colours_for, draw_bars, draw_curves, draw_locations, location_picture
+from vmrjax.analysis.figures.charts import Curve, colours_for, draw_bars, draw_curves, draw_locations, location_picture
 from vmrjax.analysis.outcomes import relative_spans, rows_by_word
 from vmrjax.analysis.reports.results import ResultsTable
 from vmrjax.analysis.reports.runs import VAL
@@ -156,37 +157,28 @@ class Gallery:
         return Picture.of(self._prefix + name, caption, draw_bars, ticks, heights, self._colours, xlabel, metric)
 
     def _learning(self) -> Iterator[Picture]:
-        runs = {one.name: [run for run in one.runs if run.record.chosen_on == VAL] for one in self._table.systems}
-        logs = {name: [read_log(run.workdir.path, "validation") for run in own] for name, own in runs.items()}
-        curves = {
-            name: [
-                ([line["step"] for line in log], [line[self._metric] for line in log])
-                for log in seeds
-                if log and self._metric in log[0]
-            ]
-            for name, seeds in logs.items()
-        }
-        if curves := {name: found for name, found in curves.items() if found}:
-            metric = short_name(self._metric)
+        metric = short_name(self._metric)
+        if curves := self._curves("validation", self._metric):
             caption = f"{metric} on val in training. {_SEEDS} One that still rises at its end had more to learn."
             yield Picture.of(f"{self._prefix}learning", caption, draw_curves, curves, self._colours, "step", metric)
 
     def _dependence(self) -> Iterator[Picture]:
-        logs = {one.name: [read_log(run.workdir.path, "train") for run in one.runs] for one in self._table.systems}
         for term, meaning in _DEPENDENCE.items():
-            curves = {
-                name: [(_smoothed(log, "step"), _smoothed(log, term)) for log in seeds if log and term in log[0]]
-                for name, seeds in logs.items()
-            }
-            if curves := {name: found for name, found in curves.items() if found}:
+            if curves := self._curves("train", term):
                 caption = f"How much content and location depend on each other in training, by {meaning}. {_SEEDS}"
                 yield Picture.of(self._prefix + term, caption, draw_curves, curves, self._colours, "step", term)
+
+    def _curves(self, kind: str, name: str) -> dict[str, list[Curve]]:
+        """Returns each seed's curve from its log of that kind. A run that chose on test has no curve on `val`."""
+        curves = collections.defaultdict(list)
+        for system in self._table.systems:
+            for run in (run for run in system.runs if kind == "train" or run.record.chosen_on == VAL):
+                if (log := read_log(run.workdir.path, kind)) and name in log[0]:
+                    points = np.array([(line["step"], line[name]) for line in log], float)
+                    parts = np.array_split(points, min(len(log), _CURVE_POINTS) if kind == "train" else len(log))
+                    curves[system.name].append(np.transpose([part.mean(axis=0) for part in parts]).tolist())
+        return curves
 
 
 def _using(word: str, queries: Sequence[Query]) -> Bool[np.ndarray, " queries"]:
     return np.array([bool(re.search(rf"\b{word}\b", query.sentence, re.IGNORECASE)) for query in queries])
-
-
-def _smoothed(log: Sequence[Mapping[str, float]], name: str) -> list[float]:
-    parts = np.array_split([line[name] for line in log], min(len(log), _CURVE_POINTS))
-    return [float(part.mean()) for part in parts]

@@ -135,13 +135,9 @@ def add_predictions(
                 faults.append(error)
                 continue
             for split, found in answered.items():
-                answers, saliency = (
-                    [one.moments if one else [] for one in found],
-                    [one and one.saliency for one in found],
-                )
+                answers, saliency = [one.moments for one in found], [one.saliency or () for one in found]
                 check_answer_times(path, table.tests[split], answers)
-                scores = [own or () for own in saliency] if any(saliency) else []
-                system.add(split, table.tests[split], answers, table.conventions, scores)
+                system.add(split, table.tests[split], answers, table.conventions, saliency if any(saliency) else ())
         if len(faults) == len(tables):
             raise faults[0]
     for table, system in systems.items():

@@ -41,8 +41,7 @@ class Prediction(NamedTuple):
 def read_predictions(path: Path) -> list[Prediction]:
     """Reads a list of records, or records by query id, by video under `results`, or in lmms-eval's log."""
     text = without_code_fences(read_text(path))
-    document, lines = parse_json_or_lines(text, path) if text and not text.isspace() else (None, None)
-    records = lines or _records(document)
+    records = _records(parse_json_or_lines(text, path)) if text and not text.isspace() else []
     if any(isinstance(record, dict) and {"task", "query_id", "answer"} <= record.keys() for _, record in records[:1]):
         raise UserError(
             f"{path}: VTimeLLM's log is not read, since its times are hundredths of the video and it holds no "

@@ -27,7 +27,6 @@ _TEXT = ("data.words", "data.text_features")
 class Cell:
     """One row in one column. Its runs differ only in their seed."""
 
-    column: str
     # It is relative to the sweep's work directory.
     folder: Path
     settings: Settings
@@ -139,7 +138,7 @@ def _cells(sweep: Sweep, column: Column, order: int, overrides: Overrides) -> It
             published=published,
         )
         folder = Path(_folder_name(column.name), _folder_name(variant.name))
-        yield row.name, Cell(column.name, folder, settings, caption)
+        yield row.name, Cell(folder, settings, caption)
 
 
 def _merged(*levels: Overrides) -> Overrides:

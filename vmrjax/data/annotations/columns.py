@@ -176,6 +176,14 @@ def missing_roles(columns: Columns, options: ReadOptions) -> list[str]:
     return [role for role in dict.fromkeys(needed + asked_for) if role not in columns]
 
 
+def count_missing(header: Sequence[Any], options: ReadOptions) -> int:
+    """Returns how many columns a header lacks. One with rival columns lacks none, and is refused when it is read."""
+    try:
+        return len(missing_roles(find_columns(header, options), options))
+    except ValueError:
+        return 0
+
+
 def is_of_one_video(header: Sequence[Any], options: ReadOptions, empty: Set[int], stem: str) -> bool:
     """Says whether a table is about the video that its file is named after, since no column could name another."""
     try:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from vmrjax._support.errors import UserError, check_known, first_few
-from vmrjax._support.text_files import parse_rows
 from vmrjax.config.settings import ReadOptions
 from vmrjax.data.annotations.columns import names_a_sentence
 from vmrjax.data.annotations.nested import Document, Row, first_names, flatten, paths_in
@@ -66,8 +65,7 @@ def read_label_studio(document: Document, path: Path, options: ReadOptions) -> A
         ]
 
     described = _with_sentences(timed, regions, path, options.sentence_column)
-    found = zip(described, parse_rows(path, described, parse), strict=True)
-    return read_plain(((place, one) for (place, _), own in found for one in own), path, "Label Studio", left_out)
+    return read_plain(described, parse, path, "Label Studio", left_out)
 
 
 def _with_sentences(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from vmrjax._support.errors import UserError, first_few
 from vmrjax.config.settings import ReadOptions
 from vmrjax.data.annotations import values
-from vmrjax.data.annotations.columns import find_columns, missing_roles
+from vmrjax.data.annotations.columns import count_missing, find_columns
 from vmrjax.data.annotations.nested import EACH, KEY, OUTER_KEY, Document, Flat, Steps, first_names, flatten, paths_in
 from vmrjax.data.annotations.queries import AnnotationFile
 from vmrjax.data.annotations.tables import read_records
@@ -68,7 +68,7 @@ def read_at_path(document: Document, path: Path, options: ReadOptions) -> Annota
 def read_anywhere(document: Document, path: Path, options: ReadOptions) -> AnnotationFile | None:
     """Reads the one place where records have a video, a sentence and times. Returns None if it holds no records."""
     flats = {steps: flatten(document, steps) for steps in paths_in(document)}
-    lacking = {steps: _lacking(flat, options) for steps, flat in flats.items()}
+    lacking = {steps: count_missing(flat.names, options) for steps, flat in flats.items()}
     if not flats:
         return None
     whole = [steps for steps in flats if not lacking[steps] and _has_own_times(flats[steps], options, flats)]
@@ -114,18 +114,12 @@ def _with_columns(options: ReadOptions, columns: Mapping[str, str]) -> ReadOptio
     return dataclasses.replace(options, **named)  # type: ignore[arg-type]
 
 
-def _lacking(flat: Flat, options: ReadOptions) -> int:
-    try:
-        return len(missing_roles(find_columns(flat.names, options), options))
-    except ValueError:
-        return 0
-
-
 def _has_own_times(flat: Flat, options: ReadOptions, flats: Mapping[Steps, Flat]) -> bool:
     """Says whether the records add anything to a parent that is a query already, as its tags or boxes do not."""
     parents = [other for steps, other in flats.items() if _is_within(tuple(flat.path.split(".")), steps)]
     return all(
-        _lacking(parent, options) or _named_times(flat, options) - _inherited(flat, parent) for parent in parents
+        count_missing(parent.names, options) or _named_times(flat, options) - _inherited(flat, parent)
+        for parent in parents
     )
 
 

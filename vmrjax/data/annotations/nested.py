@@ -9,6 +9,8 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from vmrjax._support.text_files import Lines
+
 EACH = "*"
 # The columns that hold the keys under which a row lies, from the innermost outwards.
 KEY, OUTER_KEY = "object key", "outer key"
@@ -19,10 +21,6 @@ _MOST_FIELDS = 8
 Steps = tuple[str, ...]
 # A JSON document, or the lines of a file with their places.
 Document = Any
-
-
-class Lines(list[tuple[str, Any]]):
-    """The values of a file of JSON Lines, each with its place."""
 
 
 class _Level(NamedTuple):

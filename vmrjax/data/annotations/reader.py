@@ -10,6 +10,7 @@ from typing import Any
 from vmrjax._support.errors import UserError
 from vmrjax._support.files import GZIP_MAGIC, ZIP_MAGIC
 from vmrjax._support.text_files import (
+    Lines,
     decode,
     parse_json_or_lines,
     parse_rows,
@@ -19,7 +20,6 @@ from vmrjax._support.text_files import (
 )
 from vmrjax.config.settings import ReadOptions
 from vmrjax.data.annotations import benchmark_formats, edit_lists, label_studio, layouts, subtitles, tables, tools
-from vmrjax.data.annotations.nested import Lines
 from vmrjax.data.annotations.queries import AnnotationFile
 from vmrjax.data.annotations.timecodes import from_first_frames
 
@@ -70,18 +70,17 @@ def _read_text(text: str, path: Path, options: ReadOptions) -> AnnotationFile:
 
 
 def _read_json(text: str, path: Path, options: ReadOptions) -> AnnotationFile:
-    document, lines = parse_json_or_lines(text, path)
-    records = lines or records_in(document)
+    document = parse_json_or_lines(text, path)
+    records = records_in(document)
     # A file of one line is a document by itself.
     is_one_record = len(records) == 1 and records[0][1] is document
-    nested = Lines(lines) if lines else document
     if options.records:
-        return layouts.read_at_path(nested, path, options)
+        return layouts.read_at_path(document, path, options)
     if tools.is_via_project(document):
         return tools.read_via_project(document, path, options)
     if tools.is_boris_project(document):
         return tools.read_boris_project(document, path)
-    if label_studio.is_label_studio(nested) and (file := label_studio.read_label_studio(nested, path, options)):
+    if label_studio.is_label_studio(document) and (file := label_studio.read_label_studio(document, path, options)):
         return file
     if benchmark_formats.is_by_video(document):
         return benchmark_formats.read_by_video(document, path, options)
@@ -94,12 +93,12 @@ def _read_json(text: str, path: Path, options: ReadOptions) -> AnnotationFile:
         raise UserError(f"{path}: the file holds no queries.")
     if benchmark_formats.is_didemo(records[0][1]):
         return benchmark_formats.read_didemo(records, path)
-    for form in (nested, Lines(records))[: 1 + is_one_record]:
+    for form in (document, Lines(records))[: 1 + is_one_record]:
         if file := layouts.read_layout(form, path, options):
             return file
-    if not tables.are_queries(records, options) and (file := layouts.read_anywhere(nested, path, options)):
+    if not tables.are_queries(records, options) and (file := layouts.read_anywhere(document, path, options)):
         return file
-    return _read_flat(records, path, options, "JSON Lines" if lines else "JSON records")
+    return _read_flat(records, path, options, "JSON Lines" if isinstance(document, Lines) else "JSON records")
 
 
 def _read_flat(records: list[tuple[str, Any]], path: Path, options: ReadOptions, format: str) -> AnnotationFile:
@@ -118,6 +117,8 @@ def _read_flat(records: list[tuple[str, Any]], path: Path, options: ReadOptions,
 
 def records_in(document: Any) -> list[tuple[str, Any]]:
     """Returns the records with their places. A document is a list of them, an object around such a list, or one."""
+    if isinstance(document, Lines):
+        return document
     if isinstance(document, dict):
         lists = [
             value for value in document.values() if isinstance(value, list) and value and isinstance(value[0], dict)

@@ -6,6 +6,7 @@ from typing import Any
 from vmrjax._support.downloads import fetched_folder
 from vmrjax._support.text_files import parse_json_or_lines, parse_rows, read_text
 from vmrjax.data.annotations import values
+from vmrjax.data.annotations.reader import records_in
 from vmrjax.data.annotations.times import Times
 from vmrjax.ops.queries import Query
 
@@ -26,6 +27,4 @@ def _read(path: Path) -> list[Query]:
         video, sentence = values.identifier(record["vid"]), values.sentence(record["query"])
         return Query(video, sentence, (), Times().duration(record["duration"]), qid=values.query_id(record["qid"]))
 
-    document, lines = parse_json_or_lines(read_text(path), path)
-    records = document if isinstance(document, list) else [document]
-    return parse_rows(path, lines or [(f"record {number}", one) for number, one in enumerate(records, 1)], parse)
+    return parse_rows(path, records_in(parse_json_or_lines(read_text(path), path)), parse)

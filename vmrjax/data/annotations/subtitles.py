@@ -4,7 +4,7 @@ import html
 import re
 from pathlib import Path
 
-from vmrjax._support.text_files import filled_lines, parse_rows
+from vmrjax._support.text_files import filled_lines
 from vmrjax.data.annotations.queries import AnnotationFile
 from vmrjax.data.annotations.times import Times
 from vmrjax.data.annotations.tools import Record, read_plain
@@ -36,15 +36,15 @@ def read_subtitles(text: str, path: Path) -> AnnotationFile:
         if "-->" in line or _BROKEN.match(line[:80]) or not cues:
             cues.append((place, []))
         cues[-1][1].append(line)
+    left_out = {"cues without text": 0}
 
-    def parse(lines: list[str]) -> Record:
+    def parse(lines: list[str]) -> list[Record]:
         if not (times := _TIMES.match(lines[0])):
             raise ValueError(f"expected START --> END, found {lines[0]!r:.60}")
         start, end = Times().span(list(times.groups()))
         sentence = " ".join(html.unescape(_MARKUP.sub("", " ".join(lines[1:]))).split())
-        return {"video": _LANGUAGE.sub("", path.stem), "start": start, "end": end, "sentence": sentence}
+        left_out["cues without text"] += not sentence
+        record = {"video": _LANGUAGE.sub("", path.stem), "start": start, "end": end, "sentence": sentence}
+        return [record] if sentence else []
 
-    records = [
-        (place, one) for (place, _), one in zip(cues, parse_rows(path, cues, parse), strict=True) if one["sentence"]
-    ]
-    return read_plain(records, path, "WebVTT" if is_web else "SubRip", {"cues without text": len(cues) - len(records)})
+    return read_plain(cues, parse, path, "WebVTT" if is_web else "SubRip", left_out)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vmrjax._support.errors import UserError, check_known, several
-from vmrjax._support.text_files import parse_rows
+from vmrjax._support.text_files import parse_placed, parse_rows
 from vmrjax.config.settings import ReadOptions
 from vmrjax.data.annotations.columns import (
     NONE,
@@ -17,6 +17,7 @@ from vmrjax.data.annotations.columns import (
     Columns,
     cell_of,
     check_guesses,
+    count_missing,
     find_columns,
     is_of_one_video,
     missing_roles,
@@ -108,12 +109,8 @@ def read_records(
     columns = required_columns(keys, options, f"{path}, {records[0][0]}")
     if (name := keys[columns["sentence"].position]) and any(_lists_sentences(record, name) for _, record in records):
         timed = [keys[columns[role].position] for role in ("start", "end", "length", "spans") if role in columns]
-        each = parse_rows(path, records, lambda record: _one_a_sentence(record, name, timed))
-        records = [
-            (f"{place}, query {number}", record)
-            for (place, _), own in zip(records, each, strict=True)
-            for number, record in enumerate(own, 1)
-        ]
+        each = parse_placed(path, records, lambda record: _one_a_sentence(record, name, timed))
+        records = [(f"{place}, query {number}", one) for place, own in each for number, one in enumerate(own, 1)]
     # Only the keys that are used, since every record may bring others of its own.
     used = [keys[column.position] for column in columns.values()]
     packed = {role: column._replace(position=index) for index, (role, column) in enumerate(columns.items())}
@@ -146,14 +143,7 @@ def _one_a_sentence(record: Any, name: str, timed: list[str]) -> list[Any]:
 
 def _best_header(rows: Rows, options: ReadOptions) -> tuple[int, int]:
     """Returns the index of the first row that lacks the fewest columns, and how many it lacks."""
-
-    def lacking(cells: list[Any]) -> int:
-        try:
-            return len(missing_roles(find_columns(cells, options), options))
-        except ValueError:
-            return 0
-
-    counts = [lacking(cells) for _, cells in rows[:_HEADER_WITHIN]]
+    counts = [count_missing(cells, options) for _, cells in rows[:_HEADER_WITHIN]]
     fewest = min(counts)
     best = [index for index, count in enumerate(counts) if count == fewest]
     if fewest:

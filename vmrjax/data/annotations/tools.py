@@ -10,13 +10,13 @@ import json
 import math
 import re
 import urllib.parse
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from xml.etree import ElementTree
 
 from vmrjax._support.errors import UserError, check_known, first_few
-from vmrjax._support.text_files import filled_lines, parse_rows
+from vmrjax._support.text_files import filled_lines, parse_placed, parse_rows
 from vmrjax.config.settings import ReadOptions
 from vmrjax.data.annotations.nested import KEY, Document, Row, flatten
 from vmrjax.data.annotations.queries import AnnotationFile
@@ -25,6 +25,7 @@ from vmrjax.data.annotations.tables import read_records
 from vmrjax.data.annotations.times import Times
 
 Record = dict[str, Any]
+Entry = TypeVar("Entry")
 
 _SECONDS = Times()
 _VIA_HEADER = re.compile(r'^"?# CSV_HEADER = (.*\bfile_list\b.*)$', re.MULTILINE | re.IGNORECASE)
@@ -34,11 +35,16 @@ _VIA_ATTRIBUTES = re.compile(r"^# ATTRIBUTE = (.*)$", re.MULTILINE)
 
 
 def read_plain(
-    records: Iterable[tuple[str, Record]], path: Path, format: str, left_out: Mapping[str, int]
+    entries: Iterable[tuple[str, Entry]],
+    parse: Callable[[Entry], list[Record]],
+    path: Path,
+    format: str,
+    left_out: Mapping[str, int],
 ) -> AnnotationFile:
-    """Reads records of `video`, `start`, `end`, `sentence` and perhaps `duration`, in seconds whatever the flags."""
+    """`parse` turns an entry into records of these names, in seconds whatever the flags. It may add to `left_out`."""
+    records = [(place, record) for place, found in parse_placed(path, entries, parse) for record in found]
     names = ["video", "start", "end", "sentence", "duration"]
-    file = read_records(list(records), path, ReadOptions(duration_column="duration"), format, names)
+    file = read_records(records, path, ReadOptions(duration_column="duration"), format, names)
     return AnnotationFile(file.name, format, file.queries).without(left_out)
 
 
@@ -55,8 +61,7 @@ def read_via_project(document: Document, path: Path, options: ReadOptions) -> An
             raise ValueError(f"there is no view {row.get('vid')!r:.40}")
         return [names.get(str(file)) for file in files], row.get("z"), row.get("av")
 
-    rows = flatten(document, "metadata.*").rows
-    entries = zip((place for place, _ in rows), parse_rows(path, rows, parse), strict=True)
+    entries = parse_placed(path, flatten(document, "metadata.*").rows, parse)
     return _read_via(entries, document["attribute"], path, options, "VIA project")
 
 
@@ -79,7 +84,7 @@ def read_via_table(text: str, path: Path, options: ReadOptions) -> AnnotationFil
         return _json_in(row["file_list"]), times, _json_in(row.get("metadata", ""))
 
     lines = [(place, line) for place, line in filled_lines(text) if not line.lstrip().startswith(_VIA_COMMENT)]
-    entries = zip((place for place, _ in lines), parse_rows(path, lines, parse), strict=True)
+    entries = parse_placed(path, lines, parse)
     (attributes,) = parse_rows(path, [("the line ATTRIBUTE", [*_VIA_ATTRIBUTES.findall(text), "{}"][0])], _json_in)
     return _read_via(entries, attributes, path, options, "VIA table")
 
@@ -107,28 +112,25 @@ def _read_via(
                 found[str(attribute.get("aname", key))] = [attribute.get(f"options.{one}") or one for one in ticked]
         return found
 
-    listed = [(place, files, times, said(given)) for place, (files, times, given) in entries]
-    segments = [entry for entry in listed if isinstance(entry[2], list) and len(entry[2]) == 2]
-    names, chosen = list(dict.fromkeys(name for *_, own in segments for name in own)), options.sentence_column
+    listed = [(place, (files, times, said(given))) for place, (files, times, given) in entries]
+    segments = [(place, entry) for place, entry in listed if isinstance(entry[1], list) and len(entry[1]) == 2]
+    names, chosen = list(dict.fromkeys(name for _, (*_, own) in segments for name in own)), options.sentence_column
     if chosen:
         check_known(chosen, names, f"{path}: no segment has the attribute {chosen!r}")
-    elif place := next((place for place, *_, own in segments if len(own) > 1), None):
+    elif place := next((place for place, (*_, own) in segments if len(own) > 1), None):
         raise UserError(
             f"{path}, {place}: a segment has several attributes. Name the one with the sentence in "
             f"--config.data.sentence_column=NAME: {first_few(list(map(repr, names)), 10)}."
         )
-    records = [
-        (place, {"video": files, "start": times[0], "end": times[1], "sentence": value})
-        for place, files, times, own in segments
-        for name, said in own.items()
-        if chosen in ("", name)
-        for value in said
-    ]
-    left_out = {
-        "points, regions and whole files": len(listed) - len(segments),
-        "segments without a sentence": len(segments) - len(dict(records)),
-    }
-    return read_plain(records, path, format, left_out)
+    left_out = collections.Counter({"points, regions and whole files": len(listed) - len(segments)})
+
+    def parse(segment: tuple[Any, Any, dict[str, Any]]) -> list[Record]:
+        files, (start, end), own = segment
+        sentences = [value for name, said in own.items() if chosen in ("", name) for value in said]
+        left_out["segments without a sentence"] += not sentences
+        return [{"video": files, "start": start, "end": end, "sentence": sentence} for sentence in sentences]
+
+    return read_plain(segments, parse, path, format, left_out)
 
 
 def is_boris_project(document: Document) -> bool:
@@ -168,9 +170,7 @@ def read_boris_project(document: Document, path: Path) -> AnnotationFile:
             raise ValueError(f"{behaviour!r:.60} starts at {start + offset:g} s and never stops. BORIS can fix that")
         return records
 
-    observations = flatten(document, "observations.*").rows
-    found = zip(observations, parse_rows(path, observations, parse), strict=True)
-    return read_plain(((place, one) for (place, _), own in found for one in own), path, "BORIS project", left_out)
+    return read_plain(flatten(document, "observations.*").rows, parse, path, "BORIS project", left_out)
 
 
 def read_elan(document: ElementTree.Element, path: Path, options: ReadOptions) -> AnnotationFile:
@@ -201,12 +201,10 @@ def read_elan(document: ElementTree.Element, path: Path, options: ReadOptions) -
             else:
                 timed.append((f"tier {name!r:.60}, annotation {annotation.get('ANNOTATION_ID')}", (times, sentence)))
 
-    def parse(entry: tuple[list[Any], str]) -> Record:
+    def parse(entry: tuple[list[Any], str]) -> list[Record]:
         # ELAN's clock starts at this point of the video.
         origin = _SECONDS.seconds(f"{media[0].get('TIME_ORIGIN', 0) if media else 0} ms", "time origin")
         start, end = (round(origin + _SECONDS.seconds(f"{time} ms", "time"), 6) for time in entry[0])
-        return {"video": video or path.stem, "start": start, "end": end, "sentence": entry[1]}
+        return [{"video": video or path.stem, "start": start, "end": end, "sentence": entry[1]}]
 
-    return read_plain(
-        zip((place for place, _ in timed), parse_rows(path, timed, parse), strict=True), path, "ELAN", left_out
-    )
+    return read_plain(timed, parse, path, "ELAN", left_out)
