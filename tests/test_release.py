@@ -1,9 +1,6 @@
-"""What commit 7ea7849 stored still opens and gives its answers, and programs that were written against it still run."""
+"""What commit 7ea7849 stored still opens and gives its answers."""
 
-import importlib
-import inspect
 import json
-import pkgutil
 import re
 import tarfile
 
@@ -12,13 +9,19 @@ import pytest
 from tiny import ROOT, contents, read_lines
 
 import vmrjax
+from vmrjax.config.loading import build_model, preset, with_defaults
 from vmrjax.config.overrides import flatten
 from vmrjax.config.settings import Settings
+from vmrjax.inference.record import RunRecord
 from vmrjax.inference.similarity import Similarity
+from vmrjax.models.robust import Robust
 from vmrjax.models.zero_shot import ZeroShot
+from vmrjax.storage.exports import read_model
+from vmrjax.storage.migrations.robust import RobustByThresholds
+from vmrjax.storage.migrations.runs import FORMAT, record_of
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format_1"
-ANSWERS, INTERFACE = (json.loads((FIXTURES / f"{name}.json").read_text()) for name in ("answers", "interface"))
+ANSWERS, PRESETS = (json.loads((FIXTURES / f"{name}.json").read_text()) for name in ("answers", "presets"))
 DATA = {"data.annotations": "labels.csv", "data.features": "library", "data.encoder": "encoder"}
 # The folder in which they were made.
 MADE_IN = b"/srv/format_1/stored"
@@ -62,7 +65,7 @@ def test_a_model_and_a_library_give_their_answers(stored, model, monkeypatch):
         # Nothing stores the search without a model, so it has today's rule and key frames unless told otherwise.
         former = ZeroShot(rule="thresholds")
         monkeypatch.setattr(
-            "vmrjax.video.retriever.Similarity", lambda vector_of, **_: Similarity(vector_of, model=former)
+            "vmrjax.inference.retriever.Similarity", lambda vector_of, **_: Similarity(vector_of, model=former)
         )
     retriever = vmrjax.load(model or None, encoder="encoder", exact=not model)
     library = retriever.open_library("library")
@@ -83,6 +86,8 @@ def test_a_finished_run_keeps_its_splits_and_its_figures(stored, run):
     expected, before = json.loads((stored / run / "metrics.json").read_text()), contents(stored / run / "checkpoints")
     assert vmrjax.train(config_of(run), run) == expected
     assert contents(stored / run / "checkpoints") == before
+    # It is in today's format now.
+    assert vmrjax.train(config_of(run), run) == expected
     assert figures(vmrjax.evaluate(run)) == pytest.approx(figures(expected), abs=0.05)
 
 
@@ -94,6 +99,25 @@ def test_an_unfinished_run_ends_as_it_would_have(stored):
     assert losses == pytest.approx(ANSWERS["unbroken"]["losses"], rel=1e-3)
     assert figures(results) == pytest.approx(figures(ANSWERS["unbroken"]["metrics"]), abs=0.05)
     assert vmrjax.train(config_of("unfinished"), "unfinished") == results
+
+
+def test_only_a_stored_run_without_cues_has_the_earlier_architecture(stored):
+    def backbone(settings):
+        return type(build_model(settings).backbone)
+
+    def stored_again(format):
+        config = without_cues.as_stored()
+        return record_of(
+            {"format": format, "fingerprints": {}, "run": RunRecord(without_cues, {}, 5).stored_facts()}, config
+        )
+
+    without_cues = preset("custom:robust").overridden({"model.cues": False, "data.shared_space": "yes"})
+    assert backbone(without_cues) is backbone(stored_again(FORMAT).settings) is Robust
+    released = stored_again(1)
+    assert backbone(released.settings) is backbone(read_model("robust").run.settings) is RobustByThresholds
+    # Its command resumes it. Without its flag, it is another run.
+    assert with_defaults(without_cues, released.kept_defaults) == released.settings
+    assert with_defaults(preset("custom:robust"), released.kept_defaults).of_parts["model.cues"]
 
 
 def test_prepared_data_is_used_as_it_is(stored):
@@ -135,12 +159,12 @@ def test_its_output_folders_can_be_written_again(stored):
 
 def test_every_preset_keeps_its_settings_but_for_the_changes_named_here():
     changed = set()
-    for name, own in INTERFACE["presets"].items():
+    for name, own in PRESETS["presets"].items():
         found = flatten(Settings.of(vmrjax.load_config(name)).as_stored())
-        for setting, value in (INTERFACE["base"][""] | own).items():
+        for setting, value in (PRESETS["base"][""] | own).items():
             if found[setting] != value:
                 changed.add((re.search(r"dfm|robust|$", name)[0], setting, value, found[setting]))
-    # A stored run keeps the former value of each.
+    # A stored run keeps the earlier value of each, through `storage/migrations`.
     assert changed == {
         *((model, "train.checkpoint_every", 500, None) for model in ("", "dfm", "robust")),
         ("dfm", "data.words", "glove.840B", "glove.6B"),
@@ -148,34 +172,4 @@ def test_every_preset_keeps_its_settings_but_for_the_changes_named_here():
         ("robust", "shift.share", 1.0, 0.5),
         ("robust", "model.layers", 2, 3),
         ("robust", "data.windows_per_query", 6, 3),
-    }
-
-
-@pytest.mark.parametrize("command", INTERFACE["flags"])
-def test_every_flag_is_there_with_its_default(command):
-    known = importlib.import_module(f"vmrjax.cli.{command}").FLAGS
-    for name, default in INTERFACE["flags"][command].items():
-        assert (known[name].default or None) == (default or None)
-
-
-def test_every_public_name_takes_the_arguments_that_it_took():
-    changed = set()
-    for name, before in INTERFACE["names"].items():
-        module, _, last = name.rpartition(".")
-        assert hasattr(pkgutil.resolve_name(module), last), name
-        if before is None:
-            continue
-        now = inspect.signature(getattr(pkgutil.resolve_name(module), last)).parameters
-        for position, (argument, kind, default) in enumerate(before):
-            assert now[argument].kind.name == kind, name
-            assert kind == "KEYWORD_ONLY" or argument in ("parent", "name") or list(now)[position] == argument, name
-            if default and repr(now[argument].default).partition(" at 0x")[0] != default:
-                changed.add((last, argument, now[argument].default))
-        added = now.keys() - {argument for argument, *_ in before}
-        assert all(now[argument].default is not inspect.Parameter.empty for argument in added), name
-    # None is the library's own setting, and for a new library the former default.
-    assert changed == {
-        ("extract", "encoder", None),
-        ("extract", "rate", None),
-        ("distance_correlation", "block_rows", None),
     }

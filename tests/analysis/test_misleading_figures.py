@@ -91,17 +91,19 @@ def test_a_method_changes_no_setting_of_its_backbones_data():
         assert all(vmrjax.load_config(f"charades_cd:{backbone}+{one}").data == alone for one in ("dcm", "dfm", "shift"))
 
 
-def test_a_report_names_all_else_that_differs_and_a_run_keeps_its_former_words(files, tmp_path, monkeypatch):
+def test_a_report_names_all_else_that_differs_and_a_run_refuses_other_words(files, tmp_path, monkeypatch):
     monkeypatch.setenv("VMRJAX_HOME", str(tmp_path / "home"))
     (tmp_path / "home" / "glove.840B").mkdir(parents=True)
     larger = shutil.copy(files.words, tmp_path / "home" / "glove.840B" / "glove.840B.300d.txt")
     larger.write_text(larger.read_text().replace("door ", "gate "))
     vmrjax.train(files.config("cmi", {"train.steps": 1}), tmp_path / "runs" / "a")
     before = {"data.words": "glove.840B", "train.steps": 2}
-    results = vmrjax.train(files.config("cmi+dfm", before), tmp_path / "runs" / "b")
-    assert (
-        vmrjax.train(files.config("cmi+dfm", before | {"data.words": "glove.6B"}), tmp_path / "runs" / "b") == results
-    )
+    vmrjax.train(files.config("cmi+dfm", before), tmp_path / "runs" / "b")
+    folder = tmp_path / "home" / "glove.6B"
+    folder.mkdir()
+    shutil.copy(files.words, folder / "glove.6B.300d.txt")
+    with pytest.raises(vmrjax.UserError, match="words: the content differs"):
+        vmrjax.train(files.config("cmi+dfm", before | {"data.words": "glove.6B"}), tmp_path / "runs" / "b")
     text = str(vmrjax.report(tmp_path / "runs", figures=False))
     assert (
         "cmi+dfm and cmi also differ in train.steps (2 against 1); data.words (glove.840B against vectors.txt)." in text

@@ -10,6 +10,8 @@ import vmrjax
 from vmrjax.config.settings import Settings
 from vmrjax.data.annotations.reader import read_annotations
 from vmrjax.data.sources import read_sources
+from vmrjax.inference.record import RunRecord
+from vmrjax.storage.migrations.runs import dataset_as_begun
 from vmrjax.storage.workdir import Workdir
 from vmrjax.training.setup import set_up
 
@@ -49,10 +51,10 @@ def test_they_come_with_their_videos_features_and_split(config, tmp_path):
     folder.write_labels("test", test.examples + test.absent)
     assert sum(query.is_absent for query in read_annotations(folder.labels_file("test")).queries) == len(test.absent)
 
-    new = dataset.for_run(None)
-    assert (new.splits, dataset.for_run(new.fingerprints)) == (dataset.splits, new)
-    begun_without = dataset.for_run(dataset.fingerprints)
-    assert (begun_without.fingerprints, set(begun_without.sentences())) == (dataset.fingerprints, {"a dog"})
+    new, before = (RunRecord(Settings(), one, 0) for one in (dataset.run_fingerprints(), dataset.fingerprints))
+    assert dataset_as_begun(dataset, None) is dataset_as_begun(dataset, new) is dataset
+    begun_without = dataset_as_begun(dataset, before)
+    assert (begun_without.run_fingerprints(), set(begun_without.sentences())) == (dataset.fingerprints, {"a dog"})
 
 
 def test_they_follow_their_video_whichever_file_holds_them(config, caplog):

@@ -11,10 +11,9 @@ from tiny import TinyModel, example
 from vmrjax._support.sharding import make_mesh
 from vmrjax.config.loading import build_model, preset
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.inference.calibrated import Calibrated
 from vmrjax.inference.network import CompiledNetwork, Network
 from vmrjax.inference.predictor import FittedPrior, Match
-from vmrjax.inference.presence import Calibration
+from vmrjax.inference.presence import Calibration, Presence
 from vmrjax.inference.routed import Routed
 from vmrjax.inference.similarity import Similarity
 from vmrjax.inference.windowed import Windowed
@@ -37,7 +36,7 @@ def predictors():
         "similarity": similarity,
         "routed": Routed(network, similarity, lambda sentence: "door" in sentence, False, similarity),
         "windowed": windowed,
-        "calibrated": Calibrated(windowed, Calibration(1.0, 0.0), False, 30.0),
+        "calibrated": dataclasses.replace(windowed, calibrated=Presence(Calibration(1.0, 0.0), False, 30.0)),
     }
 
 
@@ -77,7 +76,7 @@ def test_only_a_calibrated_one_gives_a_presence_which_more_footage_lowers(predic
     assert plain.presence(EXAMPLES, answers) is plain.presence_in(videos, "", best) is None
     alone = calibrated.presence(EXAMPLES, answers)[0]
     assert calibrated.presence_in(videos * 9, "", best) < calibrated.presence_in(videos[:1], "", best) == alone
-    assert dataclasses.replace(calibrated, allows_for_library=False).presence_in(videos * 9, "", best) == alone
+    assert calibrated.calibrated._replace(allows_for_library=False).among(videos * 9, best) == alone
 
 
 def test_a_routed_one_leaves_unlike_sentences_and_the_choice_of_videos_to_the_untrained_search(predictors):

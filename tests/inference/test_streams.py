@@ -7,13 +7,13 @@ import pytest
 
 import vmrjax
 from vmrjax.data.features.source import open_features
-from vmrjax.inference.streams import Stream, in_order, read_streams
+from vmrjax.inference.streams import FeatureSet, in_order, read_streams
 from vmrjax.storage.exports import read_model
 from vmrjax.storage.official import detr, importing
 from vmrjax.storage.official.weights import convert_state_dict
 
-OWN = (Stream("slowfast", 3), Stream("clip", 2))
-CLIP, SLOWFAST = Stream("clip", 512), Stream("slowfast", 2304)
+OWN = (FeatureSet("slowfast", 3), FeatureSet("clip", 2))
+CLIP, SLOWFAST = FeatureSet("clip", 512), FeatureSet("slowfast", 2304)
 
 
 def write(root, **widths):
@@ -28,8 +28,8 @@ def write(root, **widths):
     [
         (OWN, {"a": 2, "b": 3}, "b,a"),
         (OWN, {"clip": 3, "slowfast": 2}, "clip,slowfast"),
-        ((Stream("rgb", 2), Stream("flow", 2)), {"val_flow": 2, "val_RGB": 2}, "val_RGB,val_flow"),
-        ((Stream("rgb"), Stream("flow")), {"b": 2, "a": 2}, "b,a"),
+        ((FeatureSet("rgb", 2), FeatureSet("flow", 2)), {"val_flow": 2, "val_RGB": 2}, "val_RGB,val_flow"),
+        ((FeatureSet("rgb"), FeatureSet("flow")), {"b": 2, "a": 2}, "b,a"),
     ],
 )
 def test_widths_decide_the_order_and_then_names(tmp_path, own, given, expected):
@@ -88,5 +88,5 @@ def test_a_run_and_its_export_take_their_streams_in_any_order(files, tmp_path):
     # Version 0.1 recorded only the folders.
     stored = json.loads((run / "config.json").read_text())
     del stored["run"]["streams"]
-    (run / "config.json").write_text(json.dumps(stored))
-    assert read_model(run).run.streams == (Stream("features"), Stream("flow"))
+    (run / "config.json").write_text(json.dumps(stored | {"format": 1}))
+    assert read_model(run).run.streams == (FeatureSet("features"), FeatureSet("flow"))

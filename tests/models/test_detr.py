@@ -10,14 +10,15 @@ from tiny import TinyModel, example
 
 import vmrjax
 from vmrjax._support.errors import UserError
-from vmrjax.config.loading import build_model, preset, with_former_defaults
+from vmrjax.config.loading import build_model, preset, with_defaults
 from vmrjax.config.settings import Settings, TrainSettings
 from vmrjax.inference.predictor import Predictor
-from vmrjax.inference.record import RunRecord, SavedModel
+from vmrjax.inference.record import SavedModel
 from vmrjax.inference.windowed import Windowed
 from vmrjax.models.base.model import DRAWN_TARGETS
 from vmrjax.models.inputs.windows import Windows
 from vmrjax.ops.spans import Moment
+from vmrjax.storage.migrations.runs import record_of
 from vmrjax.training.setup import settled
 from vmrjax.training.step import loss_and_gradients, make_optimiser
 
@@ -82,24 +83,26 @@ def test_a_long_video_is_averaged_and_not_cut_or_clamped(seconds):
 
 
 def as_released(settings):
-    """Version 0.1 stored none of these."""
+    """Returns the run as format 1 stored it, which had none of these."""
     newer = ("model.cut_videos", "model.unit_clips", "model.unit_tokens")
-    return Settings.from_flat({name: value for name, value in settings.flat().items() if name not in newer})
+    flat = {name: value for name, value in settings.flat().items() if name not in newer}
+    run = {"feature_width": 5, "origin": None, "longest_seconds": 300}
+    return record_of({"format": 1, "fingerprints": {}, "run": run}, flat)
 
 
 @pytest.mark.parametrize("dataset", ["activitynet", "activitynet_cd", "charades_sta", "qvhighlights"])
 def test_only_a_stored_run_and_who_asks_for_it_get_lighthouses_cut(dataset):
     today, video = preset(f"{dataset}:qd_detr"), example(rows=120).video
-    asked, stored = today.overridden({"model.cut_videos": True}), as_released(today)
-    resumed = with_former_defaults(today, stored)
-    assert with_former_defaults(asked, stored) == resumed == stored
+    asked, run = today.overridden({"model.cut_videos": True}), as_released(today)
+    stored, resumed = run.settings, with_defaults(today, run.kept_defaults)
+    assert with_defaults(asked, run.kept_defaults) == resumed == stored
     last_rows = [build_model(one).backbone.row_edges(video)[-1] for one in (today, asked, stored, resumed)]
     assert last_rows == [120, 75, 75, 75]
 
 
 def test_a_stored_run_searches_the_whole_of_a_long_video():
     tiny = TinyModel("moment_detr", {"model.decoder_layers": 1})
-    run = RunRecord(as_released(Settings.of(tiny.config)), {}, 5, longest_seconds=300)
+    run = as_released(Settings.of(tiny.config))
     params = jax.device_get(tiny.params)
     # Every slot answers about the last fifth.
     head = params["backbone"]["span_head"]["layer_2"]
@@ -134,7 +137,7 @@ def test_features_at_another_rate_are_refused_and_the_advice_works():
 
 
 def test_joined_streams_each_keep_length_one():
-    settings = settled(preset("qvhighlights:moment_detr").overridden({"data.features": "clip,slowfast"}), None)
+    settings = settled(preset("qvhighlights:moment_detr").overridden({"data.features": "clip,slowfast"}))
     rows = np.array([[[0.6, 0.8, 0.0, 1.0]]], np.float32)
     read = build_model(settings).backbone.read_clips({"rows": rows, "mask": np.ones((1, 1), bool)})
     np.testing.assert_allclose(read[0, 0], [0.6, 0.8, 0, 1, 0, 1], atol=1e-4)

@@ -51,15 +51,16 @@ def test_a_spans_score_depends_on_what_it_shows_and_not_on_where_it_lies_or_on_p
     assert padded.mask.sum(axis=(1, 2)).tolist() == [210] * 3
 
 
-@pytest.mark.parametrize("cues", [True, False])
-def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(cues):
+@pytest.mark.parametrize(("cues", "variant"), [(True, ""), (False, ""), (False, "by_thresholds")])
+def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(cues, variant):
     random = np.random.default_rng(0)
     sentence, features = np.eye(1, 64, dtype=np.float32), random.normal(size=(40, 64)).astype(np.float32)
     features[:, 0] = random.normal(0, 0.05, 40)
     features[23:31, 0] += 1
     tiny = TinyModel("robust", STILL | {"data.shared_space": "yes", "model.cues": cues}, [of_rows(features)])
     tiny.vocabulary = Vocabulary(WHOLE_SENTENCES, 1, ("opens",), 3 * sentence, "", "encoder")
-    tiny.model = build_model(Settings.of(tiny.config), tiny.vocabulary)
+    settings = Settings.from_flat(Settings.of(tiny.config).flat() | {"model.variant": variant})
+    tiny.model = build_model(settings, tiny.vocabulary)
     tiny.batch = tiny.make_batch(tiny.examples)
     cells = tiny.call(Model.encode_videos, tiny.batch.videos)
     answer = jax.jit(
@@ -67,7 +68,7 @@ def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(cues):
     )
     ((_, stretch),) = find_stretches([features[:, 0] / np.linalg.norm(features, axis=1)], 1)
     decoded, output = answer(cells)
-    if not cues:
+    if variant:
         assert decoded.edges[0, 0].tolist() == list(stretch[:2]) == [23, 31]
         return
     ((_, stretch),) = ZeroShot(decoding="likeliest").find([EncodedVideo("", 40.0, features)], sentence[0], 1)
@@ -269,7 +270,7 @@ def test_a_custom_run_keeps_zero_shot_only_where_validation_prefers_it(
     assert test["trained"][RECALL] >= 90 if encoder_knows else test["zero_shot"][RECALL] < 30
     assert test["blind"][RECALL] < 60
     assert f"best blind guess ({test['blind']['name']})" in trained.out
-    assert ("and the search without training for 0." in trained.out) != encoder_knows
+    assert ("and zero-shot search for 0." in trained.out) != encoder_knows
     assert ("So the model chooses the videos" in trained.out) != encoder_knows
     assert vmrjax.evaluate(tmp_path / "run")["test"] == test
 

@@ -112,8 +112,8 @@ def test_a_damaged_export_names_its_file_and_nothing_is_overwritten(exported, tm
         (copy / name).unlink()
         assert cli("evaluate", f"--model={copy}").refused(copy / name, "missing")
     assert cli("evaluate", f"--model={tmp_path}").refused("no export or run there")
-    (tmp_path / "export.json").write_text('{"format": 2}')
-    assert cli("evaluate", f"--model={tmp_path}").refused("format 2 is newer")
+    (tmp_path / "export.json").write_text('{"format": 99}')
+    assert cli("evaluate", f"--model={tmp_path}").refused("format 99 is newer")
     assert cli("export", f"--workdir={exported.parent / 'run'}", f"--out={exported}").refused("is there already")
 
 

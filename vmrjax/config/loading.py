@@ -14,12 +14,7 @@ from vmrjax.config.presets import config_from_file, dataset_presets
 from vmrjax.config.settings import Settings
 from vmrjax.data.features.source import stream_paths
 from vmrjax.data.text.vocabulary import Vocabulary
-from vmrjax.models.base.configurable import (
-    EVERY_DATASET,
-    Configurable,
-    former_of,
-    presets_of,
-)
+from vmrjax.models.base.configurable import EVERY_DATASET, Configurable, presets_of
 from vmrjax.models.base.prior import Prior
 from vmrjax.models.base.registry import build, classes_of, defaults_of, section_of
 
@@ -76,24 +71,13 @@ def with_settled_parts(settings: Settings) -> Settings:
     return dataclasses.replace(settings, of_parts=own | found)
 
 
-def with_former_defaults(settings: Settings, stored: Settings) -> Settings:
-    """Where a setting is at a default here, and at an earlier one in the stored run, takes it as that run has it.
-
-    The command that started a run thus also resumes it.
-    """
-    former = {"data.hold_out": stored.data.hold_out, "data.shared_space": "yes", "data.exact": True} | _former(settings)
-    own, theirs = settings.flat(), stored.flat()
-    today = preset(f"{settings.data.dataset}:{settings.model.name}").flat()
-    kept = [
-        name for name, then in former.items() if own.get(name) in (today[name], then) and theirs.get(name, then) == then
-    ]
-    others = {name: value for name, value in own.items() if name not in kept}
-    return Settings.from_flat(others | {name: theirs[name] for name in kept if name in theirs})
-
-
-def completed(settings: Settings) -> Settings:
-    """Returns a stored run's settings with those that were added since, at the values that keep to what it did."""
-    return Settings.from_flat(_former(settings) | settings.flat())
+def with_defaults(settings: Settings, defaults: Mapping[str, Any]) -> Settings:
+    """Returns the settings as their command would give them with these defaults in place of the preset's."""
+    if not defaults:
+        return settings
+    own, usual = settings.flat(), preset(f"{settings.data.dataset}:{settings.model.name}").flat()
+    untouched = {name: value for name, value in defaults.items() if own.get(name) == usual.get(name)}
+    return Settings.from_flat(own | untouched)
 
 
 def for_search(settings: Settings) -> Settings:
@@ -105,23 +89,16 @@ def build_model(settings: Settings, vocabulary: Vocabulary | None = None) -> "Mo
 
     Without a vocabulary, the model is good for that check, and for frozen word vectors.
     """
-    shared = model_values(completed(settings)) | (vocabulary.model_fields if vocabulary else {})
+    shared = model_values(settings) | (vocabulary.model_fields if vocabulary else {})
     shared["shared_space"] = shared.get("whole_sentences", False) and settings.data.shared_space == "yes"
     shared["from_key_frames"] = not settings.data.exact and bool(settings.data.videos or settings.data.features)
-    return build(settings.model.name, completed(settings).flat(), shared)
+    return build(settings.model.name, settings.flat(), shared)
 
 
 def model_values(settings: Settings) -> dict[str, Any]:
     """Returns what fills the fields of the backbone and its methods, by name."""
     others = {"seed": settings.seed, "max_words": settings.data.max_words, "decoding": settings.evaluation.decoding}
     return others | section_of(settings.flat(), "model")
-
-
-def _former(settings: Settings) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for part in classes_of(settings.model.name).values():
-        found |= former_of(part, settings.data.dataset)
-    return found
 
 
 def _backbone(settings: Settings) -> type[Configurable]:

@@ -207,14 +207,6 @@ class Settings:
                 of_parts[name] = value
         return cls(**given[""], **{name: kind(**given[name]) for name, kind in _SECTIONS.items()}, of_parts=of_parts)
 
-    @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> "Settings":
-        """A setting that was added after a run was stored takes the value that keeps to what was done then."""
-        flat = flatten(stored)
-        # Sentence vectors and rows were taken to share a space whenever they were equally wide.
-        shared_space = "yes" if flat.get("data.words") == "siglip" else "no"
-        return cls.from_flat({"data.shared_space": shared_space, "data.exact": True} | flat)
-
     def flat(self) -> dict[str, Any]:
         sections = {name: vars(getattr(self, name)) for name in _SECTIONS}
         return flatten({"seed": self.seed, "init_from": self.init_from, **sections}) | dict(self.of_parts)

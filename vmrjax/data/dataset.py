@@ -2,16 +2,13 @@
 
 import dataclasses
 import hashlib
-import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from vmrjax.data.features.records import Origin
 from vmrjax.models.inputs.examples import Example
 
-_ABSENT_QUERIES = "absent queries"
-
-_log = logging.getLogger(__name__)
+ABSENT_QUERIES = "absent queries"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,21 +62,14 @@ class Dataset:
         """Returns the absent queries of `train`, or with `is_whole` those that go with `whole_train`."""
         return self.splits["train"].absent + (self.splits["val"].absent if is_whole and self.held_out else ())
 
-    def for_run(self, earlier: Mapping[str, str] | None) -> "Dataset":
-        """Returns the data as a run takes it. `earlier` has the fingerprints of the run that it resumes, if any.
+    @property
+    def absent_counts(self) -> dict[str, int]:
+        return {name: len(split.absent) for name, split in self.splits.items() if split.absent}
 
-        A run that has absent queries records that among its fingerprints. One that began when they were dropped goes
-        on without them, since they would change its words and its batches.
-        """
-        counts = {name: len(split.absent) for name, split in self.splits.items() if split.absent}
-        if not counts:
-            return self
-        if earlier is None or _ABSENT_QUERIES in earlier:
-            digest = hashlib.sha256(repr(counts).encode()).hexdigest()
-            return dataclasses.replace(self, fingerprints=self.fingerprints | {_ABSENT_QUERIES: digest})
-        _log.info("The run goes on as it began, without the absent queries")
-        splits = {name: dataclasses.replace(split, absent=()) for name, split in self.splits.items()}
-        return dataclasses.replace(self, splits=splits)
+    def run_fingerprints(self) -> dict[str, str]:
+        """A run that has absent queries records that among its fingerprints."""
+        digest = hashlib.sha256(repr(self.absent_counts).encode()).hexdigest()
+        return self.fingerprints | ({ABSENT_QUERIES: digest} if self.absent_counts else {})
 
     def whole_train(self) -> tuple[Example, ...]:
         """Returns the authors' `train`, with any videos that were held out, for a run that chooses nothing on `val`."""

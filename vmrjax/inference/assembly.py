@@ -19,14 +19,13 @@ from vmrjax.data.encoders import Encoders
 from vmrjax.data.features.records import Origin
 from vmrjax.data.text.sentences import sentence_vocabulary, vocabulary_for_queries
 from vmrjax.data.text.vocabulary import Vocabulary, tokenise
-from vmrjax.inference.calibrated import Calibrated
 from vmrjax.inference.network import CompiledNetwork, Network
 from vmrjax.inference.predictor import FittedPrior, Predictor, UnknownWordsError
-from vmrjax.inference.presence import Calibration
+from vmrjax.inference.presence import Calibration, Presence
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.inference.routed import Routed
 from vmrjax.inference.similarity import Similarity
-from vmrjax.inference.windowed import Shortlisted, Windowed
+from vmrjax.inference.windowed import Shortlist, Windowed
 from vmrjax.models.base.model import Model
 from vmrjax.models.base.prior import Prior
 from vmrjax.models.inputs.batches import PadShapes
@@ -68,19 +67,23 @@ def for_any_video(saved: SavedModel, encoders: Encoders) -> Predictor:
     shares_text = _has_shared_text(saved)
     vector_of = _vectors_in(_QueryWords(saved, encoders)) if shares_text else encoders.sentence_vector
     similarity = Similarity(
-        vector_of, origin=run.origin, model=model if isinstance(model, ZeroShot) else _untrained(run)
+        vector_of, origin=run.origin, model=model if isinstance(model, ZeroShot) else ZeroShot(**run.zero_shot)
     )
     if isinstance(model, ZeroShot):
         return with_validation(run, similarity, None)
     if isinstance(model, Prior):
         inner: Predictor = FittedPrior(model, saved.params, _SEARCH_ANSWERS)
     else:
-        mesh = make_mesh(jax.local_devices()[:1])
-        compiled = CompiledNetwork(model, mesh, _SEARCH_ANSWERS)
-        shapes = PadShapes(model.backbone.input_rows, 0, LONGEST_WORD)
-        inner = Network(compiled, replicate(saved.params, mesh), _QueryWords(saved, encoders), shapes, _SEARCH_BATCH)
+        inner = network_for_search(model, saved, encoders)
     as_untaught = dataclasses.replace(similarity, encoders=encoders) if run.origin and not shares_text else None
     return with_validation(run, for_libraries(run, inner, similarity, encoders), similarity, as_untaught)
+
+
+def network_for_search(model: Model, saved: SavedModel, encoders: Encoders) -> Network:
+    mesh = make_mesh(jax.local_devices()[:1])
+    compiled = CompiledNetwork(model, mesh, _SEARCH_ANSWERS)
+    shapes = PadShapes(model.backbone.input_rows, 0, LONGEST_WORD)
+    return Network(compiled, replicate(saved.params, mesh), _QueryWords(saved, encoders), shapes, _SEARCH_BATCH)
 
 
 def for_libraries(run: RunRecord, fitted: Predictor, similarity: Similarity, encoders: Encoders) -> Predictor:
@@ -90,20 +93,18 @@ def for_libraries(run: RunRecord, fitted: Predictor, similarity: Similarity, enc
         threshold = model.backbone.merge_threshold
         knows_absence |= any(method.teaches_absence for method in model.methods.values())
     whole_seconds = _MARGIN * (run.longest_seconds or _ASSUMED_LONGEST) if model.uses_video else math.inf
-    return Shortlisted(
+    return Windowed(
         fitted,
         Windows(run.window_seconds or run.typical_seconds or _ASSUMED_SECONDS),
         threshold,
         _SEARCH_ANSWERS,
         whole_seconds=0.0 if run.window_seconds else whole_seconds,
-        similarity=similarity,
-        knows_absence=knows_absence,
-        logit_scale=lambda origin: encoders.of(origin).logit_scale,
+        shortlist=Shortlist(similarity, knows_absence, lambda origin: encoders.of(origin).logit_scale),
     )
 
 
 def similarity_for(saved: SavedModel, dataset: Dataset) -> Similarity | None:
-    """Returns the search without training on that dataset, or None without sentence vectors in its features' space."""
+    """Returns zero-shot search on that dataset, or None without sentence vectors in its features' space."""
     settings, vocabulary, origin = saved.run.settings, saved.vocabulary, dataset.origin
     if not (_has_shared_text(saved) or (origin and vocabulary and vocabulary.encoder == origin.fingerprint)):
         if not origin:
@@ -120,7 +121,7 @@ def similarity_for(saved: SavedModel, dataset: Dataset) -> Similarity | None:
         vocabulary = sentence_vocabulary(encoder, dataset.sentences())
     assert vocabulary is not None
     vector_of = _vectors_in(lambda _: vocabulary)
-    return Similarity(vector_of, settings.evaluation.answers_needed, origin, _untrained(saved.run))
+    return Similarity(vector_of, settings.evaluation.answers_needed, origin, ZeroShot(**saved.run.zero_shot))
 
 
 def with_validation(
@@ -135,15 +136,14 @@ def with_validation(
         if not line:
             return predictor
         are_cosines, longest = isinstance(predictor, Similarity), run.longest_seconds or math.inf
-        return Calibrated(predictor, Calibration(*line), are_cosines, longest, run.is_validated_by_job)
+        presence = Presence(Calibration(*line), are_cosines, longest, run.is_validated_by_job)
+        return dataclasses.replace(predictor, calibrated=presence)
 
     fallback = run.fallback
     if not (run.keeps_zero_shot or (fallback and (fallback.centre or similarity))):
         return calibrated(fitted, run.presence)
     if similarity is None:
-        raise UserError(
-            "This run leaves queries to the search without training, so it needs features that `vmrjax extract` made."
-        )
+        raise UserError("This run leaves queries to zero-shot search, so it needs features that `vmrjax extract` made.")
     if run.keeps_zero_shot or fallback is None:
         return calibrated(similarity, run.presence)
 
@@ -162,11 +162,6 @@ def with_validation(
 
 def likeness(similarity: Similarity, sentence: str, centre: Sequence[float]) -> float:
     return float(similarity.vector_of(sentence, similarity.origin) @ np.asarray(centre))
-
-
-def _untrained(run: RunRecord) -> ZeroShot:
-    """Returns the search that a run was validated against. Version 0.1 recorded none, and had one rule."""
-    return ZeroShot(**run.fallback.model) if run.fallback else ZeroShot(rule="thresholds")
 
 
 def _has_shared_text(saved: SavedModel) -> bool:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -14,6 +14,9 @@ from vmrjax.metrics.highlights import saliency_of
 from vmrjax.models.base.prior import Fitted, Prior
 from vmrjax.models.inputs.examples import Example
 from vmrjax.ops.spans import Moment
+
+if TYPE_CHECKING:
+    from vmrjax.inference.presence import Presence
 
 # For each query, its moments, best first.
 Answers = list[list[Moment]]
@@ -49,6 +52,8 @@ class Content(NamedTuple):
 class Predictor:
     """Answers queries. It never changes, so threads can share it. A kind of predictor need only supply `predict`."""
 
+    calibrated: "Presence | None" = dataclasses.field(default=None, kw_only=True)
+
     def predict(self, examples: Sequence[Example], description: str = "Scoring") -> Answers:
         """Returns each example's moments, in the seconds of its video. `description` labels the progress bar."""
         raise NotImplementedError
@@ -64,13 +69,13 @@ class Predictor:
 
     def presence(self, examples: Sequence[Example], answers: Answers) -> Float[np.ndarray, " queries"] | None:
         """Returns the probability that each example's moment is there at all, or None without a calibration."""
-        return None
+        return self.calibrated.of(answers) if self.calibrated else None
 
     def presence_in(
         self, videos: Sequence[EncodedVideo], sentence: str, matches: Sequence[Match]
     ) -> Float[np.ndarray, " matches"] | None:
         """Returns the presence that each of `search`'s matches would give as the best, in that much footage."""
-        return None
+        return self.calibrated.among(videos, matches) if self.calibrated else None
 
     def saliency(self, examples: Sequence[Example], answers: Answers) -> list[Saliency]:
         """Returns the model's own scores of highlights. Without a head for them, its answers stand in."""

@@ -9,11 +9,16 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
+from vmrjax.data.encoded import EncodedVideo
+from vmrjax.inference.predictor import Match
 from vmrjax.models.inputs.examples import Example, Video
 from vmrjax.ops.spans import Span
 
 Scores = Float[np.ndarray, " queries"]
 
+# Stretches of footage resemble each other, so twice as much is less than twice the chances of a false match.
+# `benchmarks/decoder.py` fits this power on validation.
+FOOTAGE_POWER = 0.7
 _BINS = 10
 # A small split gets several wrong videos for each query.
 _ENOUGH_PAIRS, _MOST_EACH = 300, 5
@@ -30,6 +35,26 @@ class Calibration(NamedTuple):
     def __call__(self, scores: Scores, chances: float = 1) -> Scores:
         """Returns probabilities. A video with more `chances` for a high score than in the fit needs a higher one."""
         return special.expit(self.slope * _log_odds(scores) + self.intercept - np.log(chances))
+
+
+class Presence(NamedTuple):
+    """Turns a predictor's scores into the probability that the moment is there at all."""
+
+    calibration: Calibration
+    scores_are_cosines: bool
+    # Footage beyond this length brings more chances of a high score without the moment.
+    longest_seconds: float
+    # If not, only the best match's video counts.
+    allows_for_library: bool = True
+
+    def of(self, answers: Sequence[Sequence[Sequence[Any]]], chances: float = 1) -> Scores:
+        return self.calibration(best_scores(answers, self.scores_are_cosines), max(1, chances))
+
+    def among(self, videos: Sequence[EncodedVideo], matches: Sequence[Match]) -> Scores:
+        chances = matches[0].video.duration / self.longest_seconds
+        if self.allows_for_library:
+            chances = (sum(video.duration for video in videos) / self.longest_seconds) ** FOOTAGE_POWER
+        return self.of([[match] for match in matches], chances)
 
 
 def best_scores(answers: Sequence[Sequence[Sequence[Any]]], are_cosines: bool) -> Scores:

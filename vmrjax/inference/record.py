@@ -9,14 +9,12 @@ from vmrjax.config.settings import Settings
 from vmrjax.data.features.records import Origin
 from vmrjax.data.text.vocabulary import Vocabulary
 from vmrjax.data.training_videos import TrainingVideos
-from vmrjax.inference.streams import Stream, named_streams
+from vmrjax.inference.streams import FeatureSet
 
 
 class Fallback(NamedTuple):
-    """The search without training that a run was validated against, and the jobs that it keeps."""
+    """The jobs that validation left to zero-shot search."""
 
-    # The fields of `ZeroShot`.
-    model: Mapping[str, Any]
     # Its slope and intercept for the presence, as in `RunRecord.presence`.
     presence: Sequence[float] | None = None
     # It answers a sentence whose cosine with the mean of the training sentences, `centre`, is under `least_likeness`.
@@ -52,26 +50,29 @@ class RunRecord:
     seconds_per_row: float | None = None
     precision: str | None = None
     convolution: str | None = None
-    # Whether validation preferred the search without training.
+    # Whether validation preferred zero-shot search.
     keeps_zero_shot: bool = False
     # The slope and the intercept that turn the best answer's score into the probability that the moment is there.
     presence: Sequence[float] | None = None
-    # Whether each job is validated, and presence allows for a library's size. Not so if version 0.1 began the run.
-    is_validated_by_job: bool = False
+    # Whether each job is validated, and presence allows for a library's size.
+    is_validated_by_job: bool = True
+    # The fields of the `ZeroShot` that the run is compared with, and that shortlists for it.
+    zero_shot: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     fallback: Fallback | None = None
     # The streams of features in the order in which they were joined, if there were several.
-    streams: Sequence[Stream] = ()
+    streams: Sequence[FeatureSet] = ()
+    # The defaults that it began with, which may no longer be the preset's. With them, its command resumes it.
+    kept_defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def from_stored(
-        cls, settings: Mapping[str, Any], fingerprints: Mapping[str, str], run: Mapping[str, Any]
+        cls, flat: Mapping[str, Any], fingerprints: Mapping[str, str], run: Mapping[str, Any]
     ) -> "RunRecord":
         facts = {name: value for name, value in run.items() if name in _FACTS}
         facts["origin"] = Origin(**run["origin"]) if run["origin"] else None
-        facts["fallback"] = Fallback(**run["fallback"]) if run.get("fallback") else None
-        stored = Settings.from_stored(settings)
-        facts["streams"] = tuple(Stream(*one) for one in run.get("streams", named_streams(stored.data.features)))
-        return cls(stored, fingerprints, **facts)
+        facts["fallback"] = Fallback(**run["fallback"]) if run["fallback"] else None
+        facts["streams"] = tuple(FeatureSet(*one) for one in run["streams"])
+        return cls(Settings.from_flat(flat), fingerprints, **facts)
 
     def stored_facts(self) -> dict[str, Any]:
         nested = {"origin": self.origin, "fallback": self.fallback}

@@ -1,4 +1,4 @@
-"""A trained model that leaves to the search without training the jobs at which validation did not find it better."""
+"""A trained model that leaves to zero-shot search the jobs at which validation did not find it better."""
 
 import collections
 import dataclasses

@@ -1,4 +1,4 @@
-"""The search without training as a `Predictor`: `ZeroShot`, with a source of sentence vectors."""
+"""Zero-shot search as a `Predictor`: `ZeroShot`, with a source of sentence vectors."""
 
 import dataclasses
 import itertools
@@ -12,15 +12,14 @@ from vmrjax._support.errors import UserError
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.data.encoders import Encoders
 from vmrjax.data.features.records import Origin
-from vmrjax.inference.calibrated import Calibrated
 from vmrjax.inference.predictor import Answers, Match, Predictor, Timeline
-from vmrjax.inference.presence import Calibration
+from vmrjax.inference.presence import Calibration, Presence
 from vmrjax.models.inputs.examples import Example
 from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.ops.spans import Moment
 
 if TYPE_CHECKING:
-    from vmrjax.video.encoders.encoder import Encoder
+    from vmrjax.data.video_extra import Encoder
 
 # From an encoder's own logit of a match to the log odds that a clip of `CLIP_SECONDS` holds the moment, by whether
 # that logit has a bias, as SigLIP's has and CLIP's has not. `benchmarks/decoder.py` fits both on validation.
@@ -68,9 +67,9 @@ class Similarity(Predictor):
         self, videos: Sequence[EncodedVideo], sentence: str, matches: Sequence[Match]
     ) -> Float[np.ndarray, " matches"] | None:
         if self.encoders is None:
-            return None
+            return super().presence_in(videos, sentence, matches)
         calibration = untrained_calibration(self.encoders.of(videos[0].origin))
-        return Calibrated(self, calibration, True, CLIP_SECONDS).presence_in(videos, sentence, matches)
+        return Presence(calibration, True, CLIP_SECONDS).among(videos, matches)
 
     def with_params(self, params: object) -> "Similarity":
         return self

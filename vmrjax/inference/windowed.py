@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -25,6 +25,19 @@ _SHORTLISTED = 16
 _log = logging.getLogger(__name__)
 
 
+class Shortlist(NamedTuple):
+    """Lets similarity choose the places in a library, where asking about every window would take too long.
+
+    It does so in one long video too, for a model that has never seen a video without its moment.
+    """
+
+    similarity: Predictor
+    # Whether the model's scores compare between places. If not, they are weighted by the places' similarity.
+    knows_absence: bool
+    # Gives what the encoder of such features multiplies a cosine by, to get the logit of a match.
+    logit_scale: Callable[[Origin | None], float]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Windowed(Predictor):
     """Asks `inner` about every window of a video, and merges the answers by NMS."""
@@ -35,6 +48,7 @@ class Windowed(Predictor):
     count: int
     # A video up to this long is taken whole.
     whole_seconds: float = 0.0
+    shortlist: Shortlist | None = None
 
     def predict(self, examples: Sequence[Example], description: str = "Scoring") -> Answers:
         views = {video: self._views(video) for video in dict.fromkeys(example.video for example in examples)}
@@ -69,7 +83,22 @@ class Windowed(Predictor):
         self, videos: Sequence[EncodedVideo], sentence: str, count: int
     ) -> dict[tuple[EncodedVideo, Video], float]:
         """Returns the views to ask about, each with its video and the weight of its answers."""
-        return {(video, view): 1.0 for video in videos for view in self._views(video.as_video())}
+        shortlist, is_long, origin = self.shortlist, videos[0].duration > self.whole_seconds, videos[0].origin
+        if not shortlist or (len(videos) == 1 and (not is_long or shortlist.knows_absence or origin is None)):
+            if is_long and shortlist and not shortlist.knows_absence:
+                _log.warning(
+                    "The model was trained on short videos that all held their moment. It may find one anywhere"
+                )
+            return {(video, view): 1.0 for video in videos for view in self._views(video.as_video())}
+        best = shortlist.similarity.search(videos, sentence, max(_SHORTLISTED, count))
+        scale = 0 if shortlist.knows_absence else shortlist.logit_scale(origin)
+        places: dict[tuple[EncodedVideo, Video], float] = {}
+        for video, start, end, score in best:
+            view = video.as_video()
+            if view.duration > self.whole_seconds:
+                view = self.windows.around(view, (start + end) / 2)
+            places.setdefault((video, view), math.exp(scale * (score - best[0].score)))
+        return places
 
     def _candidates(
         self, videos: Sequence[EncodedVideo], sentence: str, count: int
@@ -100,40 +129,6 @@ class Windowed(Predictor):
             for (start, end), score in zip(spans, scores[0].tolist(), strict=True)
             if score >= 0
         ]
-
-
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Shortlisted(Windowed):
-    """Lets similarity choose the places in a library, where asking about every window would take too long.
-
-    It does so in one long video too, for a model that has never seen a video without its moment.
-    """
-
-    similarity: Predictor
-    # Whether the model's scores compare between places. If not, they are weighted by the places' similarity.
-    knows_absence: bool
-    # Gives what the encoder of such features multiplies a cosine by, to get the logit of a match.
-    logit_scale: Callable[[Origin | None], float]
-
-    def _places(
-        self, videos: Sequence[EncodedVideo], sentence: str, count: int
-    ) -> dict[tuple[EncodedVideo, Video], float]:
-        is_long, origin = videos[0].duration > self.whole_seconds, videos[0].origin
-        if len(videos) == 1 and (not is_long or self.knows_absence or origin is None):
-            if is_long and not self.knows_absence:
-                _log.warning(
-                    "The model was trained on short videos that all held their moment. It may find one anywhere"
-                )
-            return super()._places(videos, sentence, count)
-        best = self.similarity.search(videos, sentence, max(_SHORTLISTED, count))
-        scale = 0 if self.knows_absence else self.logit_scale(origin)
-        places: dict[tuple[EncodedVideo, Video], float] = {}
-        for video, start, end, score in best:
-            view = video.as_video()
-            if view.duration > self.whole_seconds:
-                view = self.windows.around(view, (start + end) / 2)
-            places.setdefault((video, view), math.exp(scale * (score - best[0].score)))
-        return places
 
 
 def _within(view: Video, moments: list[Moment]) -> list[Moment]:

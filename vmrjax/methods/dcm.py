@@ -23,7 +23,7 @@ from vmrjax.methods.base.disentangling import Disentangling
 from vmrjax.methods.base.method import Pairing
 from vmrjax.methods.negatives import draw_from_batch, sample_from_batch, with_negatives
 from vmrjax.models.base.backbone import Backbone, Cells, Term
-from vmrjax.models.base.configurable import ACTIVITYNET, EVERY_DATASET, IN_THE_MODEL, Presets
+from vmrjax.models.base.configurable import ACTIVITYNET, IN_THE_MODEL, Presets
 from vmrjax.models.base.map_backbone import MapBackbone
 from vmrjax.models.inputs.arrays import ArrayDraft
 from vmrjax.models.inputs.batches import Arrays, Batch, Draft
@@ -88,9 +88,6 @@ class Dcm(Disentangling):
 
     draws_stored_rows: ClassVar[bool] = True
     presets: ClassVar[Presets] = {ACTIVITYNET: {"train.epochs": 20}, "didemo": {"dcm.reconstruction_weight": 0.5}}
-    former: ClassVar[Presets] = {
-        EVERY_DATASET: {"dcm.standardise": False, "dcm.dependence_cells": 0, "train.estimator_limit": 0.0}
-    }
 
     def setup(self) -> None:
         super().setup()

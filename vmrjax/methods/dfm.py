@@ -21,7 +21,6 @@ from vmrjax.losses.disentangling import decoder_loss
 from vmrjax.methods.base.disentangling import Disentangling
 from vmrjax.methods.base.method import Pairing, take_rows
 from vmrjax.models.base.backbone import Backbone, Cells, Term
-from vmrjax.models.base.configurable import EVERY_DATASET, Presets
 from vmrjax.models.inputs.arrays import ArrayDraft, choose
 from vmrjax.models.inputs.batches import Arrays, Batch, Draft
 from vmrjax.models.inputs.windows import pick
@@ -43,15 +42,6 @@ class Dfm(Disentangling):
     size: Annotated[int, NOT_NEGATIVE] = 0
 
     draws_stored_rows: ClassVar[bool] = True
-    former: ClassVar[Presets] = {
-        EVERY_DATASET: {
-            "data.words": "glove.840B",
-            "dfm.standardise": False,
-            "dfm.dependence_cells": 0,
-            "dfm.decoder_share": 1.0,
-            "train.estimator_limit": 0.0,
-        }
-    }
     without_projection: ClassVar[str] = " For DFM's mixup alone, pass --config.dfm.disentangle=false."
 
     def setup(self) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 
 from vmrjax._support.ranges import Proportion
 from vmrjax.methods.base.method import Method
-from vmrjax.models.base.configurable import EVERY_DATASET, Presets
 from vmrjax.models.inputs.arrays import ArrayDraft
 from vmrjax.models.inputs.batches import Arrays, Draft
 from vmrjax.models.inputs.examples import Example, Video
@@ -35,7 +34,6 @@ class Shift(Method):
     # Where that video is drawn. Another row of a shuffled batch is a uniform draw too, and has been read already.
     donors: Literal["batch", "dataset"] = "batch"
 
-    former: ClassVar[Presets] = {EVERY_DATASET: {"shift.donors": "dataset"}}
     draws_stored_rows: ClassVar[bool] = True
 
     @property

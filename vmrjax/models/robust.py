@@ -1,6 +1,5 @@
 """Our own model, which has no position to learn: each row gives evidence, and a span is scored from its rows'."""
 
-import functools
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import chex
@@ -17,7 +16,7 @@ from vmrjax.layers.dropout import dropout
 from vmrjax.layers.text import Text
 from vmrjax.models.base.backbone import NO_PROPOSAL, Backbone, Cells, Decoded, Term
 from vmrjax.models.base.configurable import EVERY_DATASET, FROM_THE_RUN, Presets
-from vmrjax.models.base.untrained import CLEAR, PerRow, PerSpan, by_evidence, by_thresholds, span_totals
+from vmrjax.models.base.untrained import PerRow, PerSpan, by_evidence, span_totals
 from vmrjax.models.inputs.batches import Arrays, PadShapes
 from vmrjax.models.inputs.examples import Example, Video
 from vmrjax.ops.evidence import Cues, Weights, cues_of, likeness_of, row_evidence
@@ -33,12 +32,24 @@ _WORD_DROPOUT = 0.1
 # Lengths from a third of a second to ten minutes, in log seconds.
 _LENGTHS = np.arange(-1, 7, 0.5)
 # Scaled by this, the trust in the encoder can be undone in a hundred steps, if it misreads the sentences.
-_TRUST_GAIN = 30
+TRUST_GAIN = 30
+# A SigLIP cosine of this much more or less is a clear difference.
+CLEAR = 0.05
 # Scaled by this, the few weights for lengths keep up with the rest under Adam.
 _LENGTH_GAIN, _QUERY_LENGTH_GAIN = 5, 0.3
 _LOGIT_OFFSET = 2
 # At this gain, the evidence of a soft action spans the range of tanh.
 _HINT_GAIN = 2
+
+Hidden = Float[Array, "members queries rows width"]
+
+
+class Guidance(NamedTuple):
+    """What the rows' cosines with the sentence add: inputs for each row, logits, and `SpanScores.untrained`."""
+
+    hints: list[PerRow]
+    logits: Float[Array, "queries #rows #rows"] | float = 0.0
+    untrained: PerSpan | None = None
 
 
 class SpanScores(NamedTuple):
@@ -46,7 +57,7 @@ class SpanScores(NamedTuple):
     mask: Bool[Array, "queries rows rows"]
     # Each row's own logit of lying in the moment.
     inside: Float[Array, "queries members rows"]
-    # What the search without training adds to each span. It ranks the answers, and takes no part in training.
+    # What zero-shot search adds to each span. It ranks the answers, and takes no part in training.
     untrained: PerSpan | None = None
 
     @property
@@ -75,9 +86,9 @@ class Robust(Backbone):
     layers: Count = 2
     dropout: BelowOne = 0.5
     nms: Proportion = 0.5
-    # Whether it is told how odd each row is, how fast the rows change, and in a shared space how like the sentence.
+    # Whether it is told how odd each row is, and how fast the rows change.
     cues: bool = True
-    # The weight of the untrained search's logits in an answer, given `cues` and a shared space.
+    # The weight of zero-shot search's logits in an answer, given a shared space.
     zero_shot_weight: NotNegative = 0.5
     # A higher power of the label favours the very best spans.
     label_power: Positive = 3.0
@@ -114,21 +125,6 @@ class Robust(Backbone):
         },
         "qvhighlights": {"model.max_positions": 75},
         "tacos": {"data.window_seconds": None},
-    }
-    former: ClassVar[Presets] = {
-        EVERY_DATASET: {
-            "model.members": 1,
-            "model.cues": False,
-            "model.zero_shot_weight": 0.0,
-            "model.label_power": 1.0,
-            "model.bce_weight": 10.0,
-            "model.row_weight": 0.0,
-            "model.length_by_query": False,
-            "train.epochs": 4,
-            "evaluation.decoding": "likeliest",
-            "shift.share": 1.0,
-        },
-        "custom": {"data.windows_per_query": 6, "model.layers": 2},
     }
 
     def setup(self) -> None:
@@ -190,7 +186,7 @@ class Robust(Backbone):
         extras = {"scene": _joined(self.scene_projection(scene)), "row_seconds": jnp.asarray(videos["row_seconds"])}
         if self.shared_space:
             extras["rows"] = rows
-        if self.cues:
+        if self.cues or self.shared_space:
             extras |= cues_of(normalise(rows), mask, self.from_key_frames)._asdict()
         return Cells(_joined(self.row_projection(changes)), mask, shared_grid(mask.shape[1]), extras)
 
@@ -212,48 +208,48 @@ class Robust(Backbone):
         query = self._for_each(nn.LayerNorm)(name="query_norm")(_apart(query, self.members))
         fused = _apart(cells.values, self.members) * query
         logits = self._by_length(cells.extras["row_seconds"], query[:, :, 0], lengths) - _LOGIT_OFFSET
-        head = dense = self._for_each(Dense)
-        hints, untrained = [], None
-        shares_space = self.shared_space and sentence.shape[-1] == cells.extras["rows"].shape[-1]
-        if self.cues:
-            cues = Cues(*(at_least_float32(cells.extras[name]) for name in Cues._fields))
-            # It is not told of cuts, or it would learn that moments begin where videos do.
-            hints += [cues.oddity, cues.motion]
-        if shares_space:
+        guidance = Guidance([])
+        if self.shared_space and sentence.shape[-1] == cells.extras["rows"].shape[-1]:
             cosines = jnp.sum(cells.extras["rows"] * normalise(at_least_float32(sentence)), axis=-1)
-        if shares_space and self.cues:
-            likeness = likeness_of(cosines, cues, mask, Weights())
-            hints += [likeness.curve, jnp.tanh(_HINT_GAIN * row_evidence(likeness, mask, Weights()))]
-            untrained = self.zero_shot_weight * by_evidence(likeness, cues, cells.extras["row_seconds"], is_span)
-            logits += self._by_best_cosine(cosines, mask)
-        elif shares_space:
-            by_rule, inputs = by_thresholds(cosines, mask, is_span)
-            fused = jnp.concatenate([fused, self._copies(inputs.astype(fused.dtype))], axis=-1)
-            logits += by_rule * (1 + _TRUST_GAIN * self.param("trust", nn.initializers.zeros, ()))
-            # Training starts from just that rule's answer.
-            head = functools.partial(self._for_each(nn.Dense), kernel_init=nn.initializers.zeros)
-        half = self.width // 2 or 1
-        hidden = dense(half, name="fusion")(fused)
-        if hints:
-            hidden += dense(half, name="cues")(self._copies(jnp.stack(hints, axis=-1).astype(fused.dtype)))
-        hidden = self._in_context(nn.relu(hidden), mask)
+            guidance = self._guidance(cosines, cells, is_span)
+        # It is not told of cuts, or it would learn that moments begin where videos do.
+        cues = [at_least_float32(cells.extras[name]) for name in ("oddity", "motion") if self.cues]
+        hidden, head = self._in_context(self._fuse(fused, cues + guidance.hints), mask), self._head()
+        logits += guidance.logits
         opens, closes, summed, averaged = jnp.moveaxis(head(4, name="evidence")(at_least_float32(hidden)), -1, 0)
         logits += opens[..., None] + closes[..., None, :] + span_totals(summed) / 4 + span_totals(averaged) / lengths
-        scene = nn.relu(dense(half, name="scene_fusion")(_apart(cells.extras["scene"], self.members) * query))
+        scene = _apart(cells.extras["scene"], self.members) * query
+        scene = nn.relu(self._narrow("scene_fusion")(scene))
         whether = head(1, name="scene_evidence")(at_least_float32(scene))
         inside = summed + averaged + whether[..., 0]
-        return SpanScores((logits + whether).swapaxes(0, 1), is_span, inside.swapaxes(0, 1), untrained)
+        return SpanScores((logits + whether).swapaxes(0, 1), is_span, inside.swapaxes(0, 1), guidance.untrained)
 
-    def _by_best_cosine(self, cosines: PerRow, mask: Bool[Array, "queries rows"]) -> Float[Array, "queries 1 1"]:
-        """Returns a logit for all spans alike. Encoders' cosines differ in level, so the first sets the zero."""
+    @nn.nowrap
+    def _narrow(self, name: str) -> Any:
+        return self._for_each(Dense)(self.width // 2 or 1, name=name)
+
+    @nn.nowrap
+    def _head(self) -> Any:
+        return self._for_each(Dense)
+
+    def _fuse(self, fused: Hidden, hints: list[PerRow]) -> Hidden:
+        hidden = self._narrow("fusion")(fused)
+        if hints:
+            hidden += self._narrow("cues")(self._copies(jnp.stack(hints, axis=-1).astype(fused.dtype)))
+        return nn.relu(hidden)
+
+    def _guidance(self, cosines: PerRow, cells: Cells, is_span: Bool[Array, "queries rows rows"]) -> Guidance:
+        mask, cues = cells.mask, Cues(*(at_least_float32(cells.extras[name]) for name in Cues._fields))
+        likeness = likeness_of(cosines, cues, mask, Weights())
+        hints = [likeness.curve, jnp.tanh(_HINT_GAIN * row_evidence(likeness, mask, Weights()))]
+        untrained = self.zero_shot_weight * by_evidence(likeness, cues, cells.extras["row_seconds"], is_span)
+        # One logit for all spans alike. Encoders' cosines differ in level, so the first sets the zero.
         best = jnp.max(cosines, axis=1, where=mask, initial=-1)
         level = self.param("cosine_level", lambda _: best.mean().astype(jnp.float32))
-        gain = 1 + _TRUST_GAIN * self.param("cosine_trust", nn.initializers.zeros, ())
-        return (gain * (best - jax.lax.stop_gradient(level)) / CLEAR)[:, None, None]
+        gain = 1 + TRUST_GAIN * self.param("cosine_trust", nn.initializers.zeros, ())
+        return Guidance(hints, (gain * (best - jax.lax.stop_gradient(level)) / CLEAR)[:, None, None], untrained)
 
-    def _in_context(
-        self, hidden: Float[Array, "members queries rows width"], mask: Bool[Array, "queries rows"]
-    ) -> Float[Array, "members queries rows width"]:
+    def _in_context(self, hidden: Hidden, mask: Bool[Array, "queries rows"]) -> Hidden:
         """Applies dilated convolutions, padded with the end rows, since zeros would tell a row where it lies."""
         is_last = jnp.arange(mask.shape[1]) == mask.sum(axis=1, keepdims=True) - 1
         last = jnp.sum(hidden * is_last[..., None], axis=2, keepdims=True)

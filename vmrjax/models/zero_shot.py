@@ -1,4 +1,4 @@
-"""The search without training, as a model. `predict` with no model is the same code."""
+"""Zero-shot search, as a model. `predict` with no model is the same code."""
 
 import dataclasses
 import heapq
@@ -36,7 +36,7 @@ class ZeroShot(Prior):
     # The prior on a moment's length: its median, and its scale in log seconds. A median of 0 switches it off.
     seconds: NotNegative = Decoder().typical_seconds
     spread: Positive = Decoder().spread
-    # `thresholds` is the rule of version 0.1, which the models stored then keep.
+    # `thresholds` is a plain baseline, which grows each peak of the cosine until it drops.
     rule: Literal["evidence", "thresholds"] = "evidence"
     decoding: Annotated[Decoding, FROM_THE_RUN] = "expected_iou"
 

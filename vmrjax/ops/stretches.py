@@ -1,4 +1,4 @@
-"""Finds moments by thresholds on the frame-text cosine, as version 0.1 did. The models stored then still answer so."""
+"""Finds moments by thresholds on the frame-text cosine: `model.rule=thresholds` of zero-shot search."""
 
 from typing import NamedTuple
 

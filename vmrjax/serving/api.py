@@ -3,12 +3,9 @@
 import asyncio
 import functools
 import math
-import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount
@@ -17,7 +14,9 @@ from starlette.staticfiles import StaticFiles
 from vmrjax._support import limits
 from vmrjax._support.errors import UserError
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.inference.calibrated import FOOTAGE_POWER
+from vmrjax.data.library import Library
+from vmrjax.inference.presence import FOOTAGE_POWER
+from vmrjax.inference.retriever import Query, as_json
 from vmrjax.serving import media
 from vmrjax.serving.archive import Archive, about, id_of
 from vmrjax.serving.history import Author
@@ -26,11 +25,9 @@ from vmrjax.serving.routing import Asked, number, route
 from vmrjax.serving.store import LabelStore
 from vmrjax.serving.teaching import Teacher
 from vmrjax.video.frames import pictures_at
-from vmrjax.video.library import Library
-from vmrjax.video.playback import outline
-from vmrjax.video.retriever import Query, as_json
+from vmrjax.video.library import file_of
 
-_MOST_MOMENTS, _LISTED_VIDEOS, _BARS = 100, 24, 4000
+_MOST_MOMENTS, _LISTED_VIDEOS = 100, 24
 # Further searches, and further videos to decode, wait for their turn. Memory thus does not grow with the callers.
 _AT_ONCE = 2
 # Below these odds, the page says that nothing matches well. They are taken for this much footage at most, since in an
@@ -107,7 +104,7 @@ class Api:
 
     def timeline(self, asked: Asked) -> dict[str, Any]:
         scores = self._teacher.retriever.timeline(self._video(asked["id"]), self._query(asked))
-        return {"outline": outline((scores - scores.min()) / (np.ptp(scores) or 1), _BARS)}
+        return {"outline": media.outline(scores)}
 
     def teach(self, _: Asked) -> None:
         self._teacher.start(self._labels.read(Author()).labels, self._archive.shelf)
@@ -137,10 +134,8 @@ class Api:
     def _encode_frame(self, id: str, second: float) -> Query:
         """The library's rows are a second or more apart, so the nearest may be of another shot."""
         video = self._video(id)
-        (picture,) = pictures_at(media.file_of(video), [second])
-        with tempfile.TemporaryDirectory() as folder:
-            Image.fromarray(picture).save(frame := Path(folder, "frame.bmp"))
-            return self._teacher.retriever.encode_picture(frame, video)
+        (picture,) = pictures_at(file_of(video), [second])
+        return self._teacher.retriever.encode_picture(picture, video)
 
 
 class _Page(StaticFiles):

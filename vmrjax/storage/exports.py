@@ -13,13 +13,13 @@ from vmrjax._support.errors import UserError, check_format, damage_errors, file_
 from vmrjax._support.files import new_folder, write_atomic
 from vmrjax.data.text.vocabulary import read_vocabulary, write_vocabulary
 from vmrjax.data.training_videos import TrainingVideos
-from vmrjax.inference.record import RunRecord, SavedModel
+from vmrjax.inference.record import SavedModel
 from vmrjax.inference.streams import listed
+from vmrjax.storage.migrations.runs import FORMAT, record_of
 from vmrjax.storage.results import Results, results_table
 from vmrjax.storage.trees import files_below, read_tree, write_tree
 from vmrjax.storage.workdir import Workdir
 
-FORMAT = 1
 _ABOUT = "export.json"
 _PARAMS = "params"
 _CARD = "README.md"
@@ -155,7 +155,7 @@ def _verbatim(text: str) -> str:
 def _read_export(folder: Path) -> SavedModel:
     about = json.loads((folder / _ABOUT).read_bytes())
     check_format(folder / _ABOUT, about["format"], FORMAT)
-    run = RunRecord.from_stored(about["config"], about["fingerprints"], about["run"])
+    run = record_of(about, about["config"])
     present = files_below(folder)
     for name, digest in about["files"].items():
         if name not in present or _digest(present[name]) != digest:

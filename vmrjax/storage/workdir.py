@@ -1,6 +1,7 @@
 """The files of a run. Each is written whole or not at all."""
 
 import contextlib
+import dataclasses
 import importlib.metadata
 import json
 import os
@@ -20,6 +21,7 @@ from vmrjax.config.overrides import flatten
 from vmrjax.config.settings import FOR_THE_MACHINE, PLACES, ReadOptions, Settings
 from vmrjax.data.annotations.writing import as_lighthouse
 from vmrjax.data.features.source import stream_paths
+from vmrjax.data.published_encoders import ENCODERS
 from vmrjax.data.text.vocabulary import ENCODED, LEARNED, Vocabulary, read_vocabulary, write_vocabulary
 from vmrjax.data.training_videos import TrainingVideos, hashed_id
 from vmrjax.inference.record import RunRecord, SavedModel
@@ -27,10 +29,9 @@ from vmrjax.models.inputs.examples import Example
 from vmrjax.ops.spans import Moment
 from vmrjax.storage.checkpoints import Checkpoints
 from vmrjax.storage.logs import own_paths
+from vmrjax.storage.migrations.runs import FORMAT, record_of
 from vmrjax.storage.results import Results
-from vmrjax.video.encoders.files import ENCODERS
 
-FORMAT = 1
 _ABOUT = ("format", "versions", "fingerprints", "run")
 _LIBRARIES = ("jax", "flax", "optax", "orbax-checkpoint", "numpy", "tensorflow-datasets", "grain")
 # The length is compared in steps, and the way that labels are read through their fingerprints.
@@ -121,10 +122,13 @@ class Workdir:
     def write_run(self, run: RunRecord) -> None:
         versions = {"vmrjax": __version__, "python": platform.python_version()}
         versions |= {library: importlib.metadata.version(library) for library in _LIBRARIES}
-        about = {"format": FORMAT, "versions": versions, "fingerprints": run.fingerprints, "run": run.stored_facts()}
         if self.is_finished:
             # Only the places may have changed. The rest tells how the results were made.
-            about = {name: value for name, value in read_json(self._config).items() if name in _ABOUT}
+            run, versions = (
+                dataclasses.replace(self.read_run(), settings=run.settings),
+                read_json(self._config)["versions"],
+            )
+        about = {"format": FORMAT, "versions": versions, "fingerprints": run.fingerprints, "run": run.stored_facts()}
         write_atomic(self._config, json.dumps(_with_full_paths(run.settings) | about, indent=2) + "\n")
 
     def read_run(self) -> RunRecord:
@@ -135,8 +139,7 @@ class Workdir:
             check_format(self._config, stored["format"], FORMAT)
         if not isinstance(stored, dict) or not all(name in stored for name in _ABOUT):
             raise UserError(f"{self._config}: this is not the config of a vmrjax run. Choose another --workdir.")
-        settings = {name: value for name, value in stored.items() if name not in _ABOUT}
-        return RunRecord.from_stored(settings, stored["fingerprints"], stored["run"])
+        return record_of(stored, {name: value for name, value in stored.items() if name not in _ABOUT})
 
     def read_earlier_run(self) -> RunRecord | None:
         """Returns the stored run, if there is one with results to keep to."""

@@ -32,7 +32,7 @@ def choose_window(model: Model | Prior, examples: Sequence[Example], settings: S
     seconds = settings.data.window_seconds
     if not model.uses_video or isinstance(model, Prior):
         # To a blind model every window looks alike, so it could not even answer from where moments lie in the whole
-        # video. The search without training takes any length.
+        # video. Zero-shot search takes any length.
         can_merge, seconds = False, 0
     if seconds and not can_merge:
         raise UserError(

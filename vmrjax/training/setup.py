@@ -11,7 +11,7 @@ import numpy as np
 
 from vmrjax._support.errors import UserError, check_known
 from vmrjax._support.sharding import make_mesh
-from vmrjax.config.loading import build_model, model_values, preset, with_former_defaults, with_settled_parts
+from vmrjax.config.loading import build_model, model_values, preset, with_defaults, with_settled_parts
 from vmrjax.config.settings import PLACES, DataSettings, Settings
 from vmrjax.data.dataset import Dataset
 from vmrjax.data.encoders import Encoders
@@ -31,6 +31,7 @@ from vmrjax.models.inputs.examples import Example
 from vmrjax.models.inputs.windows import Windows
 from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.ops.precision import choose_arithmetic
+from vmrjax.storage.migrations.runs import dataset_as_begun, record_as_begun, window_as_begun
 from vmrjax.training import hosts
 from vmrjax.training.job import Job
 from vmrjax.training.mesh import check_batch_size
@@ -68,18 +69,18 @@ def check_one_kind_of_text(settings: Settings) -> None:
         )
 
 
-def settled(settings: Settings, earlier: RunRecord | None) -> Settings:
-    """Returns the settings with each `auto` decided, and with any former default that the run to resume began with."""
-    kept = with_former_defaults(settings, earlier.settings) if earlier else settings
-    return with_settled_parts(dataclasses.replace(kept, data=with_settled_words(kept.data)))
+def settled(settings: Settings) -> Settings:
+    """Returns the settings with each `auto` decided."""
+    return with_settled_parts(dataclasses.replace(settings, data=with_settled_words(settings.data)))
 
 
 def checked_settings(settings: Settings, earlier: RunRecord | None = None) -> Settings:
     """Refuses what cannot be trained, before any data is read. Returns the settings `settled`."""
     check_has_features(settings)
     check_one_kind_of_text(settings)
-    model, fresh, settings = build_model(settings), settled(settings, None).flat(), settled(settings, earlier)
-    if kept := [f"{name}={value}" for name, value in settings.flat().items() if value != fresh[name]]:
+    model, fresh = build_model(settings), settled(settings).flat()
+    settings = settled(with_defaults(settings, earlier.kept_defaults if earlier else {}))
+    if kept := [f"{name}={value}" for name, value in settings.flat().items() if value != fresh.get(name)]:
         _log.info("The run goes on as it began, with %s", ", ".join(kept))
     if settings.train.calibrate and not model.uses_video:
         raise UserError(f"--config.train.calibrate: {settings.model.backbone} never sees the video.")
@@ -98,8 +99,8 @@ def checked_settings(settings: Settings, earlier: RunRecord | None = None) -> Se
 
 def set_up(settings: Settings, earlier: RunRecord | None = None) -> Setup:
     """`earlier` is the run that this one resumes."""
-    model, dataset = build_model(settings), prepare_dataset(settings)
-    dataset = dataset.for_run(earlier.fingerprints if earlier else None)
+    model, dataset = build_model(settings), dataset_as_begun(prepare_dataset(settings), earlier)
+    dataset = dataclasses.replace(dataset, fingerprints=dataset.run_fingerprints())
     absent = dataset.absent_in_training(is_whole=settings.train.select_on != "val")
     examples, fingerprints = training_examples(settings, dataset), dataset.fingerprints
     vocabulary, job, chosen_on = None, None, None
@@ -115,10 +116,7 @@ def set_up(settings: Settings, earlier: RunRecord | None = None) -> Setup:
             build_model(settings, vocabulary),
             fingerprints | {"words": vocabulary_fingerprint(vocabulary)},
         )
-    window = choose_window(model, examples, settings)
-    if earlier and earlier.window_seconds and not window:
-        window = earlier.window_seconds
-        _log.warning("The run keeps its windows, which cripple a blind model. Train it again in a new work directory")
+    window = window_as_begun(choose_window(model, examples, settings), earlier)
     if isinstance(model, Model) and vocabulary:
         windows = Windows(window, settings.data.blind_window_share) if window else None
         limits = shapes_for(model, dataset, vocabulary, window)
@@ -142,10 +140,10 @@ def set_up(settings: Settings, earlier: RunRecord | None = None) -> Setup:
         seconds_per_row=statistics.median(rates) if rates else None,
         precision=arithmetic["precision"],
         convolution=arithmetic["convolution"],
-        is_validated_by_job=earlier.is_validated_by_job if earlier else True,
+        zero_shot=dataclasses.asdict(ZeroShot()),
         streams=measured_streams(settings.data.features) if model.uses_video else (),
     )
-    unfitted = SavedModel(run, {}, vocabulary)
+    unfitted = SavedModel(record_as_begun(run, earlier), {}, vocabulary)
     return Setup(dataset, model, unfitted, for_dataset(unfitted, dataset), job)
 
 

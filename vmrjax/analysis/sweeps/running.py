@@ -19,7 +19,7 @@ from vmrjax._support.stopping import StopRequest
 from vmrjax.analysis.reports.runs import FAILURE_FILE
 from vmrjax.analysis.sweeps.file import checked_seeds, read_sweep
 from vmrjax.analysis.sweeps.plan import Cell, make_plan
-from vmrjax.config.loading import with_former_defaults
+from vmrjax.config.loading import with_defaults
 from vmrjax.config.settings import Settings
 from vmrjax.data.prepare import prepare_dataset
 from vmrjax.storage.workdir import InUseError, Workdir
@@ -123,17 +123,19 @@ def sweep(
 
 def _with_defaults_of_row(settings: Settings, folder: Path) -> Settings:
     """Returns the settings with the defaults that the row was begun with, which its further seeds keep too."""
+    runs = []
     for seed in (folder, *sorted(folder.parent.glob("seed-*"))):
         with contextlib.suppress(UserError):
-            if earlier := Workdir(seed).read_earlier_run():
-                return with_former_defaults(settings, earlier.settings)
-    return settings
+            runs += filter(None, [Workdir(seed).read_earlier_run()])
+    # A further seed has the row's defaults as settings of its own.
+    defaults = (kept for run in runs for kept in run.kept_defaults.items() if kept in runs[0].settings.flat().items())
+    return with_defaults(settings, dict(defaults))
 
 
 def _is_done(workdir: Workdir, settings: Settings) -> bool:
     """Tells without reading the data whether a run is done. If a setting or a path differs, training looks closer."""
     with contextlib.suppress(UserError):
-        return workdir.is_finished and workdir.has_settings(settled(settings, None))
+        return workdir.is_finished and workdir.has_settings(settled(settings))
     return False
 
 

@@ -25,9 +25,6 @@ class Configurable:
 
     # Other defaults, by their dotted names, for every dataset or for some. Those of the base classes apply too.
     presets: ClassVar[Presets] = {}
-    # The defaults of an earlier release, where they differ. For a setting that is newer, the value that does what was
-    # done before it. Stored runs keep these.
-    former: ClassVar[Presets] = {}
     # Settings that a search of users' videos takes, whatever the run's own are.
     for_search: ClassVar[Mapping[str, Any]] = {}
 
@@ -58,10 +55,6 @@ def settings_of(part: type[Configurable], section: str) -> dict[str, str]:
         if default not in (REQUIRED, dataclasses.MISSING) and FROM_THE_RUN not in marks:
             found[field] = f"{'model' if IN_THE_MODEL in marks else section}.{field}"
     return found
-
-
-def former_of(part: type[Configurable], dataset: str) -> dict[str, Any]:
-    return {**part.former.get(EVERY_DATASET, {}), **part.former.get(dataset, {})}
 
 
 def presets_of(part: type[Configurable], dataset: str, present: Mapping[str, Any]) -> dict[str, Any]:

@@ -115,9 +115,6 @@ class Detr(Backbone):
         "didemo": {"data.one_annotator": True},
         ("toy", "custom"): {"model.heads": 4, "model.feed_forward": 128, "train.learning_rate": 1e-3},
     }
-    former: ClassVar[Presets] = {
-        EVERY_DATASET: {"model.cut_videos": True, "model.unit_clips": True, "model.unit_tokens": True}
-    }
     for_search: ClassVar[Mapping[str, Any]] = {"model.cut_videos": False}
 
     @classmethod

@@ -7,6 +7,7 @@ a file is imported only when it is used, since most import JAX.
 import ast
 import importlib
 import inspect
+import pkgutil
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 Kind = Literal["backbone", "method"]
 # By their sections of the config: each method under its name, and then the backbone under `model`.
 Classes = dict[str, type[Configurable]]
+
+# A stored run may name in this setting a class that takes its backbone's place. Migrations list them, by their paths.
+VARIANT = "model.variant"
+VARIANTS: dict[str, str] = {}
 
 _FOLDERS: dict[Kind, str] = {"backbone": "models", "method": "methods"}
 _REGISTERED: dict[Kind, Classes] = {kind: {} for kind in _FOLDERS}
@@ -113,6 +118,9 @@ def build(name: str, flat: Mapping[str, Any], shared: Mapping[str, Any]) -> Any:
     """Returns the `Model` or `Prior`, once its settings in `flat` are checked. `shared` fills any class's fields."""
     classes = classes_of(name)
     backbone_name, backbone_class = name.partition("+")[0], classes.pop("model")
+    if variant := flat.get(VARIANT):
+        check_known(variant, VARIANTS, f"Unknown {VARIANT} '{variant}'")
+        backbone_class = pkgutil.resolve_name(VARIANTS[variant])
     if issubclass(backbone_class, Prior):
         if classes:
             raise UserError(f"{name} does not fit: {backbone_name} has no network to change.")

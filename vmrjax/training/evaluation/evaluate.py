@@ -9,11 +9,12 @@ from typing import Any
 
 from vmrjax._support.errors import UserError, first_few
 from vmrjax._support.outputs import OutputFolder
-from vmrjax.config.loading import build_model, completed
+from vmrjax.config.loading import build_model
 from vmrjax.config.presets import dataset_settings
 from vmrjax.config.settings import DataSettings, ReadOptions, Settings
 from vmrjax.data.annotations.folders import read_tables
 from vmrjax.data.prepare import prepare_dataset
+from vmrjax.data.published_encoders import short_name
 from vmrjax.inference.assembly import for_dataset
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.inference.streams import check_joined, in_order
@@ -24,7 +25,6 @@ from vmrjax.training.evaluation.results import Evaluation
 from vmrjax.training.evaluation.submission import submit
 from vmrjax.training.evaluation.words import with_new_vectors, with_new_words
 from vmrjax.training.setup import check_has_features
-from vmrjax.video.encoders.files import short_name
 
 Place = str | os.PathLike[str]
 
@@ -101,7 +101,7 @@ def _settings_for(run: RunRecord, overrides: Mapping[str, Any]) -> Settings:
         own = ("data.insert_seconds", "data.insert_below_share", "evaluation.")
         brought = {name: value for name, value in dataset_settings(dataset).flat().items() if name.startswith(own)}
         run = dataclasses.replace(run, settings=Settings.from_flat(run.settings.flat() | brought))
-    settings = completed(run.settings).overridden(implied | dict(overrides))
+    settings = run.settings.overridden(implied | dict(overrides))
     if fixed := [name for name in overrides if not name.startswith(_FREE_IN_EVALUATION)]:
         raise UserError(f"--config.{fixed[0]} was fixed by training. Only the data and the metrics can change here.")
     if "data.features" in overrides:

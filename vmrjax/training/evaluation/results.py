@@ -49,7 +49,7 @@ def _saliency(predictor: Predictor, examples: Sequence[Example], answers: Answer
 
 
 class Evaluation:
-    """`fitted` is the predictor that training left, which validation may set aside for the search without training."""
+    """`fitted` is the predictor that training left, which validation may set aside for zero-shot search."""
 
     def __init__(self, saved: SavedModel, dataset: Dataset, fitted: Predictor) -> None:
         self.saved, self.dataset, self.fitted = saved, dataset, fitted

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
 
 from vmrjax.data.dataset import Dataset
 from vmrjax.data.encoded import EncodedVideo
@@ -16,10 +15,9 @@ from vmrjax.inference.predictor import Answers, Predictor
 from vmrjax.inference.presence import best_scores, calibrate, mismatched
 from vmrjax.inference.record import Fallback, RunRecord, SavedModel
 from vmrjax.inference.similarity import Similarity
-from vmrjax.metrics.protocols import query_metrics
 from vmrjax.models.inputs.examples import Example
-from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.ops.resampling import unit_rows
+from vmrjax.training.evaluation.results import measure
 
 _LIBRARY_VIDEOS, _LIBRARY_QUERIES = 50, 100
 # This share of the labels' own sentences may count as unlike them.
@@ -36,8 +34,6 @@ def validated(saved: SavedModel, dataset: Dataset, fitted: Predictor) -> RunReco
     """Returns the run with who answers which job, and with the calibration of each."""
     run = saved.run
     similarity = similarity_for(saved, dataset) if run.chosen_on else None
-    if similarity and run.is_validated_by_job:
-        similarity = dataclasses.replace(similarity, model=ZeroShot())
     train, name = run.settings.train, run.chosen_on or "val"
     if not (similarity or train.calibrate):
         return run
@@ -56,16 +52,15 @@ def validated(saved: SavedModel, dataset: Dataset, fitted: Predictor) -> RunReco
     if similarity is None:
         return dataclasses.replace(run, presence=presence_of(fitted, answers))
     untrained = similarity.predict(examples)
-    fallback = Fallback(dataclasses.asdict(similarity.model), presence_of(similarity, untrained))
-    gains = _merit(run, examples, answers) - _merit(run, examples, untrained)
+    fallback = Fallback(presence_of(similarity, untrained))
     # On a tie, what was not fitted to a few labels is the safer choice.
-    if train.fall_back and gains.sum() <= 0:
+    if train.fall_back and _merit(run, examples, answers) <= _merit(run, examples, untrained):
         return dataclasses.replace(run, keeps_zero_shot=True, presence=fallback.presence, fallback=fallback)
     run = dataclasses.replace(run, presence=presence_of(fitted, answers))
     if not run.is_validated_by_job:
         return run
     if train.fall_back:
-        fallback = _with_unlike_sentences(fallback, similarity, dataset.splits["train"].examples, examples, gains)
+        fallback = _with_unlike_sentences(fallback, similarity, dataset.splits["train"].examples, examples)
         if absent and wrong:
             fallback = _with_odds_of_the_unlike(fallback, similarity, examples, wrong)
     # Only `extract` makes libraries, and its features have an origin.
@@ -75,29 +70,21 @@ def validated(saved: SavedModel, dataset: Dataset, fitted: Predictor) -> RunReco
     return dataclasses.replace(run, fallback=fallback)
 
 
-def _merit(run: RunRecord, examples: Sequence[Example], answers: Answers) -> Float[np.ndarray, " queries"]:
-    """Returns, for each query, the sum of the metrics that the checkpoint was chosen by."""
-    truths, durations = [one.spans for one in examples], [one.video.duration for one in examples]
-    values = query_metrics(answers, truths, durations, run.settings.evaluation)
-    return np.nansum([values[name] for name in run.settings.train.select_by], axis=0)
+def _merit(run: RunRecord, examples: Sequence[Example], answers: Answers) -> float:
+    """Returns the sum of the metrics that the checkpoint was chosen by."""
+    found = measure(examples, answers, run.settings.evaluation)
+    return round(sum(found[name] for name in run.settings.train.select_by), _DECIMALS)
 
 
 def _with_unlike_sentences(
-    fallback: Fallback,
-    similarity: Similarity,
-    train: Sequence[Example],
-    examples: Sequence[Example],
-    gains: Float[np.ndarray, " queries"],
+    fallback: Fallback, similarity: Similarity, train: Sequence[Example], examples: Sequence[Example]
 ) -> Fallback:
-    """Leaves to the untrained search what is less like the labels than anything that the model was found better on."""
+    """Leaves to zero-shot search what is less like the labels than nearly all of their own sentences."""
     vectors = np.array([similarity.vector_of(one.sentence, similarity.origin) for one in train], np.float64)
     centre = unit_rows(vectors.mean(axis=0, keepdims=True))[0].round(_DECIMALS).tolist()
     alike = np.array([likeness(similarity, one.sentence, centre) for one in examples])
     least = min(np.quantile(alike, _OUTLIERS), np.quantile(vectors @ centre, _OUTLIERS))
-    note = "Sentences unlike the labels are answered by the search without training."
-    if gains[alike < np.median(alike)].sum() < 0:
-        least = np.median(alike)
-        note += " So is the less typical half of those like them, on which training did worse."
+    note = "Sentences unlike the labels are answered by zero-shot search."
     limit = float(least) - _ROUNDING
     return fallback._replace(centre=centre, least_likeness=limit, notes=[note], keeps_own_presence=True)
 
@@ -134,7 +121,7 @@ def _with_library(
     is_better = own.sum() - other.sum() > 2 * math.sqrt((own != other).sum())
     note = (
         f"In a library of {len(library)} videos, the model chose the right one for {own.sum()} of {len(asked)} "
-        f"validation queries, and the search without training for {other.sum()}. "
-        + ("So the model chooses the videos." if is_better else "So that search keeps choosing the videos.")
+        f"validation queries, and zero-shot search for {other.sum()}. "
+        + ("So the model chooses the videos." if is_better else "So zero-shot search keeps choosing the videos.")
     )
     return fallback._replace(chooses_videos=not is_better, notes=[*fallback.notes, note])

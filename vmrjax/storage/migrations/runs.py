@@ -1,0 +1,105 @@
+"""Work directories and exports. Versions 0.1 and 0.2 wrote format 1, so a migration goes by what is lacking."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from vmrjax.config.overrides import flatten
+from vmrjax.data.dataset import ABSENT_QUERIES, Dataset
+from vmrjax.inference.record import RunRecord
+from vmrjax.inference.streams import named_streams
+from vmrjax.models.base.registry import VARIANT, VARIANTS
+
+FORMAT = 2
+
+VARIANTS["by_thresholds"] = "vmrjax.storage.migrations.robust:RobustByThresholds"
+_DETR = {"model.cut_videos": True, "model.unit_clips": True, "model.unit_tokens": True}
+# By backbone or method: the defaults of a run that lacks any of these settings, since it is older than they are.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "dcm": {"dcm.standardise": False, "dcm.dependence_cells": 0, "train.estimator_limit": 0.0},
+    "dfm": {
+        "data.words": "glove.840B",
+        "dfm.standardise": False,
+        "dfm.dependence_cells": 0,
+        "dfm.decoder_share": 1.0,
+        "train.estimator_limit": 0.0,
+    },
+    "shift": {"shift.donors": "dataset"},
+    "moment_detr": _DETR,
+    "qd_detr": _DETR,
+    "robust": {
+        "model.members": 1,
+        "model.layers": 2,
+        "model.cues": False,
+        "model.zero_shot_weight": 0.0,
+        "model.label_power": 1.0,
+        "model.bce_weight": 10.0,
+        "model.row_weight": 0.0,
+        "model.length_by_query": False,
+        "train.epochs": 4,
+        "data.windows_per_query": 6,
+        "evaluation.decoding": "likeliest",
+        "shift.share": 1.0,
+    },
+}
+
+_log = logging.getLogger(__name__)
+
+
+def record_of(stored: Mapping[str, Any], config: Mapping[str, Any]) -> RunRecord:
+    """Returns the run that `config.json` or `export.json` describes. `config` is its sections of settings."""
+    flat, run = flatten(config), dict(stored["run"])
+    if stored["format"] == 1:
+        flat, run["kept_defaults"] = _settings_of_format_1(flat)
+        run = _facts_of_format_1(run, flat)
+    return RunRecord.from_stored(flat, stored["fingerprints"], run)
+
+
+def dataset_as_begun(dataset: Dataset, earlier: RunRecord | None) -> Dataset:
+    """A run that began when absent queries were dropped goes on so, since they would change its words and batches."""
+    if earlier is None or ABSENT_QUERIES in earlier.fingerprints or not dataset.absent_counts:
+        return dataset
+    _log.info("The run goes on as it began, without the absent queries")
+    splits = {name: dataclasses.replace(split, absent=()) for name, split in dataset.splits.items()}
+    return dataclasses.replace(dataset, splits=splits)
+
+
+def window_as_begun(seconds: float | None, earlier: RunRecord | None) -> float | None:
+    """Version 0.1 let a blind model train in windows."""
+    if seconds or not (earlier and earlier.window_seconds):
+        return seconds
+    _log.warning("The run keeps its windows, which cripple a blind model. Train it again in a new work directory")
+    return earlier.window_seconds
+
+
+def record_as_begun(run: RunRecord, earlier: RunRecord | None) -> RunRecord:
+    """Carries over what a migration found out about the run that this one resumes."""
+    if earlier is None:
+        return run
+    run = dataclasses.replace(run, kept_defaults=earlier.kept_defaults)
+    if earlier.is_validated_by_job:
+        return run
+    return dataclasses.replace(run, is_validated_by_job=False, zero_shot=earlier.zero_shot)
+
+
+def _settings_of_format_1(flat: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns all of today's settings, and those that are at a default of the run's own time."""
+    parts = {flat["model.backbone"], *(name.partition(".")[0] for name in flat)}
+    defaults = {"data.shared_space": "yes", "data.exact": True, "data.hold_out": flat.get("data.hold_out", "by_rank")}
+    for part, values in _DEFAULTS.items():
+        if part in parts and values.keys() - flat.keys():
+            defaults |= values
+    # Sentence vectors and rows were taken to share a space whenever they were equally wide.
+    flat = defaults | {"data.shared_space": "yes" if flat["data.words"] == "siglip" else "no"} | flat
+    if flat["model.backbone"] == "robust" and not flat["model.cues"] and flat["data.shared_space"] == "yes":
+        flat[VARIANT] = defaults[VARIANT] = "by_thresholds"
+    return flat, {name: value for name, value in defaults.items() if flat[name] == value}
+
+
+def _facts_of_format_1(run: dict[str, Any], flat: Mapping[str, Any]) -> dict[str, Any]:
+    # The streams had no widths, and zero-shot search went by thresholds unless validation recorded another.
+    lacking = {"is_validated_by_job": False, "streams": named_streams(flat["data.features"])}
+    fallback = dict(run.get("fallback") or {})
+    zero_shot = fallback.pop("model", {"rule": "thresholds"})
+    return lacking | run | {"zero_shot": zero_shot, "fallback": fallback or None}
