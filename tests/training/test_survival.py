@@ -39,7 +39,7 @@ def test_a_run_that_is_killed_in_every_phase_ends_as_an_unbroken_one(unbroken, t
         ("vmrjax.storage.logs.RunLogs.add", 20),
         ("vmrjax.storage.checkpoints._checksum", 3),
         ("vmrjax.inference.network.Network.predict", 2),
-        ("vmrjax.storage.checkpoints.Checkpoints.prune", 3),
+        ("vmrjax.storage.checkpoints.Checkpoints._sweep", 4),
     ]:
         run(*signalled_in(function, call), *command, status=-signal.SIGKILL, **cache)
     with started(*COMMAND, *command, **cache) as process:

@@ -21,11 +21,10 @@ from vmrjax._support.errors import (
     first_line,
 )
 from vmrjax._support.files import unused_path, write_atomic
-from vmrjax.storage.trees import BEING_WRITTEN, Tree, files_below, read_tree, start_writing_trees
+from vmrjax.storage.trees import BEING_WRITTEN, Tree, files_below, read_tree, start_writing_step
 
 FORMAT = 1
 _ABOUT, _SCORE = "checkpoint.json", "score.json"
-_LATEST_KEPT = 2
 
 _log = logging.getLogger(__name__)
 
@@ -75,10 +74,13 @@ class Checkpoints:
                 write_atomic(partial / _SCORE, json.dumps(score._asdict()))
 
         self.wait()
+        scores = self.scores() | ({saved.step: score} if score else {})
+        regular = {step: one for step, one in scores.items() if one.is_regular}
+        best = [*_ranked(scores)[:1], *_ranked(regular)[:1]]
         with self._errors_of_saving(saved.step):
             self._sweep()
             self.folder.mkdir(parents=True, exist_ok=True)
-            self._writing = saved.step, start_writing_trees(self.folder / str(saved.step), trees, seal)
+            self._writing = saved.step, start_writing_step(self.folder, saved.step, trees, seal, best)
 
     def wait(self) -> None:
         """Waits for any checkpoint that is being written, raises its error, and removes those that it replaces."""
@@ -87,7 +89,7 @@ class Checkpoints:
             step, finish = writing
             with self._errors_of_saving(step):
                 finish()
-            self.prune()
+            self._sweep()
 
     def set_score(self, step: int, score: Score | None) -> None:
         path = self.folder / str(step) / _SCORE
@@ -96,7 +98,6 @@ class Checkpoints:
         else:
             with file_errors(path, "remove the file"):
                 path.unlink(missing_ok=True)
-        self.prune()
 
     def scores(self) -> dict[int, Score]:
         found = {}
@@ -126,15 +127,6 @@ class Checkpoints:
             f"{self.folder}: no validated checkpoint there that can be read. Repeat the train command to finish the "
             "run; if it was finished, first restore that folder from a copy, or delete metrics.json."
         )
-
-    def prune(self) -> None:
-        scores = self.scores()
-        regular = {step: score for step, score in scores.items() if score.is_regular}
-        kept = {*self.steps[-_LATEST_KEPT:], *_ranked(scores)[:1], *_ranked(regular)[:1]}
-        with file_errors(self.folder, "remove an old checkpoint"):
-            for step in set(self.steps) - kept:
-                (self.folder / str(step)).rename(self.folder / f".{step}.partial")
-            self._sweep()
 
     def _first_whole(self, steps: Sequence[int], items: Sequence[str]) -> Saved | None:
         damaged: dict[int, str] = {}

@@ -2,7 +2,7 @@
 
 import contextlib
 import errno
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from vmrjax._support.errors import first_line, system_refusal
 Tree = dict[str, Any]
 # The pattern of what Orbax adds to a folder's name until it is whole.
 BEING_WRITTEN = ".orbax-checkpoint-tmp*"
+_DISCARDED = ".old.partial"
+_LATEST_KEPT = 2
 # Orbax would give up on a slow disk after minutes.
 _PATIENCE_SECONDS = 24 * 3600
 
@@ -27,29 +29,34 @@ def write_tree(folder: Path, tree: Tree) -> None:
         mark.write_text("Checkpoint commit was successful\n")
 
 
-def start_writing_trees(folder: Path, trees: Mapping[str, Tree], seal: Callable[[Path], None]) -> Callable[[], None]:
-    """Writes each tree below the folder, in the background. Returns a function that waits, and raises as `write_tree`.
+def start_writing_step(
+    folder: Path, step: int, trees: Mapping[str, Tree], seal: Callable[[Path], None], also_kept: Sequence[int]
+) -> Callable[[], None]:
+    """Writes a checkpoint in the background. Returns a function that waits for it, and raises as `write_tree` does.
 
-    `seal` may add files once the trees are written, and only then does the folder get its name.
+    `seal` may add files once the trees are written, and only then does the step's folder get its name. After that, all
+    steps but the latest two and `also_kept` move into a hidden folder, so that a kill leaves none half deleted.
     """
     import orbax.checkpoint as ocp
 
-    folder, alone = folder.resolve(), _alone()
-    writer = ocp.AsyncCheckpointer(
-        ocp.CompositeCheckpointHandler(
-            composite_options=ocp.CompositeOptions(multiprocessing_options=alone),
-            **{name: ocp.PyTreeCheckpointHandler(multiprocessing_options=alone) for name in trees},
-        ),
+    folder, alone, keep = folder.resolve(), _alone(), ocp.checkpoint_managers
+    options = ocp.CheckpointManagerOptions(
+        preservation_policy=keep.AnyPreservationPolicy([keep.LatestN(_LATEST_KEPT), keep.CustomSteps(also_kept)]),
+        todelete_subdir=_DISCARDED,
+        create=False,
         multiprocessing_options=alone,
         async_options=ocp.options.AsyncOptions(
             timeout_secs=_PATIENCE_SECONDS,
             create_directories_asynchronously=False,
-            post_finalization_callback=lambda: seal(next(folder.parent.glob(folder.name + BEING_WRITTEN))),
+            post_finalization_callback=lambda: seal(next(folder.glob(f"{step}{BEING_WRITTEN}"))),
         ),
     )
+    handlers = {name: ocp.PyTreeCheckpointHandler(multiprocessing_options=alone) for name in trees}
     with _refusals_as_os_errors():
-        writer.save(folder, args=ocp.args.Composite(**{name: ocp.args.PyTreeSave(one) for name, one in trees.items()}))
-    return _refusals_as_os_errors()(writer.wait_until_finished)
+        manager = ocp.CheckpointManager(folder, options=options, item_handlers=handlers)
+        items = ocp.args.Composite(**{name: ocp.args.PyTreeSave(tree) for name, tree in trees.items()})
+        manager.save(step, args=items, force=True)
+    return _refusals_as_os_errors()(manager.close)
 
 
 def read_tree(folder: Path) -> Tree:

@@ -110,7 +110,6 @@ class Loop:
         for step in self._checkpoints.scores():
             if not self._schedule.validates(step):
                 self._checkpoints.set_score(step, None)
-        self._checkpoints.prune()
         return list(self._checkpoints.scores())
 
     def _train(self, trainer: Trainer, profile: bool) -> None:
