@@ -162,7 +162,14 @@ def test_mending_a_users_own_cache_spares_their_other_programs(tmp_path):
     ours.write_bytes(b"damaged")
     (theirs := tmp_path / "jit_theirs-0-cache").write_bytes(b"hours of compiling")
     double()
-    assert list(tmp_path.glob("*-cache")) == [theirs]
+    assert set(tmp_path.glob("*-cache")) == {ours, theirs}
+    assert ours.read_bytes() != b"damaged"
+
+
+@pytest.mark.parametrize("tuning", [{"xla_cpu_of_another_release": True}, {"xla_cpu_opt_preset": "OF_ANOTHER_RELEASE"}])
+def test_an_option_that_xla_lacks_is_left_out(tuning, caplog):
+    assert Compiled(lambda number: 2 * number, on_cpu=tuning)(np.float32(4)).item() == 8
+    assert "Only time is lost" not in caplog.text
 
 
 @pytest.mark.slow

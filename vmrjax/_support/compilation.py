@@ -1,26 +1,24 @@
 """Compiles a function once for each shape of its arguments, and keeps the result on disk for later runs."""
 
 import contextlib
-import functools
 import logging
 import os
-import re
 import threading
 import time
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
+from jax._src.config import raise_persistent_cache_errors
 from jax.experimental.compilation_cache import compilation_cache
 
+from vmrjax._support.errors import first_line
 from vmrjax._support.files import home_folder
 from vmrjax._support.memory import check_fits, return_freed_memory
 
 _CACHE_BYTES = 2**31
 _WORTH_KEEPING_SECONDS = 0.3
-_CACHE_FAULT = re.compile(r"Error (reading|writing) persistent compilation cache entry for '(\w+)': (.*)", re.DOTALL)
 # The second takes the same kernels in every process, instead of the ones that happen to be timed fastest.
 _DETERMINISTIC: dict[str, Any] = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
 # Eigen is the quicker at a transformer's products.
@@ -46,7 +44,10 @@ _log = logging.getLogger(__name__)
 
 
 class Compiled:
-    """Works like `jax.jit`. The first argument holds the weights, whose shapes are taken never to change."""
+    """Works like `jax.jit`, but compiles each shape apart from running it, to refuse one that would not fit in memory.
+
+    The first argument holds the weights, whose shapes are taken never to change.
+    """
 
     def __init__(
         self,
@@ -58,7 +59,6 @@ class Compiled:
         **options: Any,
     ) -> None:
         self.jitted = jax.jit(function, **options)
-        self.seconds = 0.0
         self._options = _DETERMINISTIC if deterministic else {}
         self._tuning = on_cpu if jax.default_backend() == "cpu" else graph_options(as_one_graph)
         self._executables: dict[Any, jax.stages.Compiled] = {}
@@ -68,9 +68,7 @@ class Compiled:
         if (executable := self._executables.get(_shapes(arguments))) is None:
             started = time.perf_counter()
             executable = self.prepare(*arguments)
-            seconds = time.perf_counter() - started
-            self.seconds += seconds
-            _THIS_THREAD.seconds = seconds_compiling() + seconds
+            _THIS_THREAD.seconds = seconds_compiling() + time.perf_counter() - started
         return executable(*arguments)
 
     def prepare(self, *arguments: Any) -> jax.stages.Compiled:
@@ -90,7 +88,16 @@ class Compiled:
         return [executable.as_text() or "" for executable in self._executables.values()]
 
     def _compile(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-        return compile_tuned(lowered, self._tuning, **self._options)
+        try:
+            # JAX would only warn of a damaged entry, in every run, and never replace it.
+            with raise_persistent_cache_errors(True):
+                return compile_tuned(lowered, self._tuning, **self._options)
+        except Exception as error:
+            # A fault that does not lie with the cache comes up again.
+            _delete_entries(lowered.compiler_ir().operation.attributes["sym_name"].value)  # type: ignore[union-attr]
+            executable = compile_tuned(lowered, self._tuning, **self._options)
+            _log.warning("The cache of compiled code failed (%s). Only time is lost", first_line(error))
+            return executable
 
 
 def graph_options(as_one_graph: bool) -> dict[str, Any] | None:
@@ -101,11 +108,13 @@ def graph_options(as_one_graph: bool) -> dict[str, Any] | None:
 
 
 def compile_tuned(lowered: jax.stages.Lowered, tuning: dict[str, Any] | None, **options: Any) -> jax.stages.Compiled:
-    if tuning:
-        # Another release of XLA may lack an option. Any other fault comes up again below.
-        with contextlib.suppress(jax.errors.JaxRuntimeError):
-            return lowered.compile(options | tuning)
-    return lowered.compile(options)
+    try:
+        return lowered.compile(options | (tuning or {}))
+    except jax.errors.JaxRuntimeError as error:
+        # Another release of XLA may lack an option.
+        if "option" not in str(error):
+            raise
+        return lowered.compile(options)
 
 
 def seconds_compiling() -> float:
@@ -132,7 +141,7 @@ def keep_hosts_in_step() -> None:
 
 
 def _use_disk_cache() -> None:
-    """Takes the user's cache folder or ours, and has damaged entries deleted, which JAX would never replace."""
+    """Takes the user's cache folder, or else ours."""
     with _SETTING_UP:
         keep_hosts_in_step()
         if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
@@ -144,24 +153,17 @@ def _use_disk_cache() -> None:
                 jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
                 jax.config.update("jax_persistent_cache_min_compile_time_secs", _WORTH_KEEPING_SECONDS)
                 compilation_cache.reset_cache()
-        # The cache's faults come as warnings, and `catch_warnings` is not safe among threads.
-        warnings.filterwarnings("always", _CACHE_FAULT.pattern)
-        if getattr(warnings.showwarning, "func", None) is not _mend_or_show:
-            warnings.showwarning = functools.partial(_mend_or_show, warnings.showwarning)
 
 
-def _mend_or_show(show: Callable[..., None], message: Warning | str, *more: Any, **named: Any) -> None:
-    if not (fault := _CACHE_FAULT.match(str(message))):
-        show(message, *more, **named)
-        return
-    action, function, cause = fault.groups()
-    folder = Path(jax.config.jax_compilation_cache_dir)  # type: ignore[attr-defined]
-    _log.warning("%s: %s compiled code failed (%.100s). Only time is lost", folder, action, cause)
+def _delete_entries(program: str) -> None:
+    """Deletes that program's entries from the disk cache, and any entry that blocks the cache."""
+    settings: Any = jax.config
     # Without a limit on its size, as in most users' own folders, JAX records no times of use.
-    has_times = jax.config.jax_compilation_cache_max_size > 0  # type: ignore[attr-defined]
-    for entry in folder.glob("*-cache"):
+    has_times = settings.jax_compilation_cache_max_size > 0
+    folder = settings.jax_compilation_cache_dir
+    for entry in Path(folder).glob("*-cache") if folder else ():
         # A process that is killed between an entry and its time of use blocks every later write.
         is_blocking = has_times and not entry.with_name(f"{entry.name.removesuffix('-cache')}-atime").exists()
-        if entry.name.startswith(f"{function}-") or is_blocking:
+        if entry.name.startswith(f"{program}-") or is_blocking:
             with contextlib.suppress(OSError):
                 entry.unlink()

@@ -49,10 +49,6 @@ class CompiledNetwork:
         # Every host gets every answer.
         self.answer = Compiled(answer, **options, out_shardings=replicated(mesh))
 
-    @property
-    def seconds_compiling(self) -> float:
-        return self.encode_videos.seconds + self.answer.seconds
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Network(Predictor):

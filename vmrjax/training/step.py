@@ -146,10 +146,6 @@ class Step:
         # The seed is an argument and not a constant, so that runs with other seeds share the compiled code.
         self._seed = np.uint32(seed)
 
-    @property
-    def seconds_compiling(self) -> float:
-        return sum(part.seconds for part in (self.whole, self.several, self._first, self._next, self._finish))
-
     def __call__(self, state: State, *batches: AnyBatch, steps: int = 0) -> tuple[State, Losses]:
         """With `steps`, it takes that many from a batch of stacked pointers, and each loss has a row for each."""
         if steps:
