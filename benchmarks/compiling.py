@@ -13,13 +13,11 @@ import subprocess
 import sys
 import time
 
-from absl import flags
-
 from benchmarks.cases import CASES, generate
 from vmrjax._support.compilation import seconds_compiling
 from vmrjax._support.sharding import make_mesh, replicate
 from vmrjax._support.stopping import StopRequest
-from vmrjax.cli.arguments import parse
+from vmrjax.cli.arguments import Flags
 from vmrjax.config.loading import build_model
 from vmrjax.models.inputs.batches import PadShapes
 from vmrjax.training.job import Job
@@ -43,18 +41,18 @@ def row_of(name: str, steps: int | None) -> list[str]:
     with job.loading(0, mesh) as batches:
         trainer = Trainer(job, mesh, state, 0, batches)
         list(trainer.run(1, StopRequest(), job.schedule))
-        for_first = trainer.step.seconds_compiling
+        until_first = seconds_compiling()
         list(trainer.run(job.steps, StopRequest(), job.schedule))
-    waits = (for_weights, for_first, trainer.step.seconds_compiling - for_first)
+    waits = (for_weights, until_first - for_weights, seconds_compiling() - until_first)
     return [f"`{name}`", *(f"{seconds:.1f}" for seconds in waits), str(job.steps), ", ".join(map(str, further))]
 
 
 def main() -> None:
-    given = flags.FlagValues()
-    flags.DEFINE_list("cases", "vslnet,moment_detr,qd_detr", "Whose runs.", flag_values=given)
-    flags.DEFINE_integer("steps", None, "How long each run is.", lower_bound=1, flag_values=given)
-    flags.DEFINE_bool("check", True, "Time `vmrjax check` too.", flag_values=given)
-    parse(given, sys.argv[1:], __doc__)
+    given = Flags(__doc__)
+    given.comma_list("cases", "vslnet,moment_detr,qd_detr", "Whose runs.")
+    given.integer("steps", None, "How long each run is.", lower_bound=1)
+    given.switch("check", True, "Time `vmrjax check` too.")
+    given.parse(sys.argv[1:])
     if unknown := set(given.cases) - set(CASES):
         sys.exit(f"--cases: there is no {', '.join(sorted(unknown))}. Choose from {', '.join(CASES)}.")
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"

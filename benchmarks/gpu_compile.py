@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-from absl import flags
 from jax.experimental import topologies
 from jax.sharding import Mesh
 
@@ -24,7 +23,7 @@ from benchmarks.hlo import count_launches, is_one_graph
 from vmrjax._support.compilation import AS_ONE_GRAPH
 from vmrjax._support.sharding import by_rows, make_mesh, replicated
 from vmrjax.analysis.checks.trials import generated_job
-from vmrjax.cli.arguments import parse
+from vmrjax.cli.arguments import Flags
 from vmrjax.config.loading import model_values, preset
 from vmrjax.ops.kernels.forms import forms_for
 from vmrjax.ops.precision import choose_arithmetic
@@ -152,11 +151,12 @@ def use_cuda_compiler() -> None:
 
 
 def main() -> None:
-    given = flags.FlagValues()
-    flags.DEFINE_list("presets", [f"charades_sta:{model}" for model in _MODELS], "Whose steps.", flag_values=given)
-    flags.DEFINE_list("cards", list(CARDS), "Which cards.", flag_values=given)
-    flags.DEFINE_list("devices", "1,8", "How many of them.", flag_values=given)
-    overrides = parse(given, sys.argv[1:], __doc__, overrides=True)
+    given = Flags(__doc__, takes=["overrides"])
+    given.comma_list("presets", [f"charades_sta:{model}" for model in _MODELS], "Whose steps.")
+    given.comma_list("cards", list(CARDS), "Which cards.")
+    given.comma_list("devices", "1,8", "How many of them.")
+    given.parse(sys.argv[1:])
+    overrides = given.overrides
     use_cuda_compiler()
     header = ["Step", "Cards", "Precision", "GB", "Fits", "Kernels", "Of cuDNN", "Loops", "Collectives"]
     header += ["One graph", "GFLOP", "GB written", "FLOP a byte"]

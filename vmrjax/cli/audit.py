@@ -9,34 +9,28 @@ audit.json. A table's columns are named as for `vmrjax inspect`.
 
 import json
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
-from absl import flags
+import vmrjax
+from vmrjax.cli.arguments import MISSING_HELP, SEEN_HELP, Flags
 
-from vmrjax.cli.arguments import MISSING_HELP, SEEN_HELP, define_plugins, load_plugins, parse
-
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("annotations", None, "A dataset's folder, or one file of labels.", flag_values=FLAGS)
-flags.DEFINE_string("predictions", None, "Any system's, as for `vmrjax score`; or a folder.", flag_values=FLAGS)
-flags.DEFINE_string("model", None, "A work directory or an export.", flag_values=FLAGS)
-flags.DEFINE_string("features", None, "For an export; or for durations that the labels lack.", flag_values=FLAGS)
-flags.DEFINE_string("videos", None, "The same, from a folder of videos.", flag_values=FLAGS)
-flags.DEFINE_string("out", None, "The folder for the page.", flag_values=FLAGS)
-flags.DEFINE_string("seen", None, SEEN_HELP, flag_values=FLAGS)
-flags.DEFINE_enum("missing", "error", ["error", "miss"], MISSING_HELP, flag_values=FLAGS)
-flags.DEFINE_bool("json", False, "Print what audit.json holds.", flag_values=FLAGS)
-define_plugins(FLAGS)
+FLAGS = Flags(__doc__, required=("out",), takes=["overrides", "plugins"])
+FLAGS.string("annotations", None, "A dataset's folder, or one file of labels.")
+FLAGS.string("predictions", None, "Any system's, as for `vmrjax score`; or a folder.")
+FLAGS.string("model", None, "A work directory or an export.")
+FLAGS.string("features", None, "For an export; or for durations that the labels lack.")
+FLAGS.string("videos", None, "The same, from a folder of videos.")
+FLAGS.string("out", None, "The folder for the page.")
+FLAGS.string("seen", None, SEEN_HELP)
+FLAGS.choice("missing", "error", ["error", "miss"], MISSING_HELP)
+FLAGS.switch("json", False, "Print what audit.json holds.")
 
 _log = logging.getLogger(__name__)
 
 
-def run(arguments: Sequence[str]) -> None:
-    overrides = parse(FLAGS, arguments, __doc__, required=("out",), overrides=True)
-    overrides |= {f"data.{name}": FLAGS[name].value for name in ("features", "videos") if FLAGS[name].present}
-    import vmrjax
-
-    load_plugins(FLAGS.plugin)
+def run() -> None:
+    overrides = FLAGS.overrides | FLAGS.given("features", "videos", prefix="data.")
+    FLAGS.load_plugins()
     document = vmrjax.audit(
         FLAGS.annotations or overrides.pop("data.annotations", None),
         FLAGS.out,

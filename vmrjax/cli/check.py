@@ -6,22 +6,17 @@ and pmap over all devices, a save and a restore, and the speed of the step and o
 
 import json
 import sys
-from collections.abc import Sequence
 
-from absl import flags
+from vmrjax.cli.arguments import Flags
 
-from vmrjax.cli.arguments import define_plugins, load_plugins, parse
-
-FLAGS = flags.FlagValues()
-flags.DEFINE_bool("json", False, "Print JSON, whose `ok` is the verdict.", flag_values=FLAGS)
-flags.DEFINE_list("models", [], "Try only these. The first is the one that is timed.", flag_values=FLAGS)
-flags.DEFINE_bool("speed", True, "Time the step and the loader. --nospeed leaves that out.", flag_values=FLAGS)
-define_plugins(FLAGS)
+FLAGS = Flags(__doc__, takes=["plugins"])
+FLAGS.switch("json", False, "Print JSON, whose `ok` is the verdict.")
+FLAGS.comma_list("models", [], "Try only these. The first is the one that is timed.")
+FLAGS.switch("speed", True, "Time the step and the loader. --nospeed leaves that out.")
 
 
-def run(arguments: Sequence[str]) -> None:
-    parse(FLAGS, arguments, __doc__)
-    load_plugins(FLAGS.plugin)
+def run() -> None:
+    FLAGS.load_plugins()
     from vmrjax.analysis.checks.check import MODELS, check
 
     found = check(FLAGS.models or MODELS, FLAGS.speed)

@@ -4,15 +4,12 @@ Generates a small dataset with a location bias, trains tcn and tcn+dcm on it, an
 """
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
-from absl import flags
+from vmrjax.cli.arguments import Flags
 
-from vmrjax.cli.arguments import parse
-
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("workdir", "vmrjax-demo", "The folder for both runs and the picture.", flag_values=FLAGS)
+FLAGS = Flags(__doc__, takes=["overrides"])
+FLAGS.string("workdir", "vmrjax-demo", "The folder for both runs and the picture.")
 
 _MEANINGS = {
     "test_iid": "moments lie where they did in training",
@@ -22,15 +19,14 @@ _MEANINGS = {
 }
 
 
-def run(arguments: Sequence[str]) -> None:
-    overrides = parse(FLAGS, arguments, __doc__, overrides=True)
+def run() -> None:
     from vmrjax._support.tables import Table
     from vmrjax.analysis.demo import run_demo
 
     # A newcomer needs to see which model is training, and its progress bar, but not each validation.
     logging.getLogger("vmrjax").setLevel(logging.WARNING)
     logging.getLogger(run_demo.__module__).setLevel(logging.INFO)
-    demo = run_demo(Path(FLAGS.workdir).expanduser(), overrides)
+    demo = run_demo(Path(FLAGS.workdir).expanduser(), FLAGS.overrides)
     rows = [["split", *demo.results, ""]]
     for split, meaning in _MEANINGS.items():
         found = [results[split] for results in demo.results.values()]

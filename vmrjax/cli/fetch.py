@@ -9,28 +9,24 @@ Encoders:
 {encoders}
 """
 
-from collections.abc import Sequence
-
-from absl import flags
-
 from vmrjax._support.downloads import ANNOTATION_SETS, VECTOR_SETS
 from vmrjax._support.errors import UserError, check_known
-from vmrjax.cli.arguments import parse
-from vmrjax.video.encoders.files import ENCODERS, encoder_folder
+from vmrjax.cli.arguments import Flags
+from vmrjax.data.published_encoders import ENCODERS
+from vmrjax.video.encoders.files import encoder_folder
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("mirror", None, "Another address under which the same file names are served.", flag_values=FLAGS)
+_KNOWN = [*VECTOR_SETS, *ANNOTATION_SETS, *ENCODERS]
+_LISTED = "\n".join(f"  {name:<21}{one.repository} ({one.size}, {one.licence})" for name, one in ENCODERS.items())
+
+FLAGS = Flags(__doc__.format(names=", ".join(_KNOWN), encoders=_LISTED), takes=["positional"])
+FLAGS.string("mirror", None, "Another address under which the same file names are served.")
 
 
-def run(arguments: Sequence[str]) -> None:
-    known = [*VECTOR_SETS, *ANNOTATION_SETS, *ENCODERS]
-    names: list[str] = []
-    encoders = "\n".join(f"  {name:<21}{one.repository} ({one.size}, {one.licence})" for name, one in ENCODERS.items())
-    parse(FLAGS, arguments, __doc__.format(names=", ".join(known), encoders=encoders), positional=names)
-    if not names:
-        raise UserError(f"Name what to fetch: {', '.join(known)}.")
+def run() -> None:
+    if not (names := FLAGS.positional):
+        raise UserError(f"Name what to fetch: {', '.join(_KNOWN)}.")
     for name in names:
-        check_known(name, known, f"Cannot fetch '{name}'")
+        check_known(name, _KNOWN, f"Cannot fetch '{name}'")
     if FLAGS.mirror and ENCODERS.keys() & names:
         raise UserError("--mirror does not serve encoders. Set HF_ENDPOINT to another hub's address instead.")
     from vmrjax.data.fetch import fetch

@@ -19,23 +19,19 @@ Where a file is ambiguous, the message names one of these. `train` and `score` t
 """
 
 import json
-from collections.abc import Sequence
-
-from absl import flags
 
 from vmrjax._support.errors import UserError
-from vmrjax.cli.arguments import parse
+from vmrjax.cli.arguments import Flags
 from vmrjax.config.settings import Settings
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("annotations", None, "An annotation file, or a folder of them.", flag_values=FLAGS)
-flags.DEFINE_string("features", None, "Features to check against the annotations.", flag_values=FLAGS)
-flags.DEFINE_bool("json", False, "Print everything, with every row, as JSON.", flag_values=FLAGS)
+FLAGS = Flags(__doc__, takes=["overrides"])
+FLAGS.string("annotations", None, "An annotation file, or a folder of them.")
+FLAGS.string("features", None, "Features to check against the annotations.")
+FLAGS.switch("json", False, "Print everything, with every row, as JSON.")
 
 
-def run(arguments: Sequence[str]) -> None:
-    overrides = parse(FLAGS, arguments, __doc__, overrides=True)
-    overrides |= {f"data.{name}": FLAGS[name].value for name in ("annotations", "features") if FLAGS[name].present}
+def run() -> None:
+    overrides = FLAGS.overrides | FLAGS.given("annotations", "features", prefix="data.")
     settings = Settings().overridden(overrides)
     if not settings.data.annotations:
         raise UserError(f"--annotations is required. {FLAGS['annotations'].help}")

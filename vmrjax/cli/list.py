@@ -5,26 +5,22 @@ Shows the datasets, backbones, methods and sweeps that --config can name; or, wi
 
 import json
 import tomllib
-from collections.abc import Sequence
 
-from absl import flags
-
-from vmrjax.cli.arguments import define_plugins, load_plugins, parse
-from vmrjax.config import loading as registry
+from vmrjax.cli.arguments import Flags
+from vmrjax.config.loading import load_config
 from vmrjax.config.overrides import flatten
 from vmrjax.config.presets import dataset_presets, sweep_files
+from vmrjax.models.base import registry
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("config", None, "A preset whose settings to show.", flag_values=FLAGS)
-flags.DEFINE_bool("json", False, "Print JSON.", flag_values=FLAGS)
-define_plugins(FLAGS)
+FLAGS = Flags(__doc__, takes=["plugins"])
+FLAGS.string("config", None, "A preset whose settings to show.")
+FLAGS.switch("json", False, "Print JSON.")
 
 
-def run(arguments: Sequence[str]) -> None:
-    parse(FLAGS, arguments, __doc__)
-    load_plugins(FLAGS.plugin)
+def run() -> None:
+    FLAGS.load_plugins()
     if FLAGS.config:
-        settings = registry.load_config(FLAGS.config).to_dict()
+        settings = load_config(FLAGS.config).to_dict()
         lines = (f"--config.{name}={json.dumps(value)}" for name, value in flatten(settings).items())
         print(json.dumps(settings, indent=2) if FLAGS.json else "\n".join(lines))
         return

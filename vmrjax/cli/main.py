@@ -96,7 +96,9 @@ def _dispatch(arguments: Sequence[str]) -> None:
     elif command == "--version":
         print(f"vmrjax {__version__}")
     elif command in _COMMANDS:
-        importlib.import_module(f"vmrjax.cli.{command}").run(arguments[1:])
+        module = importlib.import_module(f"vmrjax.cli.{command}")
+        module.FLAGS.parse(arguments[1:])
+        module.run()
     else:
         raise UserError(f"Unknown command '{command}'. {suggestion(command, _COMMANDS)}")
 

@@ -8,24 +8,18 @@ and in Lighthouse's layout. Any code base can then take the test, and `vmrjax sc
   --config.data.missing=skip            leave out videos that have no features
 """
 
-from collections.abc import Sequence
+import vmrjax
+from vmrjax.cli.arguments import Flags
 
-from absl import flags
-
-from vmrjax.cli.arguments import parse
-
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("dataset", "custom", "A benchmark's name, or custom for any file of labels.", flag_values=FLAGS)
-flags.DEFINE_string("annotations", None, "The benchmark's folder, or the file.", flag_values=FLAGS)
-flags.DEFINE_string("features", None, "The test videos' features.", flag_values=FLAGS)
-flags.DEFINE_string("out", None, "A new folder.", flag_values=FLAGS)
-flags.DEFINE_enum("insert", "noise", ["noise", "footage"], "noise, or footage from other videos.", flag_values=FLAGS)
+FLAGS = Flags(__doc__, required=("out",), takes=["overrides"])
+FLAGS.string("dataset", "custom", "A benchmark's name, or custom for any file of labels.")
+FLAGS.string("annotations", None, "The benchmark's folder, or the file.")
+FLAGS.string("features", None, "The test videos' features.")
+FLAGS.string("out", None, "A new folder.")
+FLAGS.choice("insert", "noise", ["noise", "footage"], "noise, or footage from other videos.")
 
 
-def run(arguments: Sequence[str]) -> None:
-    overrides = parse(FLAGS, arguments, __doc__, required=("out",), overrides=True)
-    overrides |= {f"data.{name}": FLAGS[name].value for name in ("annotations", "features") if FLAGS[name].present}
-    import vmrjax
-
+def run() -> None:
+    overrides = FLAGS.overrides | FLAGS.given("annotations", "features", prefix="data.")
     for split, folder in vmrjax.write_ood(FLAGS.dataset, FLAGS.out, overrides, insert=FLAGS.insert).items():
         print(f"{split} is in {folder}")

@@ -14,56 +14,50 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from absl import flags
-
 from vmrjax._support.errors import UserError
+from vmrjax._support.extras import require
 from vmrjax._support.printing import clock_time, printable
 from vmrjax._support.tables import Table
-from vmrjax.cli.arguments import ENCODER_HELP, define_plugins, load_plugins, parse
+from vmrjax.cli.arguments import ENCODER_HELP, Flags
 from vmrjax.storage.results import presence_text
 
 if TYPE_CHECKING:
     from vmrjax.inference.predictor import Match
-    from vmrjax.video.editing import Chosen
-    from vmrjax.video.retriever import Found, Query
+    from vmrjax.inference.retriever import Found, Query
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("video", None, "A video, its features, or an extracted folder.", flag_values=FLAGS)
-flags.DEFINE_multi_string("query", [], "A sentence that describes the moment. Can be repeated.", flag_values=FLAGS)
-flags.DEFINE_string("queries", None, "A text file with a query on each line.", flag_values=FLAGS)
-flags.DEFINE_multi_string("picture", [], "A picture to look for, as a query. Can be repeated.", flag_values=FLAGS)
-flags.DEFINE_string("videos", None, "Where a library's videos are now, if they have moved.", flag_values=FLAGS)
-flags.DEFINE_string("model", None, "An export or a work directory.", flag_values=FLAGS)
-flags.DEFINE_integer("top_k", 5, "How many moments to give at most.", flag_values=FLAGS)
-flags.DEFINE_bool("all", False, "Give every occurrence, or none, in place of the best few.", flag_values=FLAGS)
-flags.DEFINE_float("threshold", None, "The presence that --all asks for: 0.5. It implies --all.", flag_values=FLAGS)
-flags.DEFINE_bool("json", False, "Print the moments as JSON.", flag_values=FLAGS)
-flags.DEFINE_string("html", None, "Also write a page that plays them.", flag_values=FLAGS)
-flags.DEFINE_string("clips", None, "Also cut them into this folder.", flag_values=FLAGS)
-flags.DEFINE_multi_string("export", [], "Also write them as .csv, .otio or .edl. Can be repeated.", flag_values=FLAGS)
-flags.DEFINE_bool("exact", False, "Encode every frame of a video, or search all of a library.", flag_values=FLAGS)
-flags.DEFINE_float("rate", None, "Frames for each second of video: the model's, or 1.", flag_values=FLAGS)
-flags.DEFINE_string("encoder", None, ENCODER_HELP, flag_values=FLAGS)
-flags.DEFINE_float("seconds_per_row", None, "For features that vmrjax did not extract.", flag_values=FLAGS)
-define_plugins(FLAGS)
-
-_DEFAULT_PAGE = "moments.html"
+FLAGS = Flags(__doc__, required=("video",), takes=["plugins"])
+FLAGS.string("video", None, "A video, its features, or an extracted folder.")
+FLAGS.strings("query", [], "A sentence that describes the moment. Can be repeated.")
+FLAGS.string("queries", None, "A text file with a query on each line.")
+FLAGS.strings("picture", [], "A picture to look for, as a query. Can be repeated.")
+FLAGS.string("videos", None, "Where a library's videos are now, if they have moved.")
+FLAGS.string("model", None, "An export or a work directory.")
+FLAGS.integer("top_k", 5, "How many moments to give at most.")
+FLAGS.switch("all", False, "Give every occurrence, or none, in place of the best few.")
+FLAGS.number("threshold", None, "The presence that --all asks for: 0.5. It implies --all.")
+FLAGS.switch("json", False, "Print the moments as JSON.")
+FLAGS.string("html", None, "Also write a page that plays them.")
+FLAGS.when_bare["--html"] = "--html=moments.html"
+FLAGS.string("clips", None, "Also cut them into this folder.")
+FLAGS.strings("export", [], "Also write them as .csv, .otio or .edl. Can be repeated.")
+FLAGS.switch("exact", False, "Encode every frame of a video, or search all of a library.")
+FLAGS.number("rate", None, "Frames for each second of video: the model's, or 1.")
+FLAGS.string("encoder", None, ENCODER_HELP)
+FLAGS.number("seconds_per_row", None, "For features that vmrjax did not extract.")
 
 _log = logging.getLogger(__name__)
 
 
-def run(arguments: Sequence[str]) -> None:
-    parse(FLAGS, _with_page_name(arguments), __doc__, required=("video",))
-    from vmrjax.video.editing import Chosen, write_moments
-    from vmrjax.video.library import Library
-    from vmrjax.video.playback import write_clips, write_page
-    from vmrjax.video.retriever import as_json, load, read_queries
+def run() -> None:
+    from vmrjax.data.library import Library
+    from vmrjax.inference.retriever import as_json, read_queries
+    from vmrjax.storage.loading import load
 
     place = Path(FLAGS.video).expanduser()
     sentences = [*FLAGS.query, *(read_queries(Path(FLAGS.queries).expanduser()) if FLAGS.queries else ())]
     threshold = 0.5 if FLAGS.all and FLAGS.threshold is None else FLAGS.threshold
     _check_flags(place, sentences, threshold)
-    load_plugins(FLAGS.plugin)
+    FLAGS.load_plugins()
     retriever = load(FLAGS.model, encoder=FLAGS.encoder, rate=FLAGS.rate, exact=FLAGS.exact)
     is_library = place.is_dir()
     if is_library:
@@ -72,49 +66,57 @@ def run(arguments: Sequence[str]) -> None:
         library = Library((retriever.encode_video(FLAGS.video, seconds_per_row=FLAGS.seconds_per_row),))
     queries: list[tuple[str, Query]] = [(sentence, sentence) for sentence in sentences]
     queries += [(picture, retriever.encode_picture(picture, library)) for picture in FLAGS.picture]
-    chosen = []
+    answers = []
     for name, query in queries:
         if threshold is None:
             matches = retriever.search_library(library, query, FLAGS.top_k)
         else:
             matches = retriever.find_all(library, name, threshold)
-        chosen += [Chosen(name, match) for match in matches]
-        if FLAGS.clips:
-            write_clips(Path(FLAGS.clips).expanduser(), [one.match for one in _playable(chosen)], inputs=[place])
+        answers.append((name, matches))
         if FLAGS.html:
-            timeline_of = functools.partial(retriever.timeline, query=query)
-            write_page(Path(FLAGS.html).expanduser(), name, matches, timeline_of)
+            from vmrjax.serving.saved_page import write_page
+
+            write_page(Path(FLAGS.html).expanduser(), name, matches, functools.partial(retriever.timeline, query=query))
             _log.info("The page is %s", FLAGS.html)
         if len(queries) > 1 and not FLAGS.json:
             print(f"{printable(name)}:")
         print(json.dumps(as_json(name, matches)) if FLAGS.json else _as_table(matches, is_library), flush=True)
+    if FLAGS.clips or FLAGS.export:
+        _write_for_editors(answers, place)
+
+
+def _write_for_editors(answers: "Sequence[tuple[str, Found[Match]]]", place: Path) -> None:
+    from vmrjax.video.editing import Chosen, at_hand, write_clips, write_moments
+
+    chosen = [Chosen(name, match) for name, matches in answers for match in matches]
+
+    def playable() -> list[Chosen]:
+        kept, notes = at_hand(chosen)
+        for note in notes:
+            _log.warning("%s", note)
+        return kept
+
+    if FLAGS.clips:
+        write_clips(Path(FLAGS.clips).expanduser(), [one.match for one in playable()], inputs=[place])
     for name in FLAGS.export:
         out = Path(name).expanduser()
         # A table can say what became of a video.
-        write_moments(out, chosen if out.suffix.lower() == ".csv" else _playable(chosen))
-
-
-def _playable(chosen: "Sequence[Chosen]") -> "list[Chosen]":
-    from vmrjax.video.editing import at_hand
-
-    kept, notes = at_hand(chosen)
-    for note in notes:
-        _log.warning("%s", note)
-    return kept
+        write_moments(out, chosen if out.suffix.lower() == ".csv" else playable())
 
 
 def _check_flags(place: Path, sentences: Sequence[str], threshold: float | None) -> None:
     """Refuses what can be refused before a video is encoded."""
-    from vmrjax.video.editing import output_for
-    from vmrjax.video.pictures import read_picture
-    from vmrjax.video.playback import check_page
-    from vmrjax.video.retriever import check_query, check_threshold
+    from vmrjax.inference.retriever import check_query, check_threshold
 
+    if FLAGS.picture or FLAGS.html or FLAGS.clips or FLAGS.export:
+        require("video")
     if not sentences and not FLAGS.picture:
         raise UserError("--query is required: a sentence that describes the moment. Or give --queries or --picture.")
     for sentence in sentences or ["picture"]:
         check_query(sentence, FLAGS.top_k)
     for picture in FLAGS.picture:
+        from vmrjax.video.pictures import read_picture
+
         read_picture(Path(picture).expanduser())
     if threshold is not None:
         check_threshold(threshold)
@@ -129,21 +131,17 @@ def _check_flags(place: Path, sentences: Sequence[str], threshold: float | None)
     if FLAGS.videos and not place.is_dir():
         raise UserError("--videos says where a library's videos have moved to, so --video must name a library.")
     if FLAGS.html:
+        from vmrjax.serving.saved_page import check_page
+
         check_page(Path(FLAGS.html).expanduser())
     for out in FLAGS.export:
+        from vmrjax.video.editing import output_for
+
         output_for(Path(out).expanduser())
 
 
-def _with_page_name(arguments: Sequence[str]) -> list[str]:
-    """Gives a bare `--html` the default file name, so that it does not take the next flag for its file."""
-    return [
-        f"--html={_DEFAULT_PAGE}" if argument == "--html" and following.startswith("--") else argument
-        for argument, following in zip(arguments, [*arguments[1:], "--"], strict=False)
-    ]
-
-
 def _as_table(matches: "Found[Match]", is_library: bool) -> str:
-    from vmrjax.video.library import STATUS_NOTES
+    from vmrjax.data.encoded import STATUS_NOTES
 
     rows = [["", "start", "end", "score", "video" if is_library else ""]]
     for rank, (video, start, end, score) in enumerate(matches, 1):

@@ -10,47 +10,40 @@ Other systems' predictions become rows too. Files under one NAME are its seeds o
 import collections
 import json
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
-from absl import flags
+import vmrjax
+from vmrjax.cli.arguments import MISSING_HELP, SEEN_HELP, Flags, named_paths
 
-from vmrjax.cli.arguments import MISSING_HELP, SEEN_HELP, define_plugins, load_plugins, named_paths, parse
-
-FLAGS = flags.FlagValues()
-flags.DEFINE_multi_string("workdir", [], "A run, a sweep, or any folder of runs. The same as DIR.", flag_values=FLAGS)
-flags.DEFINE_multi_string("predictions", [], "NAME=FILE, or just FILE; or a folder of files.", flag_values=FLAGS)
-flags.DEFINE_string("annotations", None, "The labels, if there are no runs.", flag_values=FLAGS)
-flags.DEFINE_string("out", None, "A folder for the page, the tables and the figures.", flag_values=FLAGS)
-flags.DEFINE_string("against", None, "Test every row against this one, not its backbone.", flag_values=FLAGS)
-flags.DEFINE_multi_string("metric", [], "Show this one, such as R@1,IoU=0.5. Can be repeated.", flag_values=FLAGS)
-flags.DEFINE_list("splits", [], "Show only these. `val` alone hides every test figure.", flag_values=FLAGS)
-flags.DEFINE_bool("choose", False, "Show each model only at its best settings on val.", flag_values=FLAGS)
-flags.DEFINE_string("seen", None, SEEN_HELP, flag_values=FLAGS)
-flags.DEFINE_enum("missing", "error", ["error", "miss"], MISSING_HELP, flag_values=FLAGS)
-flags.DEFINE_integer("examples", 1, "How many single queries to draw.", lower_bound=0, flag_values=FLAGS)
-flags.DEFINE_string("query", "", "Draw queries that contain this text.", flag_values=FLAGS)
-flags.DEFINE_bool("json", False, "Print every figure as JSON.", flag_values=FLAGS)
-define_plugins(FLAGS)
+FLAGS = Flags(__doc__, takes=["overrides", "plugins", "positional"])
+FLAGS.strings("workdir", [], "A run, a sweep, or any folder of runs. The same as DIR.")
+FLAGS.strings("predictions", [], "NAME=FILE, or just FILE; or a folder of files.")
+FLAGS.string("annotations", None, "The labels, if there are no runs.")
+FLAGS.string("out", None, "A folder for the page, the tables and the figures.")
+FLAGS.string("against", None, "Test every row against this one, not its backbone.")
+FLAGS.strings("metric", [], "Show this one, such as R@1,IoU=0.5. Can be repeated.")
+FLAGS.comma_list("splits", [], "Show only these. `val` alone hides every test figure.")
+FLAGS.switch("choose", False, "Show each model only at its best settings on val.")
+FLAGS.string("seen", None, SEEN_HELP)
+FLAGS.choice("missing", "error", ["error", "miss"], MISSING_HELP)
+FLAGS.integer("examples", 1, "How many single queries to draw.", lower_bound=0)
+FLAGS.string("query", "", "Draw queries that contain this text.")
+FLAGS.switch("json", False, "Print every figure as JSON.")
 
 _log = logging.getLogger(__name__)
 
 
-def run(arguments: Sequence[str]) -> None:
-    folders: list[str] = []
-    overrides = parse(FLAGS, arguments, __doc__, overrides=True, positional=folders)
+def run() -> None:
     predictions = collections.defaultdict(list)
     for name, path in named_paths(FLAGS.predictions):
         predictions[name or Path(path).stem].append(path)
-    import vmrjax
-
-    load_plugins(FLAGS.plugin)
+    FLAGS.load_plugins()
     document = vmrjax.report(
-        [*FLAGS.workdir, *folders],
+        [*FLAGS.workdir, *FLAGS.positional],
         FLAGS.out,
         predictions=predictions,
         annotations=FLAGS.annotations,
-        overrides=overrides,
+        overrides=FLAGS.overrides,
         against=FLAGS.against,
         metrics=FLAGS.metric,
         splits=FLAGS.splits,

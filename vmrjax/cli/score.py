@@ -10,19 +10,16 @@ Where the labels say that a moment is absent, the right answer is a rejection:
 """
 
 import json
-from collections.abc import Sequence
 
-from absl import flags
+from vmrjax.cli.arguments import MISSING_HELP, Flags
 
-from vmrjax.cli.arguments import MISSING_HELP, parse
-
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("annotations", None, "The file of true moments.", flag_values=FLAGS)
-flags.DEFINE_string("predictions", None, "The file of predicted moments.", flag_values=FLAGS)
-flags.DEFINE_string("split", None, "The split to score, of a table that has several, or all.", flag_values=FLAGS)
-flags.DEFINE_enum("missing", "error", ["error", "miss"], MISSING_HELP, flag_values=FLAGS)
-flags.DEFINE_string("iid", None, "The --json output for the IID split, to add the drop from it.", flag_values=FLAGS)
-flags.DEFINE_bool("json", False, "Print the metrics as JSON.", flag_values=FLAGS)
+FLAGS = Flags(__doc__, required=("annotations", "predictions"), takes=["overrides"])
+FLAGS.string("annotations", None, "The file of true moments.")
+FLAGS.string("predictions", None, "The file of predicted moments.")
+FLAGS.string("split", None, "The split to score, of a table that has several, or all.")
+FLAGS.choice("missing", "error", ["error", "miss"], MISSING_HELP)
+FLAGS.string("iid", None, "The --json output for the IID split, to add the drop from it.")
+FLAGS.switch("json", False, "Print the metrics as JSON.")
 _SETTINGS = {
     "labels": "clipped (to the video; the default) or as_written.",
     "ties": "An IoU equal to the threshold: miss, hit, or rounded. By default, the protocol's.",
@@ -31,12 +28,11 @@ _SETTINGS = {
     "ranks": "The n of R@n, such as 1,5.",
 }
 for _name, _help in _SETTINGS.items():
-    flags.DEFINE_string(_name, None, _help, flag_values=FLAGS)
+    FLAGS.string(_name, None, _help)
 
 
-def run(arguments: Sequence[str]) -> None:
-    overrides = parse(FLAGS, arguments, __doc__, required=("annotations", "predictions"), overrides=True)
-    overrides |= {f"evaluation.{name}": FLAGS[name].value for name in _SETTINGS if FLAGS[name].present}
+def run() -> None:
+    overrides = FLAGS.overrides | FLAGS.given(*_SETTINGS, prefix="evaluation.")
     from vmrjax.analysis.scoring.scoring import drops_from, score
     from vmrjax.storage.results import score_table
 

@@ -11,43 +11,39 @@ import collections
 import dataclasses
 import json
 import logging
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from absl import flags
-
+import vmrjax
 from vmrjax._support.errors import UserError, first_few, several
 from vmrjax._support.printing import printable
 from vmrjax._support.tables import Table
-from vmrjax.cli.arguments import define_plugins, load_plugins, named_paths, parse, share_of
+from vmrjax.cli.arguments import Flags, named_paths
 
 if TYPE_CHECKING:
     from vmrjax.analysis.sweeps.running import Swept
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("config", None, "A built-in sweep, such as dcm_table2, or a TOML file.", flag_values=FLAGS)
-flags.DEFINE_string("workdir", None, "The folder for all the runs.", flag_values=FLAGS)
-flags.DEFINE_multi_string("features", [], "COLUMN=PATH, once for each column that you have.", flag_values=FLAGS)
-flags.DEFINE_multi_string("text_features", [], "COLUMN=PATH, in place of that column's words.", flag_values=FLAGS)
-flags.DEFINE_multi_string("annotations", [], "DATASET=DIR or COLUMN=DIR, unless fetched.", flag_values=FLAGS)
-flags.DEFINE_list("seeds", [], "Instead of the file's, such as 0,1,2.", flag_values=FLAGS)
-flags.DEFINE_list("columns", [], "Run only these.", flag_values=FLAGS)
-flags.DEFINE_list("rows", [], "Run only these.", flag_values=FLAGS)
-flags.DEFINE_integer("index", None, "For a job array: which share of the runs to take, from 0.", flag_values=FLAGS)
-flags.DEFINE_integer("count", None, "How many shares there are.", lower_bound=1, flag_values=FLAGS)
-flags.DEFINE_bool("dry_run", False, "Only time a few steps of each row, and estimate the hours.", flag_values=FLAGS)
-flags.DEFINE_bool("report", True, "--noreport leaves the report to `vmrjax report`.", flag_values=FLAGS)
-flags.DEFINE_bool("json", False, "Print what became of each run as JSON.", flag_values=FLAGS)
-define_plugins(FLAGS)
+FLAGS = Flags(__doc__, required=("config", "workdir"), takes=["overrides", "plugins"])
+FLAGS.string("config", None, "A built-in sweep, such as dcm_table2, or a TOML file.")
+FLAGS.string("workdir", None, "The folder for all the runs.")
+FLAGS.strings("features", [], "COLUMN=PATH, once for each column that you have.")
+FLAGS.strings("text_features", [], "COLUMN=PATH, in place of that column's words.")
+FLAGS.strings("annotations", [], "DATASET=DIR or COLUMN=DIR, unless fetched.")
+FLAGS.comma_list("seeds", [], "Instead of the file's, such as 0,1,2.")
+FLAGS.comma_list("columns", [], "Run only these.")
+FLAGS.comma_list("rows", [], "Run only these.")
+FLAGS.integer("index", None, "For a job array: which share of the runs to take, from 0.")
+FLAGS.integer("count", None, "How many shares there are.", lower_bound=1)
+FLAGS.switch("dry_run", False, "Only time a few steps of each row, and estimate the hours.")
+FLAGS.switch("report", True, "--noreport leaves the report to `vmrjax report`.")
+FLAGS.switch("json", False, "Print what became of each run as JSON.")
 
 _log = logging.getLogger(__name__)
 
 
-def run(arguments: Sequence[str]) -> None:
-    overrides = parse(FLAGS, arguments, __doc__, required=("config", "workdir"), overrides=True)
-    index, count = share_of(FLAGS)
-    places = {}
+def run() -> None:
+    index, count = FLAGS.share()
+    places: dict[str, Any] = {}
     for flag in ("annotations", "features", "text_features"):
         given = named_paths(FLAGS[flag].value)
         if any(not name for name, _ in given):
@@ -56,22 +52,18 @@ def run(arguments: Sequence[str]) -> None:
         if len(places[flag]) < len(set(given)):
             advice = "Join streams of features as COLUMN=FIRST,SECOND." if flag == "features" else "Keep one."
             raise UserError(f"--{flag} names one column twice. {advice}")
-    import vmrjax
-
-    load_plugins(FLAGS.plugin)
+    FLAGS.load_plugins()
     swept = vmrjax.sweep(
         FLAGS.config,
         FLAGS.workdir,
-        overrides,
-        annotations=places["annotations"],
-        features=places["features"],
-        text_features=places["text_features"],
+        FLAGS.overrides,
         seeds=[int(seed) if seed.isdecimal() else seed for seed in FLAGS.seeds],
         columns=FLAGS.columns,
         rows=FLAGS.rows,
         index=index,
         count=count,
         dry_run=FLAGS.dry_run,
+        **places,
     )
     text = _estimate(swept) if FLAGS.dry_run else _summary(swept)
     root = Path(FLAGS.workdir).expanduser()

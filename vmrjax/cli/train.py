@@ -17,31 +17,22 @@ Usual settings:
 import contextlib
 import json
 import time
-from collections.abc import Sequence
-
-from absl import flags
 
 from vmrjax._support.errors import UserError
-from vmrjax.cli.arguments import define_plugins, load_plugins, parse
+from vmrjax.cli.arguments import Flags
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string(
-    "config", None, "DATASET:MODEL, such as charades_cd:tcn+dcm; custom; or a .py file.", flag_values=FLAGS
-)
-flags.DEFINE_string("workdir", None, "The folder for the run's checkpoints and results.", flag_values=FLAGS)
-flags.DEFINE_bool("json", False, "Print the metrics as JSON.", flag_values=FLAGS)
-flags.DEFINE_bool("profile", False, "Trace five steps into WORKDIR/profile.", flag_values=FLAGS)
-flags.DEFINE_string("coordinator", None, "For several hosts: the first one's HOST:PORT, or auto.", flag_values=FLAGS)
-flags.DEFINE_integer("hosts", None, "How many hosts there are.", lower_bound=1, flag_values=FLAGS)
-flags.DEFINE_integer("host_index", None, "Which of them this is, from 0.", lower_bound=0, flag_values=FLAGS)
-flags.DEFINE_integer(
-    "peer_timeout", 60, "Seconds until a silent host counts as dead.", lower_bound=5, flag_values=FLAGS
-)
-define_plugins(FLAGS)
+FLAGS = Flags(__doc__, required=("config", "workdir"), takes=["overrides", "plugins"])
+FLAGS.string("config", None, "DATASET:MODEL, such as charades_cd:tcn+dcm; custom; or a .py file.")
+FLAGS.string("workdir", None, "The folder for the run's checkpoints and results.")
+FLAGS.switch("json", False, "Print the metrics as JSON.")
+FLAGS.switch("profile", False, "Trace five steps into WORKDIR/profile.")
+FLAGS.string("coordinator", None, "For several hosts: the first one's HOST:PORT, or auto.")
+FLAGS.integer("hosts", None, "How many hosts there are.", lower_bound=1)
+FLAGS.integer("host_index", None, "Which of them this is, from 0.", lower_bound=0)
+FLAGS.integer("peer_timeout", 60, "Seconds until a silent host counts as dead.", lower_bound=5)
 
 
-def run(arguments: Sequence[str]) -> None:
-    overrides = parse(FLAGS, arguments, __doc__, required=("config", "workdir"), overrides=True)
+def run() -> None:
     started = time.perf_counter()
     from vmrjax.config.loading import load_config
     from vmrjax.config.settings import Settings
@@ -55,8 +46,8 @@ def run(arguments: Sequence[str]) -> None:
     with contextlib.ExitStack() as cluster:
         if FLAGS.coordinator:
             cluster.enter_context(hosts.joined(FLAGS.coordinator, FLAGS.hosts, FLAGS.host_index, FLAGS.peer_timeout))
-        load_plugins(FLAGS.plugin)
-        settings = Settings.of(load_config(FLAGS.config, overrides))
+        FLAGS.load_plugins()
+        settings = Settings.of(load_config(FLAGS.config, FLAGS.overrides))
         results = train_run(settings, Workdir(FLAGS.workdir), FLAGS.profile, started=started)
     if hosts.is_first():
         print(json.dumps(results, indent=2) if FLAGS.json else results_table(results))
