@@ -62,10 +62,10 @@ $(BENCH)/.installed: pyproject.toml
 # Made afresh, since uv would keep a version that is installed and still allowed.
 $(LOWEST)/.installed: $(VENV)/.installed
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct --editable . 'pytest>=8'
+	$(BIN)/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct --editable '.[stablehlo,video]' 'pytest>=8'
 	touch $@
 
 $(NEWEST)/.installed: $(VENV)/.installed
 	$(BIN)/uv venv --quiet --clear --python '>=3.12' $(NEWEST)
-	$(BIN)/uv pip install --quiet --python $(NEWEST)/bin/python --editable . 'pytest>=8'
+	$(BIN)/uv pip install --quiet --python $(NEWEST)/bin/python --editable '.[stablehlo,video]' 'pytest>=8'
 	touch $@

@@ -17,9 +17,9 @@ from jaxtyping import Float
 import vmrjax
 from vmrjax._support.progress import track
 from vmrjax._support.tables import Table
+from vmrjax.data.published_encoders import ENCODERS, short_name
 from vmrjax.metrics.uncertainty import compare, estimate
 from vmrjax.video.encoders.encoder import Encoder
-from vmrjax.video.encoders.files import ENCODERS, short_name
 
 CAPTIONS = flags.DEFINE_string("captions", None, "A CSV file with a caption for each video.", required=True)
 VIDEOS = flags.DEFINE_string("videos", None, "The folder of the videos.", required=True)

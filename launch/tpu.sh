@@ -33,9 +33,10 @@ on_workers() {
 }
 
 # The usual image has Python 3.10, so uv brings a later one. It puts the command in ~/.local/bin.
+# The extra `video` lets a run read video files, and sentences by an encoder.
 install() {
   on_workers 'python3 -m pip install --quiet --upgrade --target=.cache/vmrjax-uv uv &&' \
-    ".cache/vmrjax-uv/bin/uv tool install --force --reinstall --python=3.11 $(printf %q "vmrjax[tpu] @ $1")"
+    ".cache/vmrjax-uv/bin/uv tool install --force --reinstall --python=3.11 $(printf %q "vmrjax[tpu,video] @ $1")"
 }
 
 # The run outlives the connection. It holds the lock until it has written its status.

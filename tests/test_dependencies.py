@@ -30,6 +30,7 @@ from tiny import ROOT, contents, read_lines
 from videos import plain, teach_colours, write_clip, write_scenes
 
 import vmrjax
+from vmrjax._support.extras import EXTRAS
 from vmrjax.video.encoders.encoder import Encoder
 
 pytestmark = pytest.mark.slow
@@ -43,7 +44,9 @@ def succeeded(finished):
 @pytest.mark.skipif(not os.environ.get("VMRJAX_LOWEST"), reason="only `make test-lowest` installs them")
 def test_the_declared_bounds_are_what_is_installed():
     """A bound below what the other dependencies allow would never be tried."""
-    declared = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [one for name in EXTRAS for one in project["optional-dependencies"][name]]
+    declared = map(Requirement, project["dependencies"] + extras)
     bounds = {
         one.name: Version(next(part.version for part in one.specifier if part.operator == ">=")) for one in declared
     }

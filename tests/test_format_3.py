@@ -32,7 +32,7 @@ def test_a_library_gives_its_answers(folder):
         found = retriever.search_library(library, query)
         assert [[match.video.name, match.start, match.end] for match in found] == [one[:3] for one in expected]
         assert [match.score for match in found] == pytest.approx([one[3] for one in expected], abs=1e-3)
-    assert (library.index is not None) == bool(indexes) == (folder == "archive")
+    assert hasattr(library, "index") == bool(indexes) == (folder == "archive")
     assert indexes == {path: path.read_bytes() for path in Path(folder).glob(".index/*")}
 
 

@@ -159,6 +159,6 @@ def test_a_tpu_worker_without_vmrjax_gets_it_with_a_later_python(pod):
     for worker in pod.workers:
         write_program(worker / ".cache" / "vmrjax-uv" / "bin" / "uv", 'printf "%s\\n" "$@"')
     asked = pod.launch("--install", "my checkout").stdout.splitlines()
-    assert asked[-2:] == ["--python=3.11", "vmrjax[tpu] @ my checkout"]
+    assert asked[-2:] == ["--python=3.11", "vmrjax[tpu,video] @ my checkout"]
     write_program(pod.root / "python3", "exit 4")
     pod.launch("--install", "my checkout", status=4)

@@ -33,7 +33,7 @@ def test_a_notebook_runs_unedited_and_shows_pictures(name, tmp_path, monkeypatch
 
 def test_they_use_only_public_names_and_share_their_first_cell():
     assert NOTEBOOKS.keys() == EXPECTED.keys()
-    assert len({code_of(notebook)[0].source for notebook in NOTEBOOKS.values()}) == 1
+    assert len({code_of(notebook)[0].source.replace("[video]", "") for notebook in NOTEBOOKS.values()}) == 1
     for notebook in NOTEBOOKS.values():
         code = "\n".join(cell.source for cell in code_of(notebook)[1:])
         assert {word.split("(")[0] for word in code.split("vmrjax.")[1:]} <= set(vmrjax.__all__)
@@ -43,7 +43,7 @@ def test_the_first_cell_installs_from_a_path_and_keeps_the_machines_jax(monkeypa
     present = [
         SimpleNamespace(name=name, version="0.11.1") for name in ("jax", "jaxlib", "jax-cuda12-plugin", "pandas")
     ]
-    commands, cell = [], code_of(NOTEBOOKS["train"])[0].source
+    commands, cell = [], code_of(NOTEBOOKS["search"])[0].source
     monkeypatch.setattr(importlib.metadata, "distributions", lambda: present)
     monkeypatch.setattr(subprocess, "run", lambda command, **_: commands.append(command))
     monkeypatch.chdir(ROOT / "colab")
@@ -51,7 +51,7 @@ def test_the_first_cell_installs_from_a_path_and_keeps_the_machines_jax(monkeypa
     exec(cell, {})
     assert jax.core.get_opaque_trace_state is jax.extend.core.get_opaque_trace_state
     pins = ["jax==0.11.1", "jaxlib==0.11.1", "jax-cuda12-plugin==0.11.1"]
-    assert commands == [[sys.executable, "-m", "pip", "install", "--quiet", str(ROOT.resolve()), *pins]]
+    assert commands == [[sys.executable, "-m", "pip", "install", "--quiet", f"{ROOT.resolve()}[video]", *pins]]
     monkeypatch.chdir(tmp_path)
     with pytest.raises(RuntimeError, match="Set SOURCE"):
         exec(cell.replace('SOURCE = ".."', 'SOURCE = "vmrjax"'), {})

@@ -89,3 +89,7 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     recall, verdict, *_ = capsys.readouterr().out.splitlines()
     assert float(recall) > 60
     assert verdict == "robust watches the video."
+    names = {}
+    for marker in ("encode_words", "vmrjax.score"):
+        exec(code_block("docs/api.md", marker), names)
+    assert names["spans"].shape == (2, 5, 2)

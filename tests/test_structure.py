@@ -13,6 +13,7 @@ import pytest
 from tiny import NETWORKS, ROOT
 
 import vmrjax
+from vmrjax._support.extras import EXTRAS
 
 # Top first. Those of one layer may import each other. `extend` only re-exports.
 LAYERS = [
@@ -33,6 +34,7 @@ LAYERS = [
     {"_support"},
 ]
 NOT_COMMANDS = {"__init__", "arguments", "huge_pages", "main"}
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 SOURCES = sorted((ROOT / "vmrjax").rglob("*.py"))
 
 
@@ -59,7 +61,8 @@ def test_imports_point_only_down():
             target = rest.partition(".")[0] or "cli"
             if package == "vmrjax" and target != "__version__" and depth(target) < depth(own):
                 upward.append(f"{path} imports {name}")
-    assert not upward
+    door = ROOT / "vmrjax" / "data" / "video_extra.py"
+    assert sorted(upward) == [f"{door} imports vmrjax.video", f"{door} imports vmrjax.video.Encoder"]
 
 
 def test_every_name_is_defined():
@@ -82,14 +85,36 @@ def test_presets_compose_only_through_the_config():
         assert all(name.startswith(("vmrjax.config.", "ml_collections.")) for name in imports(path)), path
 
 
-def test_every_import_is_declared():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = {re.match(r"[\w-]+", requirement)[0] for requirement in project["dependencies"]}
+def declared(*extras):
+    """Returns the modules that the plain install provides by our own declaration, with those of these extras."""
+    requirements = PROJECT["dependencies"] + [one for name in extras for one in PROJECT["optional-dependencies"][name]]
+    names = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
     providers = importlib.metadata.packages_distributions()
-    used = {name.partition(".")[0] for path in SOURCES for name in imports(path)} - {"vmrjax", *sys.stdlib_module_names}
-    assert [
-        name for name in used if not declared & {found.lower().replace("_", "-") for found in providers[name]}
-    ] == []
+    return {module for module, own in providers.items() if names & {one.lower().replace("_", "-") for one in own}}
+
+
+def test_every_import_is_declared_and_only_videos_need_the_extra():
+    plain, with_video = declared(), declared("video")
+    undeclared = [
+        f"{path} imports {name}"
+        for path in SOURCES
+        for known in [with_video if {"video", "serving"} & set(path.relative_to(ROOT).parts) else plain]
+        for name in imports(path)
+        if name.partition(".")[0] not in {"vmrjax", *sys.stdlib_module_names, *known}
+    ]
+    assert not undeclared
+    assert len(PROJECT["dependencies"]) <= 26
+    assert all(set(modules) <= declared(extra) - plain for extra, (_, modules) in EXTRAS.items())
+    assert PROJECT["optional-dependencies"]["all"] == [f"vmrjax[{','.join(sorted(EXTRAS))}]"]
+
+
+def test_the_plain_install_does_research_and_names_the_extra_for_the_rest(files, tmp_path):
+    # Matplotlib brings Pillow.
+    absent = declared(*EXTRAS) - declared() - {"PIL"}
+    script = ROOT / "tests" / "without_extras.py"
+    command = [sys.executable, script, ",".join(absent), files.annotations, files.features, tmp_path]
+    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert finished.returncode == 0, finished.stderr
 
 
 @pytest.mark.parametrize(

@@ -8,16 +8,17 @@ from .analysis.scoring.scoring import score
 from .analysis.sweeps.running import Swept, sweep
 from .config.loading import load_config
 from .data.encoded import EncodedVideo
+from .data.library import Library
 from .data.prepare import prepare
 from .inference.predictor import Match
+from .inference.retriever import Found, Retriever
 from .storage.exports import export
+from .storage.loading import load
 from .storage.official.importing import import_checkpoint
 from .storage.official.weights import read_official_weights
 from .training.evaluation.evaluate import evaluate
 from .training.train import make_job, train
 from .video.encoders.extract import extract
-from .video.library import Library
-from .video.retriever import Found, Retriever, load
 
 __version__: str
 __all__ = [

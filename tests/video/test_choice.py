@@ -12,8 +12,8 @@ from mirror import Site
 from videos import COLOURS, teach_colours, write_clip, write_scenes
 
 import vmrjax
+from vmrjax.data.published_encoders import ENCODERS, WEIGHTS
 from vmrjax.video.encoders.encoder import Encoder
-from vmrjax.video.encoders.files import ENCODERS, WEIGHTS
 
 
 @pytest.fixture

@@ -37,10 +37,10 @@ def test_moments_play_when_clicked_and_text_stays_text(browser, cli, tiny_encode
 
     browser.get(page.as_uri())
     assert browser.title == browser.find_element("tag name", "h1").text == HOSTILE
-    assert {caption.text for caption in browser.find_elements("tag name", "figcaption")} == {NAME, "late.mp4"}
-    until(browser, "document.images.length == 15 && [...document.images].every(image => image.naturalWidth)")
+    assert {name.text for name in browser.find_elements("css selector", ".words .soft")} == {NAME, "late.mp4"}
+    until(browser, "document.images.length == 5 && [...document.images].every(image => image.naturalWidth)")
     for button in browser.find_elements("tag name", "button")[:2]:
-        assert all(map(is_blue, button.find_elements("tag name", "img")))
+        assert is_blue(button.find_element("tag name", "img"))
         browser.execute_script(f"window.from = null; {PLAYER}.onplay = () => window.from = {PLAYER}.currentTime")
         button.click()
         until(browser, f"window.from !== null && {PLAYER}.paused")
@@ -52,4 +52,4 @@ def test_moments_play_when_clicked_and_text_stays_text(browser, cli, tiny_encode
 
     (tmp_path / "videos").rename(tmp_path / "moved")
     browser.refresh()
-    until(browser, "!document.querySelector('#trouble').hidden")
+    until(browser, "document.querySelector('#stage-note').textContent.includes('has moved')")

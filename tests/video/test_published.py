@@ -13,9 +13,9 @@ from processes import COMMAND, after, peak_megabytes, run
 from videos import write_scenes, write_video
 
 import vmrjax
+from vmrjax.data.published_encoders import ENCODERS
 from vmrjax.ops.spans import iou
 from vmrjax.video.encoders.encoder import Encoder
-from vmrjax.video.encoders.files import ENCODERS
 
 pytestmark = [pytest.mark.slow, pytest.mark.optimised]
 

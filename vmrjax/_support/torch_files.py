@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-import ml_dtypes
 import numpy as np
 
 from vmrjax._support import limits
@@ -24,7 +23,7 @@ _STORAGE_TYPES: dict[str, Any] = {
     "DoubleStorage": np.float64,
     "FloatStorage": np.float32,
     "HalfStorage": np.float16,
-    "BFloat16Storage": ml_dtypes.bfloat16,
+    "BFloat16Storage": "bfloat16",
     "LongStorage": np.int64,
     "IntStorage": np.int32,
     "ShortStorage": np.int16,
@@ -50,7 +49,7 @@ class _Tensor:
     strides: tuple[int, ...]
 
     def read(self, content: bytes) -> np.ndarray:
-        values = np.frombuffer(content, _STORAGE_TYPES[self.storage.kind])
+        values = np.frombuffer(content, _dtype_of(self.storage.kind))
         last = self.offset + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
         count = math.prod(self.shape)
         has_negatives = min(self.offset, *self.shape, *self.strides, 0) < 0
@@ -124,7 +123,7 @@ def _read_legacy(file: IO[bytes], path: Path) -> Any:
     contents = {}
     for key in _TensorUnpickler(file, path).load():
         (count,) = struct.unpack("<q", file.read(8))
-        size = count * np.dtype(_STORAGE_TYPES[unpickler.storages[key].kind]).itemsize
+        size = count * _dtype_of(unpickler.storages[key].kind).itemsize
         if not 0 <= size <= path.stat().st_size - file.tell():
             raise ValueError("it ends in the middle of a tensor")
         contents[key] = file.read(size)
@@ -137,3 +136,9 @@ def _with_arrays(saved: Any, content_of: Callable[[str], bytes]) -> Any:
     if isinstance(saved, Mapping):
         return {key: _with_arrays(value, content_of) for key, value in saved.items()}
     return [_with_arrays(value, content_of) for value in saved] if isinstance(saved, list | tuple) else saved
+
+
+def _dtype_of(kind: str) -> np.dtype:
+    if kind == "BFloat16Storage":
+        import jax  # noqa: F401  (teaches NumPy that type)
+    return np.dtype(_STORAGE_TYPES[kind])

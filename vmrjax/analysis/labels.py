@@ -13,6 +13,7 @@ from vmrjax.data.annotations.queries import AnnotationFile, clip_queries
 from vmrjax.data.annotations.values import split_in_name
 from vmrjax.data.insertion import INSERTED_SPLITS
 from vmrjax.data.sources import with_features
+from vmrjax.data.video_extra import video_extra
 from vmrjax.metrics.conventions import Conventions
 from vmrjax.ops.queries import Query
 
@@ -87,8 +88,6 @@ def read_labels(
 def _durations_of_videos(files: list[AnnotationFile], data: DataSettings) -> dict[str, float]:
     if not data.videos:
         return {}
-    from vmrjax.video.encoders.video_files import VideoFiles
-
     undated = list(dict.fromkeys(query.video for file in files for query in file.queries if not query.duration))
-    videos = VideoFiles(data, undated)
+    videos = video_extra().VideoFiles(data, undated)
     return {video: seconds for video in undated if video in videos and (seconds := videos.seconds(video))}

@@ -1,8 +1,8 @@
-"""A video with its features in memory, ready to be searched."""
+"""A video with its streams, ready to be searched."""
 
-import dataclasses
 import functools
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,20 +14,70 @@ from vmrjax.ops.evidence import Cues, cues_of
 from vmrjax.ops.resampling import Features, to_float32, unit_rows
 from vmrjax.ops.stretches import seconds_at
 
+PICTURES = "pictures"
+# What stands beside a moment of such a video.
+STATUS_NOTES = {"there": "", "replaced": "replaced by other footage", "gone": "file not found"}
 
-@dataclasses.dataclass(frozen=True, eq=False)
+
+class Stream:
+    """One kind of a video's content, such as its pictures, as rows of features through time."""
+
+    def __init__(self, features: Features, origin: Origin | None = None) -> None:
+        self._features, self.origin = features, origin
+
+    @property
+    def features(self) -> Features:
+        return self._features
+
+    @functools.cached_property
+    def directions(self) -> Features:
+        """The rows at unit length. They are float32, since NumPy multiplies float16 a hundred times more slowly."""
+        return unit_rows(to_float32(self.features))
+
+    @functools.cached_property
+    def cues(self) -> Cues:
+        from_key_frames = bool(self.origin and not self.origin.is_exact)
+        return cues_of(self.directions[None], np.ones((1, len(self.features)), bool), from_key_frames)
+
+
 class EncodedVideo:
-    name: str
-    duration: float
-    features: Features = dataclasses.field(repr=False)
-    origin: Origin | None = None
-    # The video file, if it is known.
-    path: Path | None = None
-    record: Record | None = dataclasses.field(default=None, repr=False)
+    """`streams` are by name, each with its own origin. `features` and `origin` are those of the pictures."""
+
+    def __init__(
+        self,
+        name: str,
+        duration: float,
+        features: Features | Mapping[str, Stream],
+        origin: Origin | None = None,
+        path: Path | None = None,
+        record: Record | None = None,
+    ) -> None:
+        """`features` are the pictures' rows, or all the streams. `path` is the video file, if it is known."""
+        self.name, self.duration, self.path, self.record = name, duration, path, record
+        self.streams = features if isinstance(features, Mapping) else {PICTURES: Stream(features, origin)}
+
+    def __repr__(self) -> str:
+        return f"EncodedVideo({self.name!r}, {self.duration:g} s, streams: {', '.join(self.streams)})"
 
     @classmethod
     def of(cls, features: Features, record: Record) -> "EncodedVideo":
         return cls(record.video, record.duration, features, record.origin, record.path, record)
+
+    @property
+    def features(self) -> Features:
+        return self.streams[PICTURES].features
+
+    @property
+    def origin(self) -> Origin | None:
+        return self.streams[PICTURES].origin
+
+    @property
+    def directions(self) -> Features:
+        return self.streams[PICTURES].directions
+
+    @property
+    def cues(self) -> Cues:
+        return self.streams[PICTURES].cues
 
     def status(self) -> Status:
         """Returns what lies at `path` now. Features that name no video are their own source, and so are there."""
@@ -48,16 +98,6 @@ class EncodedVideo:
     def similarity(self, sentence: Float[np.ndarray, " width"]) -> Float[np.ndarray, " rows"]:
         # A matrix product would wake the threads of BLAS, which then spin on the cores that the encoder needs.
         return np.vecdot(self.directions, sentence)
-
-    @functools.cached_property
-    def directions(self) -> Features:
-        """The rows at unit length. They are float32, since NumPy multiplies float16 a hundred times more slowly."""
-        return unit_rows(to_float32(self.features))
-
-    @functools.cached_property
-    def cues(self) -> Cues:
-        from_key_frames = bool(self.origin and not self.origin.is_exact)
-        return cues_of(self.directions[None], np.ones((1, len(self.features)), bool), from_key_frames)
 
     def as_video(self) -> Video:
         return Video(self.name, self.duration, len(self.features), lambda: self.features)

@@ -11,10 +11,11 @@ from jaxtyping import Float
 
 from vmrjax._support.errors import UserError
 from vmrjax.data.features.records import Origin
-from vmrjax.video.encoders.files import short_name
+from vmrjax.data.published_encoders import short_name
+from vmrjax.data.video_extra import video_extra
 
 if TYPE_CHECKING:
-    from vmrjax.video.encoders.encoder import Encoder
+    from vmrjax.data.video_extra import Encoder
 
 _SENTENCES_KEPT = 64
 
@@ -43,13 +44,11 @@ class Encoders:
         return self._stored
 
     def of(self, origin: Origin | None, may_download: bool = False) -> "Encoder":
-        from vmrjax.video.encoders.encoder import Encoder
-
         name = self.name_for(origin)
         key = short_name(name) or name
         with self._loading:
             if key not in self._loaded:
-                self._loaded[key] = Encoder(name, may_download)
+                self._loaded[key] = video_extra().Encoder(name, may_download)
         return self._loaded[key]
 
     def of_features(self, origin: Origin | None) -> "Encoder":

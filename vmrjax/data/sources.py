@@ -28,11 +28,11 @@ from vmrjax.data.splitting import (
     with_one_id_a_video,
 )
 from vmrjax.data.toy import ToyData
+from vmrjax.data.video_extra import video_extra
 from vmrjax.data.video_ids import first_spellings
 from vmrjax.models.inputs.examples import gist_of
 from vmrjax.ops.queries import Query
 from vmrjax.ops.spans import TIE
-from vmrjax.video.encoders.video_files import VideoFiles
 
 _SAME_SECONDS = 0.5
 
@@ -62,7 +62,7 @@ def read_sources(settings: Settings, tests_only: bool = False) -> Sources:
     data = settings.data
     files, features = _open(data, tests_only)
     surveyed = None
-    if isinstance(features, VideoFiles):
+    if data.videos and isinstance(features, video_extra().VideoFiles):
         # A missing video is refused before the slow part.
         _videos_with_features(files, features, data)
         features.encode()
@@ -180,7 +180,7 @@ def _open(data: DataSettings, tests_only: bool) -> tuple[Files, FeatureSource | 
     if data.videos and data.features:
         raise UserError("Give --config.data.videos or --config.data.features, not both.")
     if data.videos:
-        return files, VideoFiles(data, (query.video for file in files.values() for query in file.queries))
+        return files, video_extra().VideoFiles(data, (query.video for file in files.values() for query in file.queries))
     return files, open_features(data.features, data.unit_streams) if data.features else None
 
 

@@ -18,7 +18,7 @@ from vmrjax.ops.resampling import Features, to_float32
 _SLACK = 0.02
 
 
-class Stream(NamedTuple):
+class FeatureSet(NamedTuple):
     """One of several sets of features that are joined side by side, under the name of its folder."""
 
     name: str
@@ -28,18 +28,18 @@ class Stream(NamedTuple):
         return f"{self.name} (width {self.width})" if self.width else self.name
 
 
-def named_streams(features: str) -> tuple[Stream, ...]:
+def named_streams(features: str) -> tuple[FeatureSet, ...]:
     """Returns the streams of `data.features` if there are several. They need not exist."""
     paths = stream_paths(features)
-    return tuple(Stream(path.name) for path in paths) if len(paths) > 1 else ()
+    return tuple(FeatureSet(path.name) for path in paths) if len(paths) > 1 else ()
 
 
-def measured_streams(features: str) -> tuple[Stream, ...]:
+def measured_streams(features: str) -> tuple[FeatureSet, ...]:
     found = zip(named_streams(features), stream_paths(features), strict=False)
     return tuple(stream._replace(width=_width_in(path)) for stream, path in found)
 
 
-def in_order(own: Sequence[Stream], features: str) -> str:
+def in_order(own: Sequence[FeatureSet], features: str) -> str:
     """Returns `data.features` with its streams in the order of a model's `own`."""
     if not (own and (given := measured_streams(features))):
         return features
@@ -47,18 +47,20 @@ def in_order(own: Sequence[Stream], features: str) -> str:
     return ",".join(str(paths[index]) for index in _order(own, given, features))
 
 
-def read_streams(own: Sequence[Stream], are_scaled: bool, files: str) -> Features:
+def read_streams(own: Sequence[FeatureSet], are_scaled: bool, files: str) -> Features:
     """Reads one video's features: a file for each of a model's `own` streams, between commas, or all in one."""
     paths = stream_paths(files)
     if not own or len(paths) == 1:
         check_joined(own, are_scaled, features := read_one(Path(files)), files)
         return features
     parts = [read_one(path) for path in paths]
-    given = [Stream(f"{path.parent.name}/{path.name}", part.shape[1]) for path, part in zip(paths, parts, strict=True)]
+    given = [
+        FeatureSet(f"{path.parent.name}/{path.name}", part.shape[1]) for path, part in zip(paths, parts, strict=True)
+    ]
     return join_streams([parts[index] for index in _order(own, given, files)], are_scaled, files)
 
 
-def check_joined(own: Sequence[Stream], are_scaled: bool, features: Features, place: object) -> None:
+def check_joined(own: Sequence[FeatureSet], are_scaled: bool, features: Features, place: object) -> None:
     """Refuses streams that a user joined otherwise than training did. Their lengths show both scale and order."""
     if not (own and are_scaled):
         return
@@ -73,11 +75,11 @@ def check_joined(own: Sequence[Stream], are_scaled: bool, features: Features, pl
         )
 
 
-def listed(streams: Sequence[Stream]) -> str:
+def listed(streams: Sequence[FeatureSet]) -> str:
     return ", then ".join(map(str, streams))
 
 
-def _order(own: Sequence[Stream], given: Sequence[Stream], place: str) -> Sequence[int]:
+def _order(own: Sequence[FeatureSet], given: Sequence[FeatureSet], place: str) -> Sequence[int]:
     """Widths decide, then the words in the names, and then the order given."""
     fitting = [
         order
@@ -93,7 +95,7 @@ def _order(own: Sequence[Stream], given: Sequence[Stream], place: str) -> Sequen
     return max(fitting, key=shared_words)
 
 
-def _words(stream: Stream) -> set[str]:
+def _words(stream: FeatureSet) -> set[str]:
     return set(re.findall(r"[^\W_]+", stream.name.casefold()))
 
 

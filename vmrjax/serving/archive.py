@@ -20,10 +20,10 @@ from vmrjax.data.encoded import EncodedVideo
 from vmrjax.data.features.folder import SET_ASIDE
 from vmrjax.data.features.listing import list_videos, read_records, recorded_files
 from vmrjax.data.features.records import record_path
+from vmrjax.data.library import Library
 from vmrjax.data.video_ids import NameIndex
 from vmrjax.video.encoders.encoding import Progress
 from vmrjax.video.encoders.extract import extract
-from vmrjax.video.library import Library
 
 # Where the library of a folder of videos goes, within that folder.
 OWN_FOLDER = "vmrjax-library"

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from vmrjax.data.encoded import EncodedVideo
+from vmrjax.data.library import Library
 from vmrjax.inference.predictor import Match, UnknownWordsError
+from vmrjax.inference.retriever import Found, Retriever
 from vmrjax.ops.spans import iou
 from vmrjax.serving.labels import Label
-from vmrjax.video.library import Library
-from vmrjax.video.retriever import Found, Retriever
 
 Lesson = list[tuple[EncodedVideo, Label]]
 

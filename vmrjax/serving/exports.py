@@ -10,8 +10,7 @@ from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, Response
 
 from vmrjax._support.errors import UserError
-from vmrjax.video.editing import FORMATS, Chosen, at_hand, moment_files
-from vmrjax.video.playback import write_clips
+from vmrjax.video.editing import FORMATS, Chosen, at_hand, moment_files, write_clips
 
 
 def exported(chosen: Sequence[Chosen], kind: str, told: Callable[[int, int], object]) -> Response:

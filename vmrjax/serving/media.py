@@ -1,21 +1,24 @@
-"""Hands out the library's videos: whole, as a picture, as pieces that any browser plays, and as exports."""
+"""Hands out the library's videos: whole, as a picture, as pieces that any browser plays, and as a curve of scores."""
 
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from starlette.responses import FileResponse, Response
 
 from vmrjax._support.errors import UserError
 from vmrjax.data.encoded import EncodedVideo
+from vmrjax.inference.predictor import Timeline
 from vmrjax.video.clips import cut_clip
 from vmrjax.video.containers import open_video
 from vmrjax.video.ffmpeg_io import kind_of
 from vmrjax.video.frames import pictures_at
-from vmrjax.video.library import IF_MOVED
+from vmrjax.video.library import file_of
 from vmrjax.video.pictures import as_jpeg
 
 PIECE_SECONDS = 6
 _THUMBNAIL = (480, 270)
+_BARS = 4000
 _TYPES = {"mov": "video/mp4", "matroska": "video/webm", "ogg": "video/ogg"}
 # A browser plays the pictures of a file whose sound it cannot decode, such as AC-3, and reports nothing.
 # MP3 is left out, since an mp4 gives MP2 the same name.
@@ -24,12 +27,6 @@ _SOUNDS = ("aac", "opus", "vorbis", "flac")
 _LATE_START = 0.1
 # An id stands for a content, so what it gives never changes.
 _KEPT = {"Cache-Control": "private, max-age=86400"}
-
-
-def file_of(video: EncodedVideo) -> Path:
-    if not video.path or not video.is_at_hand():
-        raise UserError(f"The file of {video.name} has moved or was replaced. {IF_MOVED}.")
-    return video.path
 
 
 def may_play_as_it_is(video: EncodedVideo) -> bool:
@@ -46,9 +43,21 @@ def whole(video: EncodedVideo) -> Response:
         return FileResponse(path, headers=_KEPT, media_type=_TYPES.get(kind_of(opened.container), "video/mpeg"))
 
 
-def thumbnail(video: EncodedVideo, second: float) -> Response:
+def jpeg_at(video: EncodedVideo, second: float) -> bytes:
     (picture,) = pictures_at(file_of(video), [second], min(_THUMBNAIL))
-    return Response(as_jpeg(picture, _THUMBNAIL), headers=_KEPT, media_type="image/jpeg")
+    return as_jpeg(picture, _THUMBNAIL)
+
+
+def thumbnail(video: EncodedVideo, second: float) -> Response:
+    return Response(jpeg_at(video, second), headers=_KEPT, media_type="image/jpeg")
+
+
+def outline(scores: Timeline) -> str:
+    """Returns an SVG path in a unit square. A bar shows the highest of its scores, so no short moment vanishes."""
+    heights = (scores - scores.min()) / (np.ptp(scores) or 1)
+    starts = np.unique(np.arange(_BARS) * len(heights) // _BARS)
+    bars = zip(np.maximum.reduceat(heights, starts), np.append(starts[1:], len(heights)) / len(heights), strict=True)
+    return "M0 1" + "".join(f"V{0.98 - 0.93 * height:.3f}H{right:.5f}" for height, right in bars) + "V1Z"
 
 
 def piece(video: EncodedVideo, number: int) -> Response:

@@ -14,12 +14,13 @@ from starlette.applications import Starlette
 from vmrjax._support.errors import UserError, file_errors
 from vmrjax.config.loading import load_config
 from vmrjax.inference.predictor import UnknownWordsError
+from vmrjax.inference.retriever import Retriever
 from vmrjax.serving.api import Api
 from vmrjax.serving.archive import Archive
 from vmrjax.serving.guard import Guard, is_loopback
 from vmrjax.serving.store import TABLE, LabelStore
 from vmrjax.serving.teaching import Teacher
-from vmrjax.video.retriever import Retriever, load
+from vmrjax.storage.loading import load
 
 _TOKEN = re.compile(r"[A-Za-z0-9._~-]{16,}")
 _SECONDS_TO_FINISH = 3

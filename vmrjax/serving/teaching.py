@@ -21,13 +21,13 @@ from vmrjax._support.errors import MachineError, UserError, check_format, damage
 from vmrjax._support.files import LEFTOVERS, partial_path, unused_path, write_atomic
 from vmrjax.data.annotations.writing import COLUMNS, as_table
 from vmrjax.data.features.records import write_recorded
+from vmrjax.data.library import Library
+from vmrjax.inference.retriever import Retriever
 from vmrjax.serving.archive import Shelf, id_of
 from vmrjax.serving.comparison import Lesson, measure
 from vmrjax.serving.labels import ConflictError, Label
 from vmrjax.storage.logs import read_log
 from vmrjax.storage.workdir import Workdir
-from vmrjax.video.library import Library
-from vmrjax.video.retriever import Retriever
 
 FEWEST_MOMENTS, FEWEST_VIDEOS = 20, 5
 _SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from vmrjax._support.errors import UserError
+from vmrjax._support.extras import require
 from vmrjax._support.tables import Table
 from vmrjax.config.loading import build_model
 from vmrjax.inference.record import SavedModel
@@ -31,6 +32,7 @@ _MEANINGS = {
 
 def to_stablehlo(saved: SavedModel) -> tuple[bytes, str]:
     """Returns the artefact, and a table of its inputs."""
+    require("stablehlo")
     settings, vocabulary = saved.run.settings, saved.vocabulary
     settings = settings.overridden({name: value for name, value in _PORTABLE.items() if name in settings.flat()})
     model = build_model(settings, vocabulary)

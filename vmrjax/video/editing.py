@@ -1,9 +1,10 @@
-"""Writes moments for other programs: as a table, or as a timeline that opens in a video editor."""
+"""Writes moments for other programs: as clips, as a table, or as a timeline that opens in a video editor."""
 
 import collections
 import contextlib
 import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,14 +14,18 @@ from opentimelineio.opentime import RationalTime, TimeRange
 from vmrjax._support.errors import UserError, first_few
 from vmrjax._support.outputs import OutputFolder
 from vmrjax._support.printing import printable
+from vmrjax._support.progress import track
 from vmrjax.data.annotations.writing import as_table
+from vmrjax.data.encoded import EncodedVideo
 from vmrjax.inference.predictor import Match
+from vmrjax.video.clips import cut_clip
 from vmrjax.video.containers import open_video
-from vmrjax.video.library import IF_MOVED
+from vmrjax.video.library import IF_MOVED, file_of
 
 FORMATS = ("csv", "otio", "edl")
 # An EDL numbers its events with three digits.
 _MOST_EVENTS = 999
+_LONGEST_STEM = 60
 _TIMECODE_RATES = (24000 / 1001, 24, 25, 30000 / 1001, 30, 48, 50, 60000 / 1001, 60)
 
 _log = logging.getLogger(__name__)
@@ -69,6 +74,20 @@ def write_moments(out: Path, chosen: Sequence[Chosen]) -> None:
     _log.info("%d moment(s) are in %s", len(chosen), ", ".join(str(out.parent / name) for name in files))
 
 
+def write_clips(
+    out: Path, matches: Sequence[Match], inputs: Sequence[Path] = (), told: Callable[[int, int], object] | None = None
+) -> None:
+    """Cuts each match into `out`, and overwrites none of the `inputs`. `told` gets how many of all are done."""
+    digits = len(str(len(matches)))
+    with OutputFolder(out, "clips", inputs, accumulates=True).writing() as folder:
+        for rank, (video, start, end, _) in enumerate(track(matches, "Cutting", "clips"), 1):
+            stem = re.sub(r"[^\w.-]+", "_", Path(video.name).stem)[:_LONGEST_STEM]
+            cut_clip(file_of(video), start, end, folder / f"{rank:0{digits}}_{stem}_{start:.1f}-{end:.1f}s.mp4")
+            if told:
+                told(rank, len(matches))
+    _log.info("%d clip(s) are in %s", len(matches), out)
+
+
 def at_hand(chosen: Sequence[Chosen]) -> tuple[list[Chosen], list[str]]:
     """Returns the moments whose video can be played, and a note on the others. Raises if there are only others."""
     lost = {video: video.name for video in dict.fromkeys(one.match.video for one in chosen) if not video.is_at_hand()}
@@ -84,7 +103,7 @@ def moment_files(name: str, chosen: Sequence[Chosen]) -> tuple[dict[str, bytes],
     stem, suffix = Path(name).stem, Path(name).suffix
     if suffix.lower() == ".csv":
         return _table(name, chosen)
-    sources = {video: _source_of(match) for video, match in {one.match.video: one.match for one in chosen}.items()}
+    sources = {video: _source_of(video) for video in dict.fromkeys(one.match.video for one in chosen)}
     cuts = [(one, sources[one.match.video]) for one in chosen]
     if suffix.lower() == ".otio":
         return {name: otio.adapters.write_to_string(_timeline(stem, cuts), "otio_json").encode()}, []
@@ -131,13 +150,10 @@ def _edit_list(name: str, cuts: Sequence[tuple[Chosen, _Source]], rate: float) -
     return f"{title}\nFCM: {'DROP' if drops_frames else 'NON-DROP'} FRAME\n{events}"
 
 
-def _source_of(match: Match) -> _Source:
-    video = match.video
-    if not video.path or not video.is_at_hand():
-        raise UserError(f"{video.name}: a timeline needs the video's file, which is not at hand. {IF_MOVED}.")
-    with open_video(video.path) as opened:
+def _source_of(video: EncodedVideo) -> _Source:
+    with open_video(file_of(video)) as opened:
         has_sound = bool(opened.container.streams.audio)
-        return _Source(video.path.absolute(), float(opened.frame_rate), opened.timecode, has_sound)
+        return _Source(opened.path.absolute(), float(opened.frame_rate), opened.timecode, has_sound)
 
 
 def _timeline(name: str, cuts: Sequence[tuple[Chosen, _Source]], rate: float | None = None) -> otio.schema.Timeline:

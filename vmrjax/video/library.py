@@ -1,4 +1,4 @@
-"""Videos that are ready to be searched: one, or a whole extracted folder."""
+"""Opens an extracted folder as a `Library`, through its index if it is large."""
 
 import dataclasses
 import functools
@@ -14,18 +14,17 @@ from jaxtyping import Float
 
 from vmrjax._support.errors import MachineError, NewerFormatError, UserError, first_few
 from vmrjax._support.progress import track
-from vmrjax.data.encoded import EncodedVideo
+from vmrjax.data.encoded import PICTURES, EncodedVideo, Stream
 from vmrjax.data.features.listing import list_videos, read_records
 from vmrjax.data.features.records import Record, read_verified, record_path
 from vmrjax.data.features.selection import is_in_system_folder
+from vmrjax.data.library import Library
 from vmrjax.data.video_ids import NameIndex
 from vmrjax.ops.evidence import Cues
 from vmrjax.ops.resampling import Features
 from vmrjax.video.index import Index
 
 IF_MOVED = "If a library's videos have moved, name their new folder in --videos; if not, repeat `vmrjax extract`"
-# What stands beside a moment of such a video.
-STATUS_NOTES = {"there": "", "replaced": "replaced by other footage", "gone": "file not found"}
 
 # What is kept of the indexed videos that were last searched. A day of video fits.
 _KEPT_BYTES = 2**29
@@ -34,64 +33,46 @@ _READERS = 2
 _log = logging.getLogger(__name__)
 
 
-class _OnDisk(EncodedVideo):
-    """An indexed video. Its features are read when they are needed, and kept only for a while."""
+class _OnDisk(Stream):
+    """An indexed video's pictures. They are read when they are needed, and kept only for a while."""
 
-    file: Path
-    record: Record
-
-    def __init__(self, file: Path, name: str, record: Record) -> None:
-        vars(self).update(name=name, duration=record.duration, origin=record.origin, record=record, file=file)
-
-    def loaded(self) -> EncodedVideo:
-        return _load(self.file, self.record)
-
-    @property
-    def path(self) -> Path:
-        return self.record.path
+    def __init__(self, file: Path, record: Record) -> None:
+        self.file, self._record, self.origin = file, record, record.origin
 
     @property
     def features(self) -> Features:
-        return self.loaded().features
+        return _load(self.file, self._record).features
 
     @property
     def directions(self) -> Features:
-        return self.loaded().directions
+        return _load(self.file, self._record).directions
 
     @property
     def cues(self) -> Cues:
-        return self.loaded().cues
+        return _load(self.file, self._record).cues
 
 
 # The directions take twice the features' bytes.
-@cachetools.cached(cachetools.LRUCache(_KEPT_BYTES, lambda video: 3 * video.features.nbytes), lock=threading.Lock())
-def _load(file: Path, record: Record) -> EncodedVideo:
+@cachetools.cached(cachetools.LRUCache(_KEPT_BYTES, lambda rows: 3 * rows.features.nbytes), lock=threading.Lock())
+def _load(file: Path, record: Record) -> Stream:
     whole = read_verified(file)
     if not whole or whole[1].features_sha256 != record.features_sha256:
         raise UserError(f"{file} is damaged, or has changed since the library was opened. Repeat `vmrjax extract`.")
-    return EncodedVideo.of(whole[0], record)
+    return Stream(whole[0], record.origin)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Library:
-    videos: tuple[EncodedVideo, ...] = dataclasses.field(repr=False)
-    # A library of under ten hours has none.
-    index: Index | None = dataclasses.field(default=None, repr=False)
-    # Files of features that cannot be searched. An indexed one is added once a query comes upon it.
-    damaged: set[Path] = dataclasses.field(default_factory=set, repr=False)
+class IndexedLibrary(Library):
+    """A library of ten hours or more."""
 
-    @property
-    def hours(self) -> float:
-        return sum(video.duration for video in self.videos) / 3600
+    index: Index = dataclasses.field(repr=False, kw_only=True)
 
     @functools.cached_property
     def in_memory(self) -> list[EncodedVideo]:
-        return [video for video in self.videos if not isinstance(video, _OnDisk)]
+        return [video for video in self.videos if not isinstance(video.streams[PICTURES], _OnDisk)]
 
     def candidates(self, vector: Callable[[], Float[np.ndarray, " width"]], count: int) -> Sequence[EncodedVideo]:
-        """Returns those in memory, and the `count` that the index picks. Only an index asks for the query's vector."""
-        if self.index is None:
-            return self.videos
+        """Returns those in memory, and the `count` that the index picks."""
         best = self.index.best_videos(vector(), count)
         picked = [video for digest in best for video in self._by_features.get(digest, ())]
         with ThreadPoolExecutor(_READERS) as threads:
@@ -106,7 +87,7 @@ class Library:
         return found
 
     def _if_readable(self, video: EncodedVideo) -> EncodedVideo | None:
-        if not isinstance(video, _OnDisk):
+        if not isinstance(pictures := video.streams[PICTURES], _OnDisk):
             return video
         try:
             video.cues  # noqa: B018  (made here, beside the other readers)
@@ -114,12 +95,18 @@ class Library:
             raise
         except UserError as error:
             # Without its record, the video has just left the library.
-            if video.file not in self.damaged and record_path(video.file).exists():
-                self.damaged.add(video.file)
+            if pictures.file not in self.damaged and record_path(pictures.file).exists():
+                self.damaged.add(pictures.file)
                 _log.warning("%s Until then, %s is not searched", error, video.name)
             return None
-        self.damaged.discard(video.file)
+        self.damaged.discard(pictures.file)
         return video
+
+
+def file_of(video: EncodedVideo) -> Path:
+    if not video.path or not video.is_at_hand():
+        raise UserError(f"The file of {video.name} has moved or was replaced. {IF_MOVED}.")
+    return video.path
 
 
 def read_library(folder: Path, moved_to: Path | None = None, exact: bool = False) -> Library:
@@ -136,12 +123,13 @@ def read_library(folder: Path, moved_to: Path | None = None, exact: bool = False
             continue
         located = _moved(record, files) if files else record
         if index and record.features_sha256 in index.covered:
-            video: EncodedVideo = _OnDisk(path, record.video, located)
+            pictures: Stream = _OnDisk(path, record)
         elif (whole := read_verified(path)) and whole[1].features_sha256 == record.features_sha256:
-            video = dataclasses.replace(EncodedVideo.of(whole[0], located), name=record.video)
+            pictures = Stream(whole[0], record.origin)
         else:
             damaged.append(path)
             continue
+        video = EncodedVideo(record.video, record.duration, {PICTURES: pictures}, path=located.path, record=located)
         first = by_content.setdefault(record.video_sha256, video)
         if first is not video:
             copies.append(f"{video.name} is {first.name}")
@@ -156,7 +144,8 @@ def read_library(folder: Path, moved_to: Path | None = None, exact: bool = False
         _log.warning("These are damaged, and are not searched; repeat `vmrjax extract`: %s", shown)
     if not by_content:
         raise UserError(f"{folder}: nothing extracted there. Run `vmrjax extract --videos=DIR --out=DIR` first.")
-    return Library(tuple(by_content.values()), index if index and index.covered else None, set(damaged))
+    found = tuple(by_content.values()), set(damaged)
+    return IndexedLibrary(*found, index=index) if index and index.covered else Library(*found)
 
 
 def _check_alike(folder: Path, records: Sequence[Record]) -> None:

@@ -38,9 +38,12 @@ class Prediction(NamedTuple):
     saliency: Sequence[float] | None = None
 
 
-def read_predictions(path: Path) -> list[Prediction]:
-    """Reads a list of records, or records by query id, by video under `results`, or in lmms-eval's log."""
-    text = without_code_fences(read_text(path))
+def read_predictions(path: Path, text: str | None = None) -> list[Prediction]:
+    """Reads a list of records, or records by query id, by video under `results`, or in lmms-eval's log.
+
+    `text` stands in for the file's content.
+    """
+    text = without_code_fences(read_text(path)) if text is None else text
     records = _records(parse_json_or_lines(text, path)) if text and not text.isspace() else []
     if any(isinstance(record, dict) and {"task", "query_id", "answer"} <= record.keys() for _, record in records[:1]):
         raise UserError(

@@ -1,9 +1,8 @@
-"""Scores a file of predictions against a file of annotations."""
+"""Scores predictions against annotations, from files or lists."""
 
 import dataclasses
 import itertools
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from vmrjax._support.errors import UserError, check_known, first_few
 from vmrjax._support.text_files import read_json
 from vmrjax.analysis.scoring.predictions import Prediction, pair, read_predictions
+from vmrjax.analysis.scoring.sources import Scored, source_of
 from vmrjax.config.settings import Settings, conventions_for
 from vmrjax.data.annotations.odd_times import check_answer_times, check_label_times
 from vmrjax.data.annotations.queries import clip_queries, clipped_spans
@@ -26,8 +26,8 @@ _log = logging.getLogger(__name__)
 
 
 def score(
-    annotations: str | os.PathLike[str],
-    predictions: str | os.PathLike[str],
+    annotations: Scored,
+    predictions: Scored,
     overrides: Mapping[str, Any] | None = None,
     *,
     split: str | None = None,
@@ -35,29 +35,37 @@ def score(
 ) -> dict[str, Any]:
     """Returns the metrics of any system's predictions, which are never clipped.
 
+    Each is a file, a list of its rows, or for each query in order a span or a list of spans, in seconds.
     Overrides are those of a config, such as `{"evaluation.labels": "as_written"}`. The protocol follows the
     annotations' format unless it is overridden.
     """
     overrides = overrides or {}
     settings = Settings().overridden(overrides)
-    file = read_annotations(Path(annotations).expanduser(), settings.data)
+    labels, answers = source_of(annotations, "annotations", "spans"), source_of(predictions, "predictions", "pred")
+    file = read_annotations(labels.place, settings.data, labels.text)
     conventions = conventions_for(file.protocol, overrides)
-    queries = _in_split(file.queries, split, annotations)
+    queries = _in_split(file.queries, split, labels.place)
     queries = with_one_id_a_video(queries, first_spellings(query.video for query in queries))
-    check_label_times(annotations, queries, is_trusted=bool(settings.data.time_unit))
+    check_label_times(labels.place, queries, is_trusted=bool(settings.data.time_unit))
 
     is_clipped = conventions.labels == "clipped"
     is_scored = [query.is_absent or bool(clipped_spans(query)) or not is_clipped for query in queries]
-    paired = pair(queries, is_scored, read_predictions(Path(predictions).expanduser()))
+    given = read_predictions(answers.place, answers.text)
+    is_in_order = labels.is_plain or answers.is_plain
+    if is_in_order and len(given) != len(queries):
+        raise UserError(
+            f"Plain spans pair in order, but there are {len(queries):,} queries and {len(given):,} answers."
+        )
+    paired: Sequence[Prediction | None] = given if is_in_order else pair(queries, is_scored, given)
     scored = list(itertools.compress(zip(queries, paired, strict=True), is_scored))
     if not scored:
-        raise UserError(f"{annotations}: every span is empty, so there is nothing to score.")
+        raise UserError(f"{labels.place}: every span is empty, so there is nothing to score.")
     missing = [query for query, found in scored if not found]
     if missing and not missing_are_misses:
         examples = first_few([f"{query.video}: {query.sentence!r:.60}" for query in missing], 3)
         how = ' An absent query needs one too; "moments": [] rejects it.' * any(one.is_absent for one in missing)
         raise UserError(
-            f"{predictions}: no prediction for {len(missing):,} of the {len(scored):,} queries of {file.name}: "
+            f"{answers.place}: no prediction for {len(missing):,} of the {len(scored):,} queries of {file.name}: "
             f"{examples}. Add them, or pass --missing=miss to count each as a miss.{how}"
         )
     present, absent = (_replies([found for one, found in scored if one.is_absent == kind]) for kind in (False, True))
@@ -73,12 +81,14 @@ def score(
         if not durations:
             conventions = dataclasses.replace(conventions, labels="as_written")
         moments = [found or [] for found in present.answers]
-        check_answer_times(predictions, queries, moments)
+        check_answer_times(answers.place, queries, moments)
         metrics = compute_metrics(moments, truths, None if lacking else durations, conventions)
     presences = [found.presence for _, found in scored if found and found.moments]
     if absent.answers and 0 < (unsure := presences.count(None)) < len(presences):
-        _log.warning("%s: %s prediction(s) have moments but no presence, and count as kept", predictions, f"{unsure:,}")
-    metrics |= _highlights(predictions, [one for one in scored if not one[0].is_absent], missing_are_misses)
+        _log.warning(
+            "%s: %s prediction(s) have moments but no presence, and count as kept", answers.place, f"{unsure:,}"
+        )
+    metrics |= _highlights(answers.place, [one for one in scored if not one[0].is_absent], missing_are_misses)
     counts = {"annotations": file.name, "clipped": clipped, "dropped": dropped, "missing": len(missing)}
     counts["unanswered"] = sum(moments == [] for moments in present.answers)
     return metrics | rejection_metrics(present, truths, absent, conventions) | counts | conventions.named()

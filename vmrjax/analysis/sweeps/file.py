@@ -15,8 +15,8 @@ from vmrjax.config.overrides import flatten
 from vmrjax.config.presets import sweep_files
 from vmrjax.config.settings import PLACES
 from vmrjax.data.features.source import stream_paths
+from vmrjax.data.published_encoders import ENCODERS
 from vmrjax.data.text.vocabulary import AUTO, ENCODED, LEARNED
-from vmrjax.video.encoders.files import ENCODERS
 
 Overrides = dict[str, Any]
 

@@ -31,10 +31,13 @@ _XML_OPENING = re.compile(r"\s*<(\?xml|!DOCTYPE|!--|ANNOTATION_DOCUMENT)")
 _log = logging.getLogger(__name__)
 
 
-def read_annotations(path: Path, options: ReadOptions | None = None) -> AnnotationFile:
-    """Returns every query of the file, as written. A bad row is an error, and what is no query is counted."""
+def read_annotations(path: Path, options: ReadOptions | None = None, text: str | None = None) -> AnnotationFile:
+    """Returns every query of the file, as written. A bad row is an error, and what is no query is counted.
+
+    `text` stands in for the file's content.
+    """
     options = options or ReadOptions()
-    content = read_bytes(path)
+    content = read_bytes(path) if text is None else text.encode()
     if content.startswith(_OLD_EXCEL_MAGIC):
         raise UserError(f"{path}: this is an old or a password-protected Excel file. Save it as plain .xlsx or CSV.")
     if content.startswith(GZIP_MAGIC):

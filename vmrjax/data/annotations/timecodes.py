@@ -14,6 +14,7 @@ from vmrjax.data.annotations.queries import AnnotationFile
 from vmrjax.data.annotations.times import Timecode, Times
 from vmrjax.data.features.listing import list_videos
 from vmrjax.data.features.source import open_features
+from vmrjax.data.video_extra import video_extra
 from vmrjax.data.video_ids import NameIndex
 from vmrjax.ops.queries import Query
 
@@ -112,8 +113,7 @@ def _cameras(videos: Iterable[str], options: ReadOptions) -> dict[str, _Camera]:
         files = {video: one.path for video, one in records.items() if one.path.is_file() and not one.was_replaced()}
     cameras = {}
     for video, file in files.items():
-        from vmrjax.video.containers import open_video
-
+        open_video = video_extra().open_video
         # A damaged video is reported where it is encoded, and may be skipped there.
         with contextlib.suppress(UserError), open_video(file) as opened:
             cameras[video] = _Camera(opened.timecode or _ZERO, opened.likely_seconds or math.inf)

@@ -40,7 +40,7 @@ def stream_paths(features: str) -> list[Path]:
 
 
 def open_features(features: str, unit_streams: bool = True) -> FeatureSource:
-    streams = [Stream(path) for path in stream_paths(features)]
+    streams = [FeatureFiles(path) for path in stream_paths(features)]
     if not streams:
         raise UserError(f"--config.data.features={features}: this names no file or folder.")
     return streams[0] if len(streams) == 1 else (JoinedStreams if unit_streams else RawStreams)(streams)
@@ -58,7 +58,7 @@ def join_streams(parts: list[Features], are_scaled: bool, place: str) -> Feature
     return np.concatenate([unit_rows(part) if are_scaled else part for part in trimmed], axis=1)
 
 
-class Stream:
+class FeatureFiles:
     def __init__(self, path: Path) -> None:
         entries = list_entries(path)
         self._entries = NameIndex((entry.name, entry) for entry in entries).find
@@ -91,7 +91,7 @@ class Stream:
 class JoinedStreams:
     _are_scaled = True
 
-    def __init__(self, streams: list[Stream]) -> None:
+    def __init__(self, streams: list[FeatureFiles]) -> None:
         self._streams = streams
         self.paths = [path for stream in streams for path in stream.paths]
         self.names = [name for stream in streams for name in stream.names]

@@ -19,6 +19,7 @@ from vmrjax.config.settings import DataSettings
 from vmrjax.data.encoders import Encoders, is_folder_of
 from vmrjax.data.features.listing import recorded_files
 from vmrjax.data.features.records import read_record
+from vmrjax.data.published_encoders import short_name
 from vmrjax.data.text.precomputed import Rows, direction_of, read_text_features
 from vmrjax.data.text.vocabulary import (
     AUTO,
@@ -30,10 +31,9 @@ from vmrjax.data.text.vocabulary import (
     as_one_word,
     matches_among,
 )
-from vmrjax.video.encoders.files import short_name
 
 if TYPE_CHECKING:
-    from vmrjax.video.encoders.encoder import Encoder
+    from vmrjax.data.video_extra import Encoder
 
 # The standard deviation of GloVe's entries, so that the same learning rates serve.
 _SPREAD = 0.4

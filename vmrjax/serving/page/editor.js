@@ -1,11 +1,12 @@
 // The panel beside the moments: the player, the timelines, and the buttons that make labels.
 
+import { signed } from "./access.js";
 import { $, clock, percent, setText, within } from "./dom.js";
 import { asLabel, draftOf, isEdit, save } from "./drafts.js";
 import { kindOf, redraw, remove, store } from "./labels.js";
 import { labelItem, shown, trims } from "./moments.js";
 import { Player } from "./player.js";
-import { get } from "./server.js";
+import { call, get } from "./server.js";
 
 const [SHORTEST, NEW_SECONDS, LEAST_MARGIN, LEAST_DRAG_PIXELS] = [0.2, 5, 8, 5];
 
@@ -15,7 +16,11 @@ let moment = null;
 // The seconds that the lower timeline shows.
 let view = [0, 1];
 
-const player = new Player($("video"), (text) => Object.assign($("#stage-note"), { textContent: text, hidden: !text }), draw);
+const player = new Player($("video"), $("#stage-note"), draw, {
+  about: ({ id }) => get(`/api/videos/${id}`),
+  whole: ({ id }) => signed(`/media/${id}`),
+  piece: async ({ id }, number) => (await call(`/media/${id}/piece/${number}`)).blob(),
+});
 
 /** `asked` is the search that found the card, if one did. */
 export function open(item, asked, { isPaused = false } = {}) {

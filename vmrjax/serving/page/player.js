@@ -1,21 +1,23 @@
 // Plays any of the library's videos in its own seconds: the file itself if the browser can, or else converted pieces.
+// It imports nothing, since `predict --html` pastes it into a page that has no server.
 
-import { signed } from "./access.js";
-import { call, get } from "./server.js";
-
-const PIECES_KEPT = 12;
+const [PIECES_KEPT, MOST_SEEKS] = [12, 100];
 
 export class Player {
-  #element; #note; #video; #piece = null; #pieces = new Map(); #turn = 0;
+  #element; #noteElement; #media; #video; #piece = null; #pieces = new Map(); #turn = 0; #firstFrame;
   // The second that is being loaded, or null.
   #sought = null;
   #stopAt = Infinity;
+  // What the element's clock shows at the video's first frame.
+  #zero = 0;
   isPlaying = false;
 
-  /** `note` is given a text to show over the picture, and `moved` is called whenever the time or the state changes. */
-  constructor(element, note, moved) {
-    this.#element = element;
-    this.#note = note;
+  /**
+   * `note` lies over the picture, and `moved` is called whenever the time or the state changes.
+   * `media` gives the facts `about` a video, the address of its `whole` file, and a `piece` as a blob.
+   */
+  constructor(element, note, moved, media) {
+    [this.#element, this.#noteElement, this.#media] = [element, note, media];
     this.moved = moved;
     element.addEventListener("ended", () => this.#goOn());
     element.addEventListener("error", () => this.#sought === null && this.#convert(this.time));
@@ -28,7 +30,7 @@ export class Player {
   }
 
   get time() {
-    return this.#sought ?? (this.#piece ?? 0) * (this.#video?.piece_seconds ?? 0) + this.#element.currentTime;
+    return this.#sought ?? (this.#piece ?? 0) * (this.#video?.piece_seconds ?? 0) + this.#element.currentTime - this.#zero;
   }
 
   async open(video, start, stopAt) {
@@ -37,7 +39,7 @@ export class Player {
       const turn = this.#turn;
       this.#sought = start;
       this.#note("Loading…");
-      const about = await get(`/api/videos/${video.id}`).catch((error) => {
+      const about = await this.#media.about(video).catch((error) => {
         if (turn === this.#turn) this.#note(error.message);
       });
       if (turn !== this.#turn || !about) return;
@@ -53,6 +55,7 @@ export class Player {
     this.#element.load();
     [...this.#pieces.keys()].forEach((number) => this.#forget(number));
     this.#video = this.#piece = null;
+    this.#zero = 0;
   }
 
   play(start, stopAt) {
@@ -70,25 +73,49 @@ export class Player {
 
   async seek(second) {
     if (!this.#video) return;
-    const [turn, { id, is_plain, piece_seconds, duration }] = [++this.#turn, this.#video];
+    const [turn, { is_plain, piece_seconds = 0, duration }] = [++this.#turn, this.#video];
     const piece = is_plain ? null : Math.floor(Math.max(Math.min(second, duration - 0.05), 0) / piece_seconds);
     this.#sought = second;
     this.moved();
     try {
-      const source = is_plain ? signed(`/media/${id}`) : await this.#fetched(piece);
+      const source = is_plain ? this.#media.whole(this.#video) : await this.#fetched(piece);
       if (turn !== this.#turn) return;
-      if (source !== this.#element.getAttribute("src")) this.#element.src = source;
+      if (source !== this.#element.getAttribute("src")) this.#load(source);
       await this.#loaded();
+      if (is_plain && this.#video.first_timestamp > 0) await this.#reach(second, turn);
     } catch (error) {
       if (turn === this.#turn) this.#convert(second, error.message);
       return;
     }
     if (turn !== this.#turn) return;
-    this.#element.currentTime = second - (piece ?? 0) * piece_seconds;
+    this.#element.currentTime = this.#zero + second - (piece ?? 0) * piece_seconds;
     [this.#piece, this.#sought] = [piece, null];
     this.#note("");
     if (this.isPlaying) this.#element.play().catch((error) => error.name === "NotAllowedError" && this.pause());
     if (!is_plain && (piece + 1) * piece_seconds < duration) this.#fetched(piece + 1).catch(() => {});
+  }
+
+  #note(text) {
+    Object.assign(this.#noteElement, { textContent: text, hidden: !text });
+  }
+
+  #load(source) {
+    this.#element.src = source;
+    this.#firstFrame = new Promise((shown) => this.#element.requestVideoFrameCallback?.((_, frame) => shown(frame)) ?? shown({}));
+  }
+
+  /** For a file that starts late, which a server would convert. Some browsers keep its times, and others count from 0. */
+  async #reach(second, turn) {
+    const [element, first] = [this.#element, this.#video.first_timestamp];
+    const { mediaTime } = await this.#firstFrame;
+    if (turn !== this.#turn) return;
+    this.#zero = mediaTime > first - 0.05 ? first : 0;
+    // Chromium learns how late such a file ends only as it reads on, and stops a seek short until then.
+    for (let tries = 0; tries < MOST_SEEKS && turn === this.#turn && Math.abs(element.currentTime - this.#zero - second) > 0.02; tries++) {
+      element.pause();
+      element.currentTime = this.#zero + second;
+      await new Promise((sought) => element.addEventListener("seeked", () => setTimeout(sought, 40), { once: true }));
+    }
   }
 
   /** A browser that lacks only the pictures' codec would play the sound, and report no error. */
@@ -120,7 +147,7 @@ export class Player {
 
   #fetched(number) {
     if (!this.#pieces.has(number)) {
-      const coming = call(`/media/${this.#video.id}/piece/${number}`).then((response) => response.blob());
+      const coming = this.#media.piece(this.#video, number);
       this.#pieces.set(number, coming.then(URL.createObjectURL));
       coming.catch(() => this.#pieces.delete(number));
       if (this.#pieces.size > PIECES_KEPT) this.#forget(this.#pieces.keys().next().value);

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from vmrjax._support.errors import UserError
-from vmrjax.inference.streams import Stream
+from vmrjax.inference.streams import FeatureSet
 from vmrjax.models.base.detr import ALL_CLIPS
 from vmrjax.storage.official.tensors import WIDTH, WORDS, Layout, Size, Tensor, count_layers, dense, norm
 
@@ -76,7 +76,7 @@ def folders_in(options: Mapping[str, Any], feature_width: int) -> list[str]:
     return ["clip", "slowfast"] if is_from_lighthouse and feature_width == _CLIP + _SLOWFAST else []
 
 
-def streams_of(folders: Sequence[str], feature_width: int, place: object) -> tuple[Stream, ...]:
+def streams_of(folders: Sequence[str], feature_width: int, place: object) -> tuple[FeatureSet, ...]:
     """Returns the streams if there are several. Only CLIP's and SlowFast's widths are known without their files."""
     # This kind of path takes either slash.
     names = [PureWindowsPath(folder).name for folder in folders]
@@ -89,8 +89,8 @@ def streams_of(folders: Sequence[str], feature_width: int, place: object) -> tup
     for texts in (names, folders):
         are_slowfast = ["slowfast" in text.casefold() for text in texts]
         if is_usual and sorted(are_slowfast) == [False, True]:
-            return tuple(map(Stream, names, (_SLOWFAST if is_slowfast else _CLIP for is_slowfast in are_slowfast)))
-    return tuple(map(Stream, names)) if len(names) > 1 else ()
+            return tuple(map(FeatureSet, names, (_SLOWFAST if is_slowfast else _CLIP for is_slowfast in are_slowfast)))
+    return tuple(map(FeatureSet, names)) if len(names) > 1 else ()
 
 
 def _of_moment_detr(decoders: int) -> Iterator[Tensor]:

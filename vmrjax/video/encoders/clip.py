@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 from PIL import Image
 
+from vmrjax.data.published_encoders import TOKENIZER
 from vmrjax.video.encoders.family import Family, Part, Picture
-from vmrjax.video.encoders.files import TOKENIZER
 from vmrjax.video.encoders.layers import Patches, Pictures, Projection, States, Tower, norm
 from vmrjax.video.encoders.weights import Tree
 

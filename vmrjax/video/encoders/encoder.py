@@ -13,9 +13,10 @@ from jaxtyping import Array, Float, UInt8
 
 from vmrjax._support.compilation import WITH_EIGEN, Compiled
 from vmrjax._support.errors import UserError
+from vmrjax.data.published_encoders import ENCODERS, PIECES, SETTINGS, short_name
 from vmrjax.video.encoders.clip import Clip, XclipText
 from vmrjax.video.encoders.family import Family, Part
-from vmrjax.video.encoders.files import ENCODERS, PIECES, SETTINGS, encoder_folder, no_pictures, short_name
+from vmrjax.video.encoders.files import encoder_folder, no_pictures
 from vmrjax.video.encoders.layers import norm
 from vmrjax.video.encoders.siglip import Siglip, Siglip2
 from vmrjax.video.encoders.weights import Tree, Weights

@@ -1,6 +1,6 @@
 """Encodes video files into features. They are cached by content, so a video is encoded once whatever it is called.
 
-PyAV and JAX are imported only once a video is opened, since reading prepared features needs neither.
+PyAV and JAX are imported only once a video is opened, so that the plain install can name `vmrjax.extract`.
 """
 
 import contextlib
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from vmrjax.video.encoders.encoder import Encoder
     from vmrjax.video.frames import Decoder, Picture
 
-DEFAULT_RATE, LEAST_RATE, MOST_RATE = 1.0, 0.01, 4.0
+LEAST_RATE, MOST_RATE = 0.01, 4.0
 _SECONDS_BEFORE_AN_ESTIMATE = 5
 _SECONDS_WORTH_SAVING = 120
 _MOST_DECODERS = 16

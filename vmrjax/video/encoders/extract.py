@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vmrjax._support.errors import UserError, file_errors, first_few
+from vmrjax._support.extras import require
 from vmrjax._support.files import making_folder
 from vmrjax._support.progress import track
 from vmrjax.config.settings import DataSettings
@@ -19,7 +20,7 @@ from vmrjax.data.features.folder import SET_ASIDE, LibraryFolder, OtherOriginErr
 from vmrjax.data.features.listing import Listing, read_records
 from vmrjax.data.features.records import Content, Record, content_of, read_verified
 from vmrjax.data.features.selection import Selection, is_in_system_folder, matches
-from vmrjax.video.encoders.encoding import DEFAULT_RATE, Extractor, Progress
+from vmrjax.video.encoders.encoding import Extractor, Progress
 from vmrjax.video.encoders.files import check_takes_pictures
 from vmrjax.video.index import Index
 
@@ -63,6 +64,7 @@ def extract(
     nor those that seem to be on an unmounted card.
     Of `count` machines that share `out`, this is number `index`. `progress` is called as the work goes on.
     """
+    require("video")
     if not 0 <= index < count:
         raise UserError(f"--index={index}: with --count={count}, expected 0 to {count - 1}.")
     if keep and prune:
@@ -140,7 +142,7 @@ def _extractor_for(out: Path, encoder: str | None, rate: float | None, exact: bo
     made_by = next((record.origin for record in read_records(out)[0].values()), None)
     encoders = Encoders(DataSettings.encoder, encoder)
     check_takes_pictures(encoders.name_for(made_by))
-    own_rate, is_exact = (made_by.rate, made_by.is_exact) if made_by else (DEFAULT_RATE, False)
+    own_rate, is_exact = (made_by.rate, made_by.is_exact) if made_by else (DataSettings.frames_per_second, False)
     return Extractor(
         encoders.of(made_by, may_download=True),
         own_rate if rate is None else rate,

@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import UInt8
 
 from vmrjax._support.errors import UserError
-from vmrjax.video.encoders.files import PREPARATION, SETTINGS, first_file
+from vmrjax.data.published_encoders import PREPARATION, SETTINGS
+from vmrjax.video.encoders.files import first_file
 from vmrjax.video.encoders.layers import ACTIVATIONS, Block, Patches, Projection, Tower
 from vmrjax.video.encoders.pieces import Tokenizer, read_tokenizer
 from vmrjax.video.encoders.weights import Tree, Weights

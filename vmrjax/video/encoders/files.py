@@ -2,43 +2,12 @@
 
 import logging
 from pathlib import Path
-from typing import NamedTuple
 
 from vmrjax._support.errors import UserError, first_line, suggestion
-
-SETTINGS, WEIGHTS, PICKLED_WEIGHTS = "config.json", "model.safetensors", "pytorch_model.bin"
-PIECES, GEMMA_PIECES, TOKENIZER = "spiece.model", "tokenizer.model", "tokenizer.json"
-PREPARATION = ("preprocessor_config.json", "processor_config.json")
-
-
-class Published(NamedTuple):
-    repository: str
-    size: str
-    licence: str
-    files: tuple[str, ...]
-    width: int = 768
-    takes_pictures: bool = True
-
-
-ENCODERS = {
-    "siglip": Published("google/siglip-base-patch16-224", "813 MB", "Apache-2.0", (WEIGHTS, SETTINGS, PIECES)),
-    "siglip-multilingual": Published(
-        "google/siglip-base-patch16-256-multilingual", "1.5 GB", "Apache-2.0", (WEIGHTS, SETTINGS, PIECES)
-    ),
-    "siglip2": Published("google/siglip2-base-patch16-224", "1.5 GB", "Apache-2.0", (WEIGHTS, SETTINGS, GEMMA_PIECES)),
-    # Its main branch has no safetensors.
-    "clip": Published("openai/clip-vit-base-patch32", "607 MB", "MIT", (PICKLED_WEIGHTS, SETTINGS, TOKENIZER), 512),
-    "xclip-text": Published(
-        "microsoft/xclip-base-patch32", "789 MB", "MIT", (WEIGHTS, SETTINGS, TOKENIZER), 512, takes_pictures=False
-    ),
-}
+from vmrjax._support.extras import require
+from vmrjax.data.published_encoders import ENCODERS, SETTINGS, Published, short_name
 
 _log = logging.getLogger(__name__)
-
-
-def short_name(encoder: str) -> str | None:
-    """Returns a published encoder's key in `ENCODERS`, or None for a folder."""
-    return next((name for name, known in ENCODERS.items() if encoder in (name, known.repository)), None)
 
 
 def encoder_folder(encoder: str, may_download: bool) -> Path:
@@ -46,6 +15,7 @@ def encoder_folder(encoder: str, may_download: bool) -> Path:
     name = short_name(encoder)
     if name is None:
         return _own_folder(encoder)
+    require("video")
     from huggingface_hub import try_to_load_from_cache
 
     published = ENCODERS[name]

@@ -8,14 +8,15 @@ from pathlib import Path
 from types import EllipsisType
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, in which some copies are saved)
+import jax  # noqa: F401  (teaches NumPy bfloat16, in which some copies are saved)
 import numpy as np
 from jaxtyping import Float
 from safetensors import safe_open
 
 from vmrjax._support.errors import damage_errors, file_errors
 from vmrjax._support.torch_files import read_torch_file
-from vmrjax.video.encoders.files import PICKLED_WEIGHTS, WEIGHTS, first_file
+from vmrjax.data.published_encoders import PICKLED_WEIGHTS, WEIGHTS
+from vmrjax.video.encoders.files import first_file
 
 Tree = dict[str, Any]
 
