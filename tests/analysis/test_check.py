@@ -10,7 +10,8 @@ import pytest
 
 from vmrjax.analysis.checks import trials
 from vmrjax.analysis.checks.check import MODELS
-from vmrjax.config import loading as registry
+from vmrjax.config.loading import build_model, preset
+from vmrjax.models.base import registry
 from vmrjax.models.base.model import Model
 from vmrjax.ops.kernels import convolution, winograd
 from vmrjax.storage.checkpoints import Checkpoints
@@ -24,7 +25,7 @@ def failures(finished):
 
 def test_every_backbone_with_a_network_is_tried():
     names = registry.summaries("backbone")
-    networks = {name for name in names if isinstance(registry.build_model(registry.preset(f"toy:{name}")), Model)}
+    networks = {name for name in names if isinstance(build_model(preset(f"toy:{name}")), Model)}
     assert {model.partition("+")[0] for model in MODELS} == networks
 
 

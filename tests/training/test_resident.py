@@ -13,9 +13,9 @@ from tiny import SENTENCES, TinyModel, assert_same_run, example, read_lines
 
 import vmrjax
 from vmrjax import extend
-from vmrjax.config import loading as registry
 from vmrjax.config.settings import Settings
 from vmrjax.methods.shift import Shift
+from vmrjax.models.base import registry
 from vmrjax.models.cmi import Cmi
 from vmrjax.models.inputs.examples import Example
 from vmrjax.models.inputs.windows import Windows
