@@ -59,6 +59,8 @@ class Loop:
                 state = self._open(first_weights)
                 if goes_on := self._goes_on():
                     _log.info("%s", self._job.feed.describe())
+                    if later := [first for first in self._job.feed.stages if self._step < first < self._job.steps]:
+                        _log.info("Steps get quicker after step %d, when batches start to be padded less", later[0])
                     batches = loading.enter_context(self._job.loading(self._step, self._mesh))
             if goes_on:
                 trainer = Trainer(self._job, self._mesh, state, self._step, batches)

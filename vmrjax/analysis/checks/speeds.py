@@ -4,11 +4,13 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
+
 from vmrjax._support.sharding import make_mesh, replicate
 from vmrjax._support.stopping import StopRequest
 from vmrjax.analysis.checks.trials import DATASET, generated_job, whole_batch
 from vmrjax.config.loading import preset
-from vmrjax.training.trainer import Trainer
+from vmrjax.training.trainer import Pace, Trainer
 
 # I3D's size.
 _VIDEOS, _FEATURE_WIDTH, _ROWS_PER_SECOND = 100, 1024, 4
@@ -34,7 +36,9 @@ def measure_speed(model: str) -> Speed:
     with job.loading(0, mesh) as batches:
         trainer = Trainer(job, mesh, replicate(job.initial_state(), mesh), 0, batches)
         list(trainer.run(1, StopRequest()))
-        warm = trainer.pace
+        # A CPU has next to nothing to warm up, so a first step that takes seconds is all that is needed.
+        is_enough = jax.default_backend() == "cpu" and trainer.pace.seconds >= _SECONDS_OF_STEPS
+        warm = Pace() if is_enough else trainer.pace
         while trainer.pace.since(warm).seconds < _SECONDS_OF_STEPS:
             list(trainer.run(2 * trainer.done, StopRequest()))
     resident = size * _a_second(job.batches(resident=True).__next__) if job.feed.is_resident else None
