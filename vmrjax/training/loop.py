@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 from tqdm import tqdm
 
-from vmrjax._support.errors import Stopped, UserError
+from vmrjax._support.errors import Stopped
 from vmrjax._support.progress import progress_bar
 from vmrjax._support.sharding import replicate
 from vmrjax._support.stopping import StopRequest, stopping_at_once, stopping_later
@@ -119,8 +119,8 @@ class Loop:
             try:
                 self._follow(trainer, request, profile)
             except Exception:
-                with contextlib.suppress(UserError):
-                    self._keeper.finish()
+                # If a save has failed too, its error says which step is whole.
+                self._keeper.finish()
                 raise
             with self._spent_on("saving"):
                 saved = hosts.on_first(self._keeper.finish)
