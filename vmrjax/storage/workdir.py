@@ -216,15 +216,6 @@ class Workdir:
     def read_metrics(self) -> Results:
         return read_json(self._metrics)
 
-    def result_files(self) -> list[str]:
-        """Returns the names of the figures, predictions and labels here, if they look as scoring leaves them."""
-        results = json.loads(self._metrics.read_bytes())
-        answered = [self.predictions_file(split) for split, found in results.items() if "chosen_on" in found]
-        if not answered or not all(path.is_file() for path in answered):
-            return []
-        labels = [self.labels_file(split) for split in ("train", "val", *results)]
-        return [path.relative_to(self.path).as_posix() for path in (self._metrics, *answered, *labels)]
-
     def _refuse_foreign_files(self) -> None:
         ours = (self.checkpoints.folder, *own_paths(self.path), self._metrics, self._vocabulary, self._seen)
         if self.path.exists() and not self.path.is_dir():

@@ -19,6 +19,7 @@ from vmrjax.inference.assembly import for_dataset
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.inference.streams import check_joined, in_order
 from vmrjax.storage.exports import read_model
+from vmrjax.storage.migrations.outputs import files_of_evaluate
 from vmrjax.storage.results import Results
 from vmrjax.storage.workdir import Workdir
 from vmrjax.training.evaluation.results import Evaluation
@@ -49,7 +50,7 @@ def evaluate(workdir: Place, overrides: Mapping[str, Any] | None = None, out: Pl
         return evaluation.score(None)
     if Workdir(out).has_run:
         raise UserError(f"{out} holds a run, whose results are never overwritten. Choose another --out.")
-    target = OutputFolder(Workdir(out).path, "evaluate", recognise=lambda folder: Workdir(folder).result_files())
+    target = OutputFolder(Workdir(out).path, "evaluate", recognise=files_of_evaluate)
     target.check(["metrics.json"])
     evaluation = open_evaluation(workdir, overrides or {})
     if annotations := evaluation.saved.run.settings.data.annotations:
