@@ -24,6 +24,7 @@ from vmrjax.storage.results import presence_text
 if TYPE_CHECKING:
     from vmrjax.inference.predictor import Match
     from vmrjax.inference.retriever import Found, Query
+    from vmrjax.video.editing import Chosen
 
 FLAGS = Flags(__doc__, required=("video",), takes=["plugins"])
 FLAGS.string("video", None, "A video, its features, or an extracted folder.")
@@ -73,6 +74,10 @@ def run() -> None:
         else:
             matches = retriever.find_all(library, name, threshold)
         answers.append((name, matches))
+        if FLAGS.clips:
+            from vmrjax.video.editing import write_clips
+
+            write_clips(Path(FLAGS.clips).expanduser(), [one.match for one in _chosen(answers)], inputs=[place])
         if FLAGS.html:
             from vmrjax.serving.saved_page import write_page
 
@@ -81,27 +86,22 @@ def run() -> None:
         if len(queries) > 1 and not FLAGS.json:
             print(f"{printable(name)}:")
         print(json.dumps(as_json(name, matches)) if FLAGS.json else _as_table(matches, is_library), flush=True)
-    if FLAGS.clips or FLAGS.export:
-        _write_for_editors(answers, place)
-
-
-def _write_for_editors(answers: "Sequence[tuple[str, Found[Match]]]", place: Path) -> None:
-    from vmrjax.video.editing import Chosen, at_hand, write_clips, write_moments
-
-    chosen = [Chosen(name, match) for name, matches in answers for match in matches]
-
-    def playable() -> list[Chosen]:
-        kept, notes = at_hand(chosen)
-        for note in notes:
-            _log.warning("%s", note)
-        return kept
-
-    if FLAGS.clips:
-        write_clips(Path(FLAGS.clips).expanduser(), [one.match for one in playable()], inputs=[place])
     for name in FLAGS.export:
+        from vmrjax.video.editing import write_moments
+
         out = Path(name).expanduser()
         # A table can say what became of a video.
-        write_moments(out, chosen if out.suffix.lower() == ".csv" else playable())
+        write_moments(out, _chosen(answers, must_play=out.suffix.lower() != ".csv"))
+
+
+def _chosen(answers: "Sequence[tuple[str, Found[Match]]]", must_play: bool = True) -> "list[Chosen]":
+    from vmrjax.video.editing import Chosen, at_hand
+
+    chosen = [Chosen(name, match) for name, matches in answers for match in matches]
+    kept, notes = at_hand(chosen) if must_play else (chosen, [])
+    for note in notes:
+        _log.warning("%s", note)
+    return kept
 
 
 def _check_flags(place: Path, sentences: Sequence[str], threshold: float | None) -> None:
