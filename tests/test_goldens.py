@@ -149,9 +149,8 @@ class Golden:
         self.check(self.outcome.loss, self.expected["loss"])
 
     def check_spans(self):
-        spans = self.found * self.inputs["durations"][:, None, None]
-        expected = self.expected["top_spans"]
-        np.testing.assert_allclose(spans[:, : expected.shape[1]], expected, rtol=1e-12)
+        expected = (self.expected["top_spans"] / self.inputs["durations"][:, None, None]).astype(self.dtype)
+        np.testing.assert_allclose(self.found[:, : expected.shape[1]], expected, rtol=1e-12)
 
     def recorded_gradients(self):
         recorded = {name.removeprefix("grads/"): grad for name, grad in self.expected.items() if "grads/" in name}

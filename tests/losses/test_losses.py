@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from scipy.spatial import distance
 
 from vmrjax import losses
 from vmrjax.losses.club import pairwise_club, predict_location
@@ -18,10 +19,14 @@ def related(rows, strength, width=8, seed=0, dtype=np.float32):
 
 
 def expected_correlation(first, second):
-    # Importing it fills a cache on disk, and aborts if pytest's workers all do so at once as they collect.
-    import dcor
+    """Székely's definition, on whole double-centred matrices."""
+    distances = (distance.cdist(rows, rows) for rows in (first, second))
+    a, b = (each - each.mean(0) - each.mean(1)[:, None] + each.mean() for each in distances)
+    return np.sqrt(np.mean(a * b) / np.sqrt(np.mean(a * a) * np.mean(b * b)))
 
-    return dcor.distance_correlation(first, second)
+
+def test_that_definition_gives_what_the_package_dcor_gives():
+    assert expected_correlation(*related(300, 0.6, dtype=float)) == pytest.approx(0.6443938779912721, rel=1e-12)
 
 
 def estimator(width=8):
@@ -30,7 +35,7 @@ def estimator(width=8):
 
 @pytest.mark.parametrize("strength", [0, 0.6, 1])
 @pytest.mark.parametrize("block_rows", [37, 544])
-def test_distance_correlation_agrees_with_dcor(strength, block_rows):
+def test_distance_correlation_agrees_with_its_definition(strength, block_rows):
     first, second = related(300, strength)
     found = losses.distance_correlation(first, np.tanh(second[:, :5]), block_rows=block_rows)
     assert found == pytest.approx(

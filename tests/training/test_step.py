@@ -1,7 +1,6 @@
 """The parts that make a step fast, against plain versions of themselves."""
 
 import chex
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +9,7 @@ from tiny import TinyModel
 
 from vmrjax._support import memo
 from vmrjax._support.sharding import make_mesh, replicate
-from vmrjax.layers.basic import LayerNorm, Lstm
+from vmrjax.layers.basic import Lstm
 from vmrjax.layers.dropout import as_shard, kept_mask
 from vmrjax.models.vslnet import _convolve_depthwise
 from vmrjax.training.step import State, Step, make_optimiser
@@ -60,16 +59,6 @@ def test_the_lstms_own_backward_pass_is_autodiffs():
     inputs = np.random.default_rng(0).normal(size=(2, 5, 3)).astype(np.float32)
     params = Lstm(4).init(jax.random.key(0), inputs)["params"]
     assert_same_values_and_gradients(applying(Lstm(4)), plain, params, inputs)
-
-
-def test_the_layer_norms_own_backward_pass_is_autodiffs():
-    random = np.random.default_rng(0)
-    params = {name: random.normal(size=6).astype(np.float32) for name in ("scale", "bias")}
-    inputs = random.normal(2, [[[0.5]], [[30]]], size=(2, 5, 6)).astype(np.float32)
-    plain = nn.LayerNorm(epsilon=1e-6, use_fast_variance=False)
-    assert_same_values_and_gradients(applying(LayerNorm()), applying(plain), params, inputs)
-    halved = jax.tree.map(jnp.bfloat16, (params, inputs))
-    chex.assert_trees_all_equal_dtypes(applying(LayerNorm())(*halved), applying(plain)(*halved))
 
 
 @pytest.mark.parametrize("length", [1, 5, 12, 16])

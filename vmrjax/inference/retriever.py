@@ -254,7 +254,7 @@ class Retriever:
         def vector() -> Float[np.ndarray, " width"]:
             return self._encoders.sentence_vector(query, library.videos[0].origin) if isinstance(query, str) else query
 
-        # A stored model may have the rule of version 0.1, which looks at more videos.
+        # A model may have the rule `thresholds`, which looks at more videos.
         videos = library.candidates(vector, max(top_k, GROWN if self._run else DECODED))
         self._check(videos[0].name, videos[0].features.shape[1], videos[0].origin, warns=False)
         predictor, sentence = self._asking(query)

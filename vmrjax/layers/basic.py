@@ -1,5 +1,6 @@
 """Small layers that behave and start as their PyTorch counterparts do, since the papers' results depend on that."""
 
+import functools
 from collections.abc import Callable
 
 import flax.linen as nn
@@ -9,9 +10,10 @@ import numpy as np
 from jaxtyping import Array, Float, Real
 
 from vmrjax._support.errors import UserError
-from vmrjax.ops.kernels.layer_norm import EPSILON, layer_norm
 from vmrjax.ops.kernels.lstm import recur
-from vmrjax.ops.precision import at_least_float32
+
+# The variance from the mean of squares would cancel.
+LayerNorm = functools.partial(nn.LayerNorm, use_fast_variance=False)
 
 
 def torch_uniform(fan_in: float) -> nn.initializers.Initializer:
@@ -45,20 +47,6 @@ def split_heads(values: Float[Array, "batch steps width"], heads: int) -> Float[
 
 def join_heads(values: Float[Array, "batch heads steps width"]) -> Float[Array, "batch steps heads*width"]:
     return values.swapaxes(1, 2).reshape(values.shape[0], values.shape[2], -1)
-
-
-class LayerNorm(nn.Module):
-    """Layer normalisation with the parameters of Flax's. Like that, it works in at least float32."""
-
-    epsilon: float = EPSILON
-
-    @nn.compact
-    def __call__(self, values: Float[Array, "*rows width"]) -> Float[Array, "*rows width"]:
-        scale = self.param("scale", nn.initializers.ones, values.shape[-1:])
-        bias = self.param("bias", nn.initializers.zeros, values.shape[-1:])
-        dtype = jnp.result_type(values, scale)
-        values, scale, bias = (at_least_float32(array.astype(dtype)) for array in (values, scale, bias))
-        return layer_norm(values, scale, bias, self.epsilon).astype(dtype)
 
 
 class Lstm(nn.Module):

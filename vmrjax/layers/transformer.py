@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float
 from vmrjax.layers.basic import LayerNorm, join_heads, split_heads, torch_uniform
 from vmrjax.layers.dropout import dropout
 from vmrjax.ops.kernels.packing import Packed, Packing
-from vmrjax.ops.kernels.product import product
 from vmrjax.ops.precision import at_least_float32
 
 States = Float[Array, "batch steps width"]
@@ -52,7 +51,7 @@ class Linear(nn.Module):
         width = inputs.shape[-1]
         xavier = torch_uniform((width + self.one_of * self.features) / 6)
         bias = self.param("bias", nn.initializers.zeros if self.zero_bias else torch_uniform(width), (self.features,))
-        return product(inputs, self.param("kernel", xavier, (width, self.features))) + bias
+        return inputs @ self.param("kernel", xavier, (width, self.features)) + bias
 
 
 class Mlp(nn.Module):

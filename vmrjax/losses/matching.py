@@ -3,10 +3,12 @@
 from typing import Any
 
 import chex
+import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float
 
+from vmrjax.losses.disentangling import masked_mean
 from vmrjax.ops.grid import Grid
 from vmrjax.ops.spans import iou
 
@@ -30,10 +32,12 @@ def proposal_loss(
 ) -> Float[Array, ""]:
     """DCM's equation 10: the binary cross-entropy, averaged over each query's proposals and then over the queries."""
     chex.assert_equal_shape([logits, labels])
-    if mask is not None:
-        logits, labels = jnp.where(mask, logits, 0), jnp.where(mask, labels, 0)
-    each = optax.sigmoid_binary_cross_entropy(logits, labels)
-    return jnp.mean(weights * jnp.mean(each, axis=tuple(range(1, each.ndim)), where=mask))
+    if mask is None:
+        each = optax.sigmoid_binary_cross_entropy(logits, labels).reshape(len(logits), -1).mean(axis=1)
+    else:
+        kept = optax.sigmoid_binary_cross_entropy(jnp.where(mask, logits, 0), jnp.where(mask, labels, 0))
+        each = jax.vmap(masked_mean)(kept, jnp.broadcast_to(mask, kept.shape))
+    return jnp.mean(weights * each)
 
 
 def counterfactual_loss(logits: PerProposal, mask: Mask = None) -> Float[Array, ""]:
