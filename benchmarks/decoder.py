@@ -1,4 +1,4 @@
-"""What each part of the untrained search's decoder adds, and the constants of its presence, on validation data alone.
+"""What each part of zero-shot search's decoder adds, and the constants of its presence, on validation data alone.
 
     python -m benchmarks.decoder --data=DIR
 

@@ -48,14 +48,14 @@ class WithVmrjax:
         self._steps = case.steps_of_a_turn(jax.default_backend())
         self._examples, self._vocabulary = generate(case, self._settings)
         self._model, self._mesh = build_model(self._settings, self._vocabulary), make_mesh(jax.devices()[:1])
-        limits = PadShapes.of(self._examples, self._vocabulary)
-        self._job = Job(self._settings, self._model, self._examples, self._vocabulary, limits)
+        pad_shapes = PadShapes.of(self._examples, self._vocabulary)
+        self._job = Job(self._settings, self._model, self._examples, self._vocabulary, pad_shapes)
         state = replicate(self._job.initial_state(), self._mesh)
         self._loader = contextlib.ExitStack()
         if case.scored:
             self._params, size = state.params, self._settings.evaluation.batch_size
             compiled = CompiledNetwork(self._model, self._mesh, _ANSWERS)
-            self._network = Network(compiled, self._params, lambda _: self._vocabulary, limits, size)
+            self._network = Network(compiled, self._params, lambda _: self._vocabulary, pad_shapes, size)
             return
         place = functools.partial(shard_batch, mesh=self._mesh)
         if case.through_loader:
@@ -125,7 +125,7 @@ class WithVmrjax:
 
     def _batch(self, anchors: list[Example]) -> Batch:
         pool, random = Pool(self._examples), np.random.default_rng(0)
-        return make_batch(self._model, anchors, random, pool, self._vocabulary, self._job.limits)
+        return make_batch(self._model, anchors, random, pool, self._vocabulary, self._job.pad_shapes)
 
     def _best_spans(self, examples: list[Example]) -> np.ndarray:
         """In clips."""

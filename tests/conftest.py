@@ -34,6 +34,11 @@ def pytest_configure(config):
     caches = tempfile.TemporaryDirectory()
     config.add_cleanup(caches.cleanup)
     os.environ.update(TFDS_DATA_DIR=f"{caches.name}/tfds", VMRJAX_HOME=f"{caches.name}/home")
+    # The workers share the code that they compile.
+    shared = Path(os.environ.setdefault("VMRJAX_TEST_COMPILED", caches.name))
+    Path(caches.name, "home").mkdir()
+    Path(caches.name, "home", "compiled").symlink_to(shared / "compiled")
+    (shared / "compiled").mkdir(exist_ok=True)
     # Tiny models spend their time compiling, which these cut to a quarter. XLA aborts on a flag that it lacks.
     if "XLA_FLAGS" not in os.environ and importlib.metadata.version("jaxlib").startswith("0.10."):
         os.environ.update({"XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false", UNOPTIMISED: "1"})

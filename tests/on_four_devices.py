@@ -36,14 +36,14 @@ def main(name, with_pmap):
     examples = [example(SENTENCES[at % 4], (at % 5, at % 5 + 3.5), 9 + at, f"video{at}", at) for at in range(24)]
     overrides = {"train.steps": STEPS, "train.batch_size": 8, "train.learning_rate": 1e-3}
     tiny = TinyModel(name, overrides | ({"model.layers": 2} if "tan" in name else {}), examples)
-    job = Job(tiny.config, tiny.model, examples, tiny.vocabulary, tiny.limits)
+    job = Job(tiny.config, tiny.model, examples, tiny.vocabulary, tiny.pad_shapes)
     # The one device's batches are made on the host, and the four devices' mostly in the step.
     streamed = Job(
         Settings.of(tiny.config).overridden({"train.loader": "stream"}),
         tiny.model,
         examples,
         tiny.vocabulary,
-        tiny.limits,
+        tiny.pad_shapes,
     )
     first = jax.device_get(job.initial_state())
     if with_pmap:

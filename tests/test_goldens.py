@@ -83,12 +83,12 @@ class Golden:
     def make_batch(self):
         backbone, size = self.model.backbone, self.settings["batch"]
         videos = self.videos("features") + self.videos("negative_features")
-        limits = PadShapes(max(video.rows for video in videos), 0, 0)
+        pad_shapes = PadShapes(max(video.rows for video in videos), 0, 0)
         examples = [
             Example(video, "", (tuple(span),)) for video, span in zip(videos, self.inputs["spans"], strict=False)
         ]
-        prepared = stack([backbone.prepare_video(video, limits) for video in videos])
-        targets = stack([backbone.prepare_target(example, limits) for example in examples])
+        prepared = stack([backbone.prepare_video(video, pad_shapes) for video in videos])
+        targets = stack([backbone.prepare_target(example, pad_shapes) for example in examples])
         if "word_ids" in self.inputs:
             ids, table = self.inputs["word_ids"], np.pad(self.official.word_vectors, ((2, 0), (0, 0)))
             tokens = Tokens(ids, table[ids].astype(self.dtype), self.inputs["char_ids"])

@@ -127,12 +127,12 @@ class TinyModel:
             for index, (sentence, rows) in enumerate(zip(SENTENCES, (9, 9, 30, 14), strict=True))
         ]
         self.model = build_model(Settings.of(self.config), self.vocabulary)
-        self.limits = PadShapes.of(self.examples, self.vocabulary)
+        self.pad_shapes = PadShapes.of(self.examples, self.vocabulary)
         self.batch = self.make_batch(self.examples)
 
     def make_batch(self, anchors, seed=0):
         random = np.random.default_rng(seed)
-        return make_batch(self.model, anchors, random, Pool(self.examples), self.vocabulary, self.limits)
+        return make_batch(self.model, anchors, random, Pool(self.examples), self.vocabulary, self.pad_shapes)
 
     @functools.cached_property
     def params(self):

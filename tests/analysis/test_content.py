@@ -55,7 +55,7 @@ def test_there_is_nothing_to_say_without_cells_or_of_a_few_videos():
 def test_a_network_gives_each_real_cell_and_its_place(name, cells):
     tiny = TinyModel(name)
     network = Network(
-        CompiledNetwork(tiny.model, make_mesh(), 1), tiny.params, lambda _: tiny.vocabulary, tiny.limits, 4
+        CompiledNetwork(tiny.model, make_mesh(), 1), tiny.params, lambda _: tiny.vocabulary, tiny.pad_shapes, 4
     )
     _, (vectors, places) = network.content(tiny.examples[0])
     assert (len(vectors), len(np.unique(places, axis=0)), places.min(), places.max()) == (cells, cells, 0, 1)

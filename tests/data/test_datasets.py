@@ -259,7 +259,7 @@ def test_training_windows_hold_the_moment_anywhere_or_not_at_all_and_partners_fo
         np.random.default_rng(0),
         Pool(examples, Windows(80, 0.5)),
         tiny.vocabulary,
-        tiny.limits,
+        tiny.pad_shapes,
     )
     own, partners = np.split(batch.targets["labels"][:, :8], 2)
     has_moment = own.max(axis=1) > 0

@@ -27,7 +27,7 @@ EXAMPLES = [example(rows=rows, name=f"video{rows}", seed=rows) for rows in (9, 1
 def predictors():
     tiny, prior = TinyModel("cmi"), build_model(preset("toy:freq_prior"))
     compiled = CompiledNetwork(tiny.model, make_mesh(), count=5)
-    network = Network(compiled, tiny.params, lambda _: tiny.vocabulary, tiny.limits, 4)
+    network = Network(compiled, tiny.params, lambda _: tiny.vocabulary, tiny.pad_shapes, 4)
     windowed = Windowed(network, Windows(8), 0.5, 5)
     similarity = Similarity(lambda *_: np.eye(5, dtype=np.float32)[0])
     return {

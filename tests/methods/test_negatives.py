@@ -26,7 +26,7 @@ ABSENT = [absent("the window", "video14"), absent("a door slowly opens a door sl
 
 def job_of(tiny, absent=ABSENT, windows=None):
     settings = Settings.of(tiny.config).overridden({"train.batch_size": 4, "train.steps": 4})
-    return Job(settings, tiny.model, tiny.examples, tiny.vocabulary, tiny.limits, windows, absent)
+    return Job(settings, tiny.model, tiny.examples, tiny.vocabulary, tiny.pad_shapes, windows, absent)
 
 
 @pytest.mark.parametrize("windows", [None, Windows(6, 0.5)])
@@ -47,7 +47,9 @@ def test_the_loss_is_that_of_each_labelled_pair_with_no_right_moment():
     outcome, drawn = tiny.outcome(batch), batch.drawn["negatives"]
     assert sorted(drawn["absent_weights"]) == [0, 0, 0, 1, 1]
     as_anchors = [dataclasses.replace(one, spans=((0, 1),)) for one in ABSENT]
-    plain = make_batch(tiny.model, as_anchors, np.random.default_rng(0), Pool(as_anchors), tiny.vocabulary, job.limits)
+    plain = make_batch(
+        tiny.model, as_anchors, np.random.default_rng(0), Pool(as_anchors), tiny.vocabulary, job.pad_shapes
+    )
     logits = tiny.outcome(plain).outputs[""]
     np.testing.assert_allclose(outcome.outputs["absent"][drawn["absent_weights"] > 0], logits, atol=1e-5)
     assert outcome.terms["bce_absent"] == pytest.approx(np.logaddexp(0, logits).mean(axis=1).sum() / 4, rel=1e-5)

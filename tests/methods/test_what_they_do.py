@@ -52,7 +52,7 @@ def trained(name, overrides):
     examples, random = videos_with_a_clock(400, 0), np.random.default_rng(0)
     tiny = TinyModel(name, {"model.width": 16, "train.learning_rate": 5e-3} | overrides, examples[:BATCH])
     anchors = ([examples[row] for row in random.integers(len(examples), size=BATCH)] for _ in range(STEPS))
-    batches = [tiny.model.make_batch(own, random, Pool(examples), tiny.vocabulary, tiny.limits) for own in anchors]
+    batches = [tiny.model.make_batch(own, random, Pool(examples), tiny.vocabulary, tiny.pad_shapes) for own in anchors]
     optimiser = make_optimiser(tiny.config.train, STEPS)
     step = functools.partial(train_step, tiny.model, optimiser, seed=0)
     start = State(np.int32(0), tiny.params, optimiser.init(tiny.params))
@@ -63,7 +63,7 @@ def trained(name, overrides):
 def probed(tiny):
     compiled = CompiledNetwork(tiny.model, make_mesh(), 1)
     return probe_content(
-        Network(compiled, tiny.params, lambda _: tiny.vocabulary, tiny.limits, 4), videos_with_a_clock(200, 1)
+        Network(compiled, tiny.params, lambda _: tiny.vocabulary, tiny.pad_shapes, 4), videos_with_a_clock(200, 1)
     )
 
 
@@ -143,7 +143,7 @@ def test_clubs_estimator_keeps_up_in_training_unless_its_rate_is_too_high(overri
 
     # On the batch itself, a fresh estimator would learn its few videos by heart.
     others = [one.video for one in videos_with_a_clock(200, 2)]
-    rows, optimiser = rows_of(tiny.model.backbone.prepare_videos(others, tiny.limits)), optax.adam(3e-3)
+    rows, optimiser = rows_of(tiny.model.backbone.prepare_videos(others, tiny.pad_shapes)), optax.adam(3e-3)
 
     def step(_, state):
         updates, moments = optimiser.update(jax.grad(losses.club_estimator_loss)(state[0], *rows), state[1])

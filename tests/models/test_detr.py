@@ -155,7 +155,7 @@ def test_a_method_that_cannot_apply_says_why(method, reason):
 @pytest.mark.parametrize("name", ["moment_detr", "qd_detr"])
 def test_packing_changes_neither_the_losses_nor_the_gradients_even_with_dropout(name):
     tiny = TinyModel(name)
-    tiny.limits = tiny.limits._replace(mean_rows=16)
+    tiny.pad_shapes = tiny.pad_shapes._replace(mean_rows=16)
     packed = tiny.make_batch(tiny.examples)
     assert (packed.videos["room"].shape, tiny.batch.videos["room"].shape) == ((4, 16), (4, 30))
     assert tiny.make_batch(tiny.examples[2:]).videos["room"].shape == (2, 30)

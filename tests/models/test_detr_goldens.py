@@ -42,9 +42,12 @@ class Golden:
         tokens = {one.sentence: inputs[f"raw_words/{one.sentence}"].astype(dtype) for one in self.examples}
         means = np.stack([own.mean(axis=0) for own in tokens.values()])
         vocabulary = Vocabulary(WHOLE_SENTENCES, 32, tuple(tokens), means, "", PRECOMPUTED, tokens)
-        self.model, limits = build_model(Settings.of(self.config), vocabulary), PadShapes.of(self.examples, vocabulary)
+        self.model, pad_shapes = (
+            build_model(Settings.of(self.config), vocabulary),
+            PadShapes.of(self.examples, vocabulary),
+        )
         random = np.random.default_rng(0)
-        self.batch = make_batch(self.model, self.examples, random, Pool(self.examples), vocabulary, limits)
+        self.batch = make_batch(self.model, self.examples, random, Pool(self.examples), vocabulary, pad_shapes)
         drawn = {"grades": "saliency_labels", "positives": "positive_clips", "negatives": "negative_clips"}
         self.targets = self.batch.drawn[DRAWN_TARGETS]
         self.targets |= {ours: inputs[theirs].astype(np.int32) for ours, theirs in drawn.items()}

@@ -17,9 +17,11 @@ TRANSFORMER = {"model.predictor": "transformer"}
 
 
 def answers(tiny, examples, padding=0):
-    limits = PadShapes(*(size + padding for size in PadShapes.of(examples, tiny.vocabulary)[:3]))
+    pad_shapes = PadShapes(*(size + padding for size in PadShapes.of(examples, tiny.vocabulary)[:3]))
     compiled = CompiledNetwork(tiny.model, make_mesh(), count=5)
-    return np.array(Network(compiled, tiny.params, lambda _: tiny.vocabulary, limits, len(examples)).predict(examples))
+    return np.array(
+        Network(compiled, tiny.params, lambda _: tiny.vocabulary, pad_shapes, len(examples)).predict(examples)
+    )
 
 
 @pytest.mark.parametrize(

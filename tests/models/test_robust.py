@@ -45,7 +45,7 @@ def test_a_spans_score_depends_on_what_it_shows_and_not_on_where_it_lies_or_on_p
     logits = tiny.outcome().outputs[""].logits
     np.testing.assert_allclose(np.triu(logits[1, 1:13, 1:13]), np.triu(logits[2, 6:18, 6:18]), atol=1e-4)
     assert not np.allclose(np.triu(logits[1]), np.triu(logits[2]), atol=1e-2)
-    tiny.limits = tiny.limits._replace(rows=31)
+    tiny.pad_shapes = tiny.pad_shapes._replace(rows=31)
     padded = tiny.outcome(tiny.make_batch(examples)).outputs[""]
     np.testing.assert_allclose(np.triu(padded.logits[:, :20, :20]), np.triu(logits), atol=1e-4)
     assert padded.mask.sum(axis=(1, 2)).tolist() == [210] * 3

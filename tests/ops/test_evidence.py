@@ -1,4 +1,4 @@
-"""The decoder of the search without training, and decoding by expected IoU."""
+"""The decoder of zero-shot search, and decoding by expected IoU."""
 
 import itertools
 

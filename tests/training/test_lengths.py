@@ -29,7 +29,7 @@ def job_of(monkeypatch):
     def job_of(settings):
         tiny = TinyModel("vslnet", {"train.batch_size": 4} | settings, examples)
         monkeypatch.setattr(lengths, "_WORK_OF_A_COMPILATION", 5 * 4 * rows.max() * tiny.model.backbone.width**2)
-        return Job(Settings.of(tiny.config), tiny.model, examples, tiny.vocabulary, tiny.limits)
+        return Job(Settings.of(tiny.config), tiny.model, examples, tiny.vocabulary, tiny.pad_shapes)
 
     return job_of
 
@@ -42,16 +42,16 @@ def test_at_its_papers_size_a_run_has_one_length_for_dozens_of_steps_and_ends_wi
     (_, first), (second_step, _), *_ = job.feed.stages.items()
     assert first.cost(examples, settings.train.batch_size) == 1
     assert 24 < second_step < 300
-    assert job.limits.cost(examples, settings.train.batch_size) < 0.6
-    assert len(job.limits.fewer_rows) <= 3
+    assert job.pad_shapes.cost(examples, settings.train.batch_size) < 0.6
+    assert len(job.pad_shapes.fewer_rows) <= 3
 
 
 def test_a_batchs_length_is_the_same_in_a_shorter_run_a_resumed_one_and_from_either_loader(job_of):
     job = job_of({"train.steps": 200})
     padded = [batch.videos["mask"].shape[1] for batch in job.batches()]
     second_step = list(job.feed.stages)[1]
-    assert set(padded[:second_step]) == {job.limits.rows}
-    assert set(padded) == {*job.limits.fewer_rows, job.limits.rows} > {job.limits.rows}
+    assert set(padded[:second_step]) == {job.pad_shapes.rows}
+    assert set(padded) == {*job.pad_shapes.fewer_rows, job.pad_shapes.rows} > {job.pad_shapes.rows}
     assert [batch.layout.rows for batch in job.batches(7, resident=True)] == padded[7:]
     assert [batch.layout.rows for batch in job_of({"train.steps": 30}).batches(resident=True)] == padded[:30]
 
@@ -74,6 +74,6 @@ def test_only_the_first_length_is_compiled_by_the_thread_that_takes_the_steps(jo
     state = replicate(step.State(np.int32(0), params, job.optimiser.init(params)), mesh)
     with job.loading(0, mesh) as batches:
         taken = list(Trainer(job, mesh, state, 0, batches).run(job.steps, StopRequest(), job.schedule))
-    assert len(job.limits.fewer_rows) == 2
-    assert traced == {(job.limits.rows, True), *zip(job.limits.fewer_rows, itertools.repeat(False))}
-    assert {one.losses["loss"] for one in taken} >= {job.limits.rows, *job.limits.fewer_rows}
+    assert len(job.pad_shapes.fewer_rows) == 2
+    assert traced == {(job.pad_shapes.rows, True), *zip(job.pad_shapes.fewer_rows, itertools.repeat(False))}
+    assert {one.losses["loss"] for one in taken} >= {job.pad_shapes.rows, *job.pad_shapes.fewer_rows}

@@ -36,8 +36,8 @@ def job_of(name, overrides=None, window=None, absent=()):
     positions = {"model.max_positions": 16, "data.max_words": 16} if name.startswith(("robust", "vslnet")) else {}
     tiny = TinyModel(name, {"train.batch_size": 6, "train.steps": 8} | positions | (overrides or {}), examples)
     windows = Windows(window, 0.5) if window else None
-    limits = tiny.limits._replace(rows=min(tiny.limits.rows, window or tiny.limits.rows))
-    return Job(Settings.of(tiny.config), tiny.model, examples, tiny.vocabulary, limits, windows, absent)
+    pad_shapes = tiny.pad_shapes._replace(rows=min(tiny.pad_shapes.rows, window or tiny.pad_shapes.rows))
+    return Job(Settings.of(tiny.config), tiny.model, examples, tiny.vocabulary, pad_shapes, windows, absent)
 
 
 @pytest.mark.parametrize(
@@ -112,8 +112,8 @@ def test_both_ways_train_alike_and_the_choice_follows_the_room(files, tmp_path, 
 
 
 class Brighter(Cmi):
-    def prepare_video(self, video, limits):
-        arrays = super().prepare_video(video, limits)
+    def prepare_video(self, video, pad_shapes):
+        arrays = super().prepare_video(video, pad_shapes)
         return arrays | {"rows": 2 * arrays["rows"]}
 
 

@@ -13,13 +13,13 @@ from vmrjax.models.inputs.examples import Example
 
 
 def draft_batch(
-    model: Model, anchors: Sequence[Example], random: np.random.Generator, pool: Pool, limits: PadShapes
+    model: Model, anchors: Sequence[Example], random: np.random.Generator, pool: Pool, pad_shapes: PadShapes
 ) -> Draft:
     """Lets each method draw, and then the backbone. No features are read."""
     draft = Draft(pool, anchors, random)
     for name, method in model.in_order_of_drawing():
         draft.drawn[name] = method.draw(draft, random)
-    if targets := model.backbone.draw_targets(draft, limits.fitted_to(draft.videos)):
+    if targets := model.backbone.draw_targets(draft, pad_shapes.fitted_to(draft.videos)):
         draft.drawn[DRAWN_TARGETS] = targets
     return draft
 
@@ -30,20 +30,25 @@ def make_batch(
     random: np.random.Generator,
     pool: Pool,
     vocabulary: Vocabulary,
-    limits: PadShapes,
+    pad_shapes: PadShapes,
     shard: Shard = WHOLE,
 ) -> Batch:
     """Makes the arrays of a draft. Only `shard` of the videos is read."""
-    draft = draft_batch(model, anchors, random, pool, limits)
-    backbone, limits, videos = model.backbone, limits.fitted_to(draft.videos), shard.of(draft.videos)
+    draft = draft_batch(model, anchors, random, pool, pad_shapes)
+    backbone, pad_shapes, videos = model.backbone, pad_shapes.fitted_to(draft.videos), shard.of(draft.videos)
     if model.hooks_on_the_host():
-        arrays = stack([backbone.prepare_video(video, limits) for video in videos])
-        targets = stack([backbone.prepare_target(example, limits) for example in draft.queries])
+        arrays = stack([backbone.prepare_video(video, pad_shapes) for video in videos])
+        targets = stack([backbone.prepare_target(example, pad_shapes) for example in draft.queries])
     else:
-        arrays, targets = prepare_videos(backbone, videos, limits), prepare_targets(backbone, draft.queries, limits)
+        arrays, targets = (
+            prepare_videos(backbone, videos, pad_shapes),
+            prepare_targets(backbone, draft.queries, pad_shapes),
+        )
     return Batch(
         videos=arrays,
-        tokens=vocabulary.encode([example.sentence for example in draft.queries], limits.words, limits.characters),
+        tokens=vocabulary.encode(
+            [example.sentence for example in draft.queries], pad_shapes.words, pad_shapes.characters
+        ),
         targets=targets,
         video_index=np.array(draft.video_index, np.int32),
         anchors=np.arange(len(anchors), dtype=np.int32),

@@ -123,9 +123,9 @@ class Resident:
     """
 
     def __init__(
-        self, pool: Pool, reader: Reader, vocabulary: Vocabulary, limits: PadShapes, cuts: int, dtype: Any
+        self, pool: Pool, reader: Reader, vocabulary: Vocabulary, pad_shapes: PadShapes, cuts: int, dtype: Any
     ) -> None:
-        self._reader, self._vocabulary, self._limits, self._dtype = reader, vocabulary, limits, np.dtype(dtype)
+        self._reader, self._vocabulary, self._pad_shapes, self._dtype = reader, vocabulary, pad_shapes, np.dtype(dtype)
         queries = [*pool.examples, *pool.absent]
         self._videos = _numbered([query.video for query in queries])
         self._sentences = _numbered([query.sentence for query in queries])
@@ -133,7 +133,7 @@ class Resident:
         self._spans = max(len(query.spans) for query in queries)
         # All windows of a video have the same rows and duration.
         self._seen = [pool.windows.first(video) if pool.windows else video for video in self._videos]
-        self._length = reader.padded_rows(self._seen[0], limits)
+        self._length = reader.padded_rows(self._seen[0], pad_shapes)
         self._width = queries[0].video.read().shape[1] if self._length else 0
         self._edges = [reader.row_edges(video) if self._length else np.zeros(1) for video in self._seen]
         self._counts = [len(edges) - 1 for edges in self._edges]
@@ -146,7 +146,7 @@ class Resident:
     @property
     def size(self) -> int:
         """Returns the bytes that the videos and any text features' tokens take on each device. No video is read."""
-        described = sum(array.nbytes for array in self._reader.describe_video(self._seen[0], self._limits).values())
+        described = sum(array.nbytes for array in self._reader.describe_video(self._seen[0], self._pad_shapes).values())
         tokens = sum(own.nbytes for own in (self._vocabulary.tokens or {}).values())
         return sum(self._counts) * self._width * self._dtype.itemsize + len(self._videos) * described + tokens
 
@@ -160,17 +160,19 @@ class Resident:
             now, left[at] = (as_stored, left[at]) if self._is_spliced else (left[at], as_stored)
             rows[bounds[at] : bounds[at + 1]] = resample(video.read(), now, self._reader.reads_unit_rows)
         edges = np.stack([np.append(own, [own[-1]] * (self._length + 1 - len(own))) for own in left])
-        described = [self._reader.describe_video(video, self._limits) for video in self._seen]
+        described = [self._reader.describe_video(video, self._pad_shapes) for video in self._seen]
         spoken = [self._vocabulary.split(sentence) for sentence in self._sentences]
         # Padding is a sentence of no words.
         words = _numbered([(), *((word,) for sentence in spoken for word in sentence)])
-        sentences = [pad_to(np.array([words[word,] for word in own], np.int32), self._limits.words) for own in spoken]
+        sentences = [
+            pad_to(np.array([words[word,] for word in own], np.int32), self._pad_shapes.words) for own in spoken
+        ]
         return Tables(
             *(rows, bounds, edges.astype(np.int32), (edges % 1).astype(np.float32), stack(described)),
-            *(self._vocabulary.encode_words(list(words), 1, self._limits.characters), np.stack(sentences)),
+            *(self._vocabulary.encode_words(list(words), 1, self._pad_shapes.characters), np.stack(sentences)),
         )
 
-    def point(self, draft: Draft, limits: PadShapes, shard: Shard) -> tuple[Pointers, Layout]:
+    def point(self, draft: Draft, pad_shapes: PadShapes, shard: Shard) -> tuple[Pointers, Layout]:
         origins, pieces = [], []
         for video in shard.of(draft.videos):
             splice = Splice.of(video)
@@ -190,16 +192,16 @@ class Resident:
             anchors=np.arange(len(draft.anchors), dtype=np.int32),
             drawn=draft.drawn,
         )
-        return pointers, self._layout(limits.fitted_to(draft.videos))
+        return pointers, self._layout(pad_shapes.fitted_to(draft.videos))
 
-    def _layout(self, limits: PadShapes) -> Layout:
-        if limits not in self._layouts:
+    def _layout(self, pad_shapes: PadShapes) -> Layout:
+        if pad_shapes not in self._layouts:
             reader, video = self._reader, self._seen[0]
-            shapes = tuple((name, own.shape) for name, own in reader.describe_video(video, limits).items())
-            self._layouts[limits] = Layout(
-                reader.padded_rows(video, limits), self._taps, shapes, reader.label_size(video, limits)
+            shapes = tuple((name, own.shape) for name, own in reader.describe_video(video, pad_shapes).items())
+            self._layouts[pad_shapes] = Layout(
+                reader.padded_rows(video, pad_shapes), self._taps, shapes, reader.label_size(video, pad_shapes)
             )
-        return self._layouts[limits]
+        return self._layouts[pad_shapes]
 
 
 def _numbered(items: Sequence[Any]) -> dict[Any, int]:

@@ -24,10 +24,10 @@ class BlindTan(Tcn):
         super().check()
         check_position_width(self.width)
 
-    def padded_rows(self, video: Video, limits: PadShapes) -> int:
+    def padded_rows(self, video: Video, pad_shapes: PadShapes) -> int:
         return 0
 
-    def describe_video(self, video: Video, limits: PadShapes) -> Arrays:
+    def describe_video(self, video: Video, pad_shapes: PadShapes) -> Arrays:
         """Returns an array whose shape alone tells the number of clips."""
         return {"clips": np.zeros(self.clips_of(video), bool)}
 

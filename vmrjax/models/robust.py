@@ -152,9 +152,9 @@ class Robust(Backbone):
         return float(best)
 
     @nn.nowrap
-    def describe_video(self, video: Video, limits: PadShapes) -> Arrays:
+    def describe_video(self, video: Video, pad_shapes: PadShapes) -> Arrays:
         step = np.float32(video.duration / min(video.rows, self.max_positions))
-        return super().describe_video(video, limits) | {"row_seconds": step}
+        return super().describe_video(video, pad_shapes) | {"row_seconds": step}
 
     def label(self, spans: Float[Any, "queries spans 2"], rows: Int[Any, " queries"], size: int) -> Arrays:
         spans = (spans * rows.clip(max=self.max_positions)[:, None, None]).astype(np.float32)

@@ -54,7 +54,7 @@ class Feed:
             self._check_resident("--config.train.loader=resident", "Use --config.train.loader=stream.")
 
     def sample(self, size: int) -> Batch:
-        return self._make(self._examples[:size], np.random.default_rng(0), limits=self.stages[0])
+        return self._make(self._examples[:size], np.random.default_rng(0), pad_shapes=self.stages[0])
 
     @functools.cached_property
     def is_resident(self) -> bool:
@@ -124,9 +124,9 @@ class Feed:
             return jax.block_until_ready(place(self.resident.tables()))
 
     def _pointing(self, steps: range, shard: Shard, tables: Tables, stages: Stages | None = None) -> Loader:
-        def point(anchors: Sequence[Example], random: np.random.Generator, limits: PadShapes) -> ResidentBatch:
-            draft = draft_batch(self._model, anchors, random, self._pool, limits)
-            return ResidentBatch(tables, *self.resident.point(draft, limits, shard))
+        def point(anchors: Sequence[Example], random: np.random.Generator, pad_shapes: PadShapes) -> ResidentBatch:
+            draft = draft_batch(self._model, anchors, random, self._pool, pad_shapes)
+            return ResidentBatch(tables, *self.resident.point(draft, pad_shapes, shard))
 
         return self._loader(steps, point, stages or self.stages)
 
@@ -141,8 +141,8 @@ class Feed:
         size = whole // self._train.accumulate
 
         def make_step(anchors: Sequence[Example], random: np.random.Generator, step: int) -> list[AnyBatch]:
-            limits = shapes_after(step, stages)
-            return [make(anchors[at : at + size], random, limits=limits) for at in range(0, whole, size)]
+            pad_shapes = shapes_after(step, stages)
+            return [make(anchors[at : at + size], random, pad_shapes=pad_shapes) for at in range(0, whole, size)]
 
         return training_batches(self._examples, make_step, batch_size=whole, seed=self._seed, steps=steps, **options)
 

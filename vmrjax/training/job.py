@@ -32,7 +32,7 @@ class Job:
         model: Model,
         examples: Sequence[Example],
         vocabulary: Vocabulary,
-        limits: PadShapes,
+        pad_shapes: PadShapes,
         windows: Windows | None = None,
         absent: Sequence[Example] = (),
     ) -> None:
@@ -47,15 +47,17 @@ class Job:
             seen = [seen_in(one, windows.first(one.video)) if windows else one for one in (examples[0], *absent)]
             model.backbone.check_videos([one.video for one in seen])
             needed = PadShapes.of(seen, vocabulary)
-            limits = limits._replace(rows=max(limits.rows, needed.rows), words=max(limits.words, needed.words))
+            pad_shapes = pad_shapes._replace(
+                rows=max(pad_shapes.rows, needed.rows), words=max(pad_shapes.words, needed.words)
+            )
         # One window shows only a sliver of its video, whereas validation looks at all of it.
         epoch = [*examples] * (settings.data.windows_per_query if windows else 1)
         self.schedule = Schedule.of(settings.train, len(epoch))
         per_epoch = math.ceil(len(epoch) / settings.train.batch_size)
         self.optimiser = make_optimiser(settings.train, self.schedule.steps, per_epoch)
-        stages = {0: limits} if windows else plan_stages(model.backbone, settings.train, examples, limits)
+        stages = {0: pad_shapes} if windows else plan_stages(model.backbone, settings.train, examples, pad_shapes)
         # The shapes that the run ends with.
-        self.limits = shapes_after(self.steps - 1, stages)
+        self.pad_shapes = shapes_after(self.steps - 1, stages)
         self.feed = Feed(settings, model, epoch, Pool(examples, windows, absent), vocabulary, stages)
 
     @property

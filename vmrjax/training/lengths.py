@@ -26,12 +26,12 @@ _MOST_FEWER_ROWS = 3
 _LEAST_SAVING = 0.01
 
 
-def plan_stages(backbone: Backbone, train: TrainSettings, examples: Sequence[Example], limits: PadShapes) -> Stages:
+def plan_stages(backbone: Backbone, train: TrainSettings, examples: Sequence[Example], pad_shapes: PadShapes) -> Stages:
     """Each stage adds the one shape that saves most."""
     if not backbone.max_bucket_length:
-        return {0: limits}
+        return {0: pad_shapes}
     shapes, size = (
-        limits._replace(rows=min(limits.rows, backbone.max_bucket_length)),
+        pad_shapes._replace(rows=min(pad_shapes.rows, backbone.max_bucket_length)),
         train.batch_size // train.accumulate,
     )
     is_on_cpu = jax.default_backend() == "cpu"

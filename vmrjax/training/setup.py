@@ -119,8 +119,8 @@ def set_up(settings: Settings, earlier: RunRecord | None = None) -> Setup:
     window = window_as_begun(choose_window(model, examples, settings), earlier)
     if isinstance(model, Model) and vocabulary:
         windows = Windows(window, settings.data.blind_window_share) if window else None
-        limits = shapes_for(model, dataset, vocabulary, window)
-        job = Job(settings, model, examples, vocabulary, limits, windows, absent)
+        pad_shapes = shapes_for(model, dataset, vocabulary, window)
+        job = Job(settings, model, examples, vocabulary, pad_shapes, windows, absent)
         chosen_on = "val" if settings.train.select_on == "val" else in_distribution(dataset.splits)
     elif absent:
         _log.info("%s leaves the %s absent queries unused", settings.model.name, f"{len(absent):,}")

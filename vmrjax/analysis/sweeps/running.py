@@ -22,6 +22,7 @@ from vmrjax.analysis.sweeps.plan import Cell, make_plan
 from vmrjax.config.loading import with_defaults
 from vmrjax.config.settings import Settings
 from vmrjax.data.prepare import prepare_dataset
+from vmrjax.inference.record import RunRecord
 from vmrjax.storage.workdir import InUseError, Workdir
 from vmrjax.training.setup import checked_settings, set_up, settled
 from vmrjax.training.train import train_run
@@ -123,7 +124,7 @@ def sweep(
 
 def _with_defaults_of_row(settings: Settings, folder: Path) -> Settings:
     """Returns the settings with the defaults that the row was begun with, which its further seeds keep too."""
-    runs = []
+    runs: list[RunRecord] = []
     for seed in (folder, *sorted(folder.parent.glob("seed-*"))):
         with contextlib.suppress(UserError):
             runs += filter(None, [Workdir(seed).read_earlier_run()])

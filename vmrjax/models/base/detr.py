@@ -174,20 +174,20 @@ class Detr(Backbone):
         return even_edges(video.rows, clips) if self._is_averaged(video) else np.arange(clips + 1)
 
     @nn.nowrap
-    def describe_video(self, video: Video, limits: PadShapes) -> Arrays:
-        length = self.padded_rows(video, limits)
-        return {"mask": np.arange(length) < video.rows, _ROOM: np.zeros(limits.mean_rows or length, bool)}
+    def describe_video(self, video: Video, pad_shapes: PadShapes) -> Arrays:
+        length = self.padded_rows(video, pad_shapes)
+        return {"mask": np.arange(length) < video.rows, _ROOM: np.zeros(pad_shapes.mean_rows or length, bool)}
 
     @nn.nowrap
     def label(self, spans: Float[Any, "queries spans 2"], rows: Int[Any, " queries"], size: int) -> Arrays:
         return {}
 
     @nn.nowrap
-    def draw_targets(self, draft: Draft, limits: PadShapes) -> Arrays:
+    def draw_targets(self, draft: Draft, pad_shapes: PadShapes) -> Arrays:
         videos = [query.video for query in draft.queries]
         clips = np.minimum([video.rows for video in videos], self.max_clips)
         seconds = np.array([self._seconds_of_a_clip(video) for video in videos])
-        return draw_targets(draft, clips, seconds, self.padded_rows(videos[0], limits), self.max_windows)
+        return draw_targets(draft, clips, seconds, self.padded_rows(videos[0], pad_shapes), self.max_windows)
 
     def sample_targets(self, spans: Float[Array, "queries spans 2"], rows: Int[Array, " queries"], size: int) -> Arrays:
         # So that the draws do not depend on the padding.

@@ -99,11 +99,11 @@ class MapBackbone(Backbone):
         return self._resampling(video)[0]
 
     @nn.nowrap
-    def padded_rows(self, video: Video, limits: PadShapes) -> int:
-        return min(limits.rows, self.clips_of(video) * (self.rows // self.clips))
+    def padded_rows(self, video: Video, pad_shapes: PadShapes) -> int:
+        return min(pad_shapes.rows, self.clips_of(video) * (self.rows // self.clips))
 
     @nn.nowrap
-    def describe_video(self, video: Video, limits: PadShapes) -> Arrays:
+    def describe_video(self, video: Video, pad_shapes: PadShapes) -> Arrays:
         return {"clip_rows": self._resampling(video)[1]}
 
     @nn.nowrap
@@ -115,7 +115,7 @@ class MapBackbone(Backbone):
         edges, copied = distinct_rows(video.rows, clips * each)
         return edges, copied.reshape(clips, each)
 
-    def label_size(self, video: Video, limits: PadShapes) -> int:
+    def label_size(self, video: Video, pad_shapes: PadShapes) -> int:
         return self.clips_of(video)
 
     def label(self, spans: Float[Any, "queries spans 2"], rows: Int[Any, " queries"], size: int) -> Arrays:

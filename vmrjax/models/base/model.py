@@ -70,7 +70,7 @@ class Model(nn.Module):
             # Some parameters serve only a loss.
             self.loss(video, video_mask, words, word_mask, np.tile([0.0, 1.0], (len(video), 1)))
         cells, tokens = self._read(video, video_mask, words, word_mask)
-        return self.backbone.logits(self.match(cells, np.arange(len(video)), self.encode_queries(tokens)), cells)
+        return self.backbone.logits(self.match(cells, jnp.arange(len(video)), self.encode_queries(tokens)), cells)
 
     def loss(
         self,
@@ -110,7 +110,7 @@ class Model(nn.Module):
         Where no further answer is left, the span is (0, 0) and its score −1.
         """
         cells, tokens = self._read(video, video_mask, words, word_mask)
-        (edges, scores, clips), _ = self.answer(cells, np.arange(len(video)), tokens, k)
+        (edges, scores, clips), _ = self.answer(cells, jnp.arange(len(video)), tokens, k)
         return jnp.where(scores[..., None] < 0, 0, (edges / clips[:, None, None]).clip(0, 1)), scores
 
     @property
@@ -220,7 +220,8 @@ class Model(nn.Module):
         return _led_by(best, decoded, self.backbone.merge_threshold), output
 
     def _task_terms(self, output: Any, pairing: Pairing, cells: Cells) -> dict[str, Term]:
-        losses, of_methods = [], {}
+        losses = []
+        of_methods: dict[str, Term] = {}
         for targets, weights in pairing.targets:
             logits = output
             for method in self.methods.values():

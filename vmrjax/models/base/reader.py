@@ -46,17 +46,17 @@ class Reader:
         """Returns places among the video's steps, at least one apart. Its array `rows` is the means between them."""
         return even_edges(video.rows, self.input_rows or video.rows)
 
-    def padded_rows(self, video: Video, limits: PadShapes) -> int:
+    def padded_rows(self, video: Video, pad_shapes: PadShapes) -> int:
         """Returns the length of that array, which zeros fill. At 0 there is none, and no features are read."""
-        return min(limits.rows, self.input_rows or limits.rows)
+        return min(pad_shapes.rows, self.input_rows or pad_shapes.rows)
 
-    def describe_video(self, video: Video, limits: PadShapes) -> Arrays:
+    def describe_video(self, video: Video, pad_shapes: PadShapes) -> Arrays:
         """Returns the video's other arrays, from its number of steps and its duration alone."""
-        return {"mask": np.arange(self.padded_rows(video, limits)) < video.rows}
+        return {"mask": np.arange(self.padded_rows(video, pad_shapes)) < video.rows}
 
-    def prepare_video(self, video: Video, limits: PadShapes) -> Arrays:
-        """Returns one video's arrays, in shapes that depend on `limits` alone."""
-        return {name: values[0] for name, values in prepare_videos(self, [video], limits).items()}
+    def prepare_video(self, video: Video, pad_shapes: PadShapes) -> Arrays:
+        """Returns one video's arrays, in shapes that depend on `pad_shapes` alone."""
+        return {name: values[0] for name, values in prepare_videos(self, [video], pad_shapes).items()}
 
     def batch_key(self, video: Video) -> Hashable:
         """Videos can share a batch only if this is the same for them."""
@@ -71,15 +71,15 @@ class Reader:
 
     # Targets.
 
-    def label_size(self, video: Video, limits: PadShapes) -> int:
+    def label_size(self, video: Video, pad_shapes: PadShapes) -> int:
         """Returns the `size` for `label`, which is the same for all videos of a batch."""
-        return self.padded_rows(video, limits)
+        return self.padded_rows(video, pad_shapes)
 
-    def prepare_target(self, example: Example, limits: PadShapes) -> Arrays:
+    def prepare_target(self, example: Example, pad_shapes: PadShapes) -> Arrays:
         """Returns the arrays that `loss` needs of one query."""
-        return {name: values[0] for name, values in prepare_targets(self, [example], limits).items()}
+        return {name: values[0] for name, values in prepare_targets(self, [example], pad_shapes).items()}
 
-    def draw_targets(self, draft: Draft, limits: PadShapes) -> Arrays:
+    def draw_targets(self, draft: Draft, pad_shapes: PadShapes) -> Arrays:
         """Returns further targets, with a row for each query, that need chance. All methods have drawn by then."""
         return {}
 
@@ -111,10 +111,10 @@ class Reader:
         return 1.0
 
 
-def prepare_videos(reader: Reader, videos: Sequence[Video], limits: PadShapes) -> Arrays:
+def prepare_videos(reader: Reader, videos: Sequence[Video], pad_shapes: PadShapes) -> Arrays:
     """Returns a batch's videos by `row_edges`. Each one's steps are written straight into their place."""
-    arrays = stack([reader.describe_video(video, limits) for video in videos])
-    length = reader.padded_rows(videos[0], limits)
+    arrays = stack([reader.describe_video(video, pad_shapes) for video in videos])
+    length = reader.padded_rows(videos[0], pad_shapes)
     for index, video in enumerate(videos if length else ()):
         features, edges = to_float32(video.read()), reader.row_edges(video)
         if not index:
@@ -123,5 +123,5 @@ def prepare_videos(reader: Reader, videos: Sequence[Video], limits: PadShapes) -
     return arrays
 
 
-def prepare_targets(reader: Reader, queries: Sequence[Example], limits: PadShapes) -> Arrays:
-    return reader.label(*spans_and_rows(queries), reader.label_size(queries[0].video, limits))
+def prepare_targets(reader: Reader, queries: Sequence[Example], pad_shapes: PadShapes) -> Arrays:
+    return reader.label(*spans_and_rows(queries), reader.label_size(queries[0].video, pad_shapes))

@@ -64,14 +64,14 @@ def read_videos(
     """
     chex.assert_rank(video, 3)
     lengths = [Video("", count * step_seconds, count, lambda: np.empty(0)) for count in range(1, video.shape[1] + 1)]
-    longest, limits = lengths[-1], PadShapes(video.shape[1], 0, 0)
+    longest, pad_shapes = lengths[-1], PadShapes(video.shape[1], 0, 0)
     fits = np.array([reader.batch_key(one) == reader.batch_key(longest) for one in lengths])
     lengths = [one if is_fit else longest for one, is_fit in zip(lengths, fits, strict=True)]
-    described = stack([reader.describe_video(one, limits) for one in lengths])
+    described = stack([reader.describe_video(one, pad_shapes) for one in lengths])
     videos = {name: jnp.asarray(table)[steps - 1] for name, table in described.items()}
-    if padded := reader.padded_rows(longest, limits):
+    if padded := reader.padded_rows(longest, pad_shapes):
         edges = np.stack([np.pad(own, (0, padded + 1 - len(own)), "edge") for own in map(reader.row_edges, lengths)])
         video = jnp.asarray(video, jnp.promote_types(video.dtype, jnp.float32))
         own_edges = jnp.asarray(np.where(fits[:, None], edges, np.nan))[steps - 1]
         videos["rows"] = means_between(normalise(video) if reader.reads_unit_rows else video, own_edges)
-    return videos, reader.label_size(longest, limits)
+    return videos, reader.label_size(longest, pad_shapes)
