@@ -10,7 +10,7 @@ OURS = "vmrjax"
 # By contender.
 Measures = dict[str, dict[str, Any]]
 
-_HEADER = ["Work", "", "Seconds", "Range", "vmrjax's lead", "Compile s", "Peak GB"]
+_HEADER = ["Work", "", "Seconds", "Range", "Speed-up", "Compile s", "Peak GB"]
 
 
 def report_of(results: dict[str, Measures]) -> str:
@@ -36,11 +36,11 @@ def report_of(results: dict[str, Measures]) -> str:
 
 def _figures(found: dict[str, Any], ours: dict[str, Any]) -> list[str]:
     seconds = found["seconds"]
-    lead = statistics.median(seconds) / statistics.median(ours["seconds"])
+    speed_up = statistics.median(seconds) / statistics.median(ours["seconds"])
     return [
         f"{statistics.median(seconds):.3g}",
         f"{min(seconds):.3g} to {max(seconds):.3g}" if len(seconds) > 1 else "",
-        "" if found is ours else f"{lead:.1f}×" if found["platform"] == ours["platform"] else "other device",
+        "" if found is ours else f"{speed_up:.1f}×" if found["platform"] == ours["platform"] else "other device",
         f"{found['compile_seconds']:.0f}" if found["compile_seconds"] else "",
         f"{found['peak'] / 1e9:.2f}" if "peak" in found else "",
     ]

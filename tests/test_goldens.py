@@ -149,8 +149,9 @@ class Golden:
         self.check(self.outcome.loss, self.expected["loss"])
 
     def check_spans(self):
-        expected = (self.expected["top_spans"] / self.inputs["durations"][:, None, None]).astype(self.dtype)
-        np.testing.assert_allclose(self.found[:, : expected.shape[1]], expected, rtol=1e-12)
+        expected = self.expected["top_spans"] / self.inputs["durations"][:, None, None]
+        # They are the same clips, and differ by the rounding of one division.
+        np.testing.assert_allclose(self.found[:, : expected.shape[1]], expected, rtol=4 * np.finfo(self.dtype).eps)
 
     def recorded_gradients(self):
         recorded = {name.removeprefix("grads/"): grad for name, grad in self.expected.items() if "grads/" in name}

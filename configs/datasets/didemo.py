@@ -1,6 +1,6 @@
 """DiDeMo: six segments of five seconds, several annotators for each query, and a protocol of its own."""
 
-from vmrjax.metrics.conventions import PROTOCOLS
+from vmrjax.config.settings import PROTOCOLS
 
 USUAL = {"train.epochs": 20, "train.batch_size": 64}
 SETTINGS = PROTOCOLS["didemo"] | {

@@ -13,7 +13,7 @@ from vmrjax.analysis.sweeps.plan import make_plan
 from vmrjax.config.presets import sweep_files
 from vmrjax.data.annotations.benchmarks import LAYOUTS
 from vmrjax.storage.workdir import Workdir
-from vmrjax.training.loop import Loop
+from vmrjax.training import train
 
 DATA = """
 dataset = "charades_cd"
@@ -46,13 +46,13 @@ def test_it_goes_on_past_a_failure_resumes_a_broken_run_and_skips_the_finished(
     write, files, tmp_path, cli, monkeypatch
 ):
     flags = write(f'models = ["cmi"]{WITH_NETWORK}[rows.wild]\nmodel = "cmi"\nsettings.train.learning_rate = 1e30')
-    score = Loop._score
+    validate = train._validate
 
-    def interrupted(self, *arguments):
-        monkeypatch.setattr(Loop, "_score", score)
+    def interrupted(*_):
+        monkeypatch.setattr(train, "_validate", validate)
         raise Stopped(15)
 
-    monkeypatch.setattr(Loop, "_score", interrupted)
+    monkeypatch.setattr(train, "_validate", interrupted)
     assert cli("sweep", *flags).status == 143
     finished = cli("sweep", *flags)
     assert "Resuming" in finished.err

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from vmrjax.losses.disentangling import masked_mean
 from vmrjax.ops.grid import Grid
-from vmrjax.ops.spans import iou
+from vmrjax.ops.spans import as_arrays, iou
 
 PerProposal = Float[Array, "batch *proposals"]
 Mask = Bool[Array, "#batch *proposals"] | None
@@ -23,7 +23,10 @@ def proposal_labels(
 
     Spans are fractions of the video. Takes NumPy or JAX.
     """
-    best = iou(grid.clips * spans.reshape(len(spans), -1, 1, 2), grid.edges).max(axis=1)
+    xp, (spans,) = as_arrays(spans)
+    spans = grid.clips * spans.reshape(len(spans), -1, 1, 2)
+    # A span that is NaN overlaps nothing, and would pass for a query without a moment.
+    best = xp.where(xp.isnan(spans).any(axis=-1), xp.nan, iou(spans, grid.edges)).max(axis=1)
     return ((best - low) / (high - low)).clip(0, 1)
 
 
