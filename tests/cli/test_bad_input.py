@@ -51,7 +51,7 @@ def test_a_wrong_flag(attempt, flag, phrases):
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        ("vslnet+dcm", "no candidates"),
+        ("vslnet+dcm", "no proposals"),
         ("blind_tan+dcm", "never sees the video"),
         ("freq_prior+dfm", "no network"),
         ("tcn+dcm+dfm", "dfm.disentangle=false"),

@@ -297,7 +297,7 @@ def test_a_grid_that_is_too_coarse_is_reported(cli, tmp_path):
     flags = write_long_videos(tmp_path, 3)
     warned = cli("train", "--config=custom:freq_prior", f"--workdir={tmp_path / 'run'}", *flags).err
     assert "reaches R@1 0.0% at IoU 0.5" in warned
-    assert "Warning: 100.0% of the training moments match no candidate" in warned
+    assert "Warning: 100.0% of the training moments match no proposal" in warned
     assert cli(
         "train", "--config=custom:vslnet", f"--workdir={tmp_path / 'other'}", *flags, "--config.data.window_seconds=60"
     ).refused("do not compare")

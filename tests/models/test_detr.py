@@ -144,7 +144,7 @@ def test_joined_streams_each_keep_length_one():
 
 
 @pytest.mark.parametrize(
-    ("method", "reason"), [("dcm", "no candidates"), ("dfm", "one to one"), ("negatives", "nowhere")]
+    ("method", "reason"), [("dcm", "no proposals"), ("dfm", "one to one"), ("negatives", "nowhere")]
 )
 def test_a_method_that_cannot_apply_says_why(method, reason):
     with pytest.raises(UserError, match=reason):

@@ -82,7 +82,7 @@ class Predictor:
         return [saliency_of(moments, one.video.duration) for one, moments in zip(examples, answers, strict=True)]
 
     def score_map(self, example: Example) -> ScoreMap | None:
-        """Returns every candidate's score for a picture, or None if the answer is not read from one map."""
+        """Returns every proposal's score for a picture, or None if the answer is not read from one map."""
         return None
 
     def content(self, example: Example) -> tuple[Example, Content] | None:

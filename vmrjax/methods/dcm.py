@@ -30,12 +30,12 @@ from vmrjax.models.inputs.batches import Arrays, Batch, Draft
 from vmrjax.models.inputs.windows import pick
 
 
-def backdoor_adjustment(logits: Float[Array, "locations *cells"]) -> Float[Array, "*cells"]:
+def backdoor_adjustment(logits: Float[Array, "locations *proposals"]) -> Float[Array, "*proposals"]:
     """Equations 2 to 4: P(Y | do(Q, V)) = Σ_l σ(f(q, v, l)) P(l), with every location equally likely."""
     return nn.sigmoid(logits).mean(axis=0)
 
 
-def normalised_geometric_mean(probabilities: Float[Array, "locations *cells"]) -> Float[Array, "*cells"]:
+def normalised_geometric_mean(probabilities: Float[Array, "locations *proposals"]) -> Float[Array, "*proposals"]:
     """Equation 5, the NWGM that stands in for that sum: G(p) / (G(p) + G(1 − p)), which for sigmoids is σ(E_l f)."""
     agreeing = jnp.exp(jnp.log(probabilities).mean(axis=0))
     disagreeing = jnp.exp(jnp.log1p(-probabilities).mean(axis=0))
@@ -44,15 +44,15 @@ def normalised_geometric_mean(probabilities: Float[Array, "locations *cells"]) -
 
 def intervention(
     query: Float[Array, " width"],
-    content: Float[Array, "cells width"],
-    location: Float[Array, "cells width"],
+    content: Float[Array, "proposals width"],
+    location: Float[Array, "proposals width"],
     *,
     w2: Float[Array, "width width"],
     w5: Float[Array, "width width"],
     w6: Float[Array, "width width"],
     w7: Float[Array, "width width"],
-) -> Float[Array, "cells width"]:
-    """Equations 8 and 9: returns v̄ + E[h(l)], which meets the query in place of each cell.
+) -> Float[Array, "proposals width"]:
+    """Equations 8 and 9: returns v̄ + E[h(l)], which meets the query in place of each proposal.
 
     Here v̄ = c + W₂l, E[h(l)] = (1/C) Σ_k softmax_k((W₇l_k)ᵀm / √d) W₂l_k, and m = W₅q + W₆c.
     """
@@ -63,11 +63,11 @@ def intervention(
 
 
 def logits_by_location(
-    match: Callable[[Cells], Float[Array, "queries cells"]], cells: Cells
-) -> Float[Array, "locations queries cells"]:
+    match: Callable[[Cells], Float[Array, "queries proposals"]], cells: Cells
+) -> Float[Array, "locations queries proposals"]:
     """Returns f(q, v, l) of equation 3 for each l, by putting the whole prior on it. That is one pass for each."""
 
-    def at(prior: Float[Array, " locations"]) -> Float[Array, "queries cells"]:
+    def at(prior: Float[Array, " locations"]) -> Float[Array, "queries proposals"]:
         return match(cells.with_values(cells.values, prior=jnp.broadcast_to(prior, cells.mask.shape)))
 
     return jax.lax.map(at, jnp.eye(len(cells.grid), dtype=cells.values.dtype))
@@ -114,8 +114,8 @@ class Dcm(Disentangling):
     def check(self, backbone: Backbone) -> None:
         if not isinstance(backbone, MapBackbone):
             raise UserError(
-                "DCM averages over the locations of candidate moments, and trains all candidates of a wrong video "
-                "towards zero. This backbone has no candidates with features of their own. Use tcn, cmi or tan"
+                "DCM averages over the locations of proposals, and trains all proposals of a wrong video "
+                "towards zero. This backbone has no proposals with features of their own. Use tcn, cmi or tan"
             )
         super().check(backbone)
         if self.equations == "released" and self.width % self.heads:
@@ -154,7 +154,7 @@ class Dcm(Disentangling):
         return cells.with_values(content, location=location, **ahead)
 
     def pair(self, pairings: list[Pairing], drawn: Arrays, batch: Batch, backbone: Backbone) -> list[Pairing]:
-        """Gives `counterfactual_loss` through the backbone's own loss: in another video, no cell is right."""
+        """Gives `counterfactual_loss` through the backbone's own loss: in another video, no proposal is right."""
         return with_negatives(pairings, drawn, self.negative_weight) if self.has_negatives else pairings
 
     def intervene(self, cells: Cells, queries: Text) -> Cells:

@@ -1,4 +1,4 @@
-"""Blind-TAN as DCM's authors built it: TCN with each cell's position code in place of its video (section 4.1.4)."""
+"""Blind-TAN as DCM's authors built it: TCN with each proposal's position code in place of its video (section 4.1.4)."""
 
 from typing import ClassVar
 

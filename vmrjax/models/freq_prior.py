@@ -16,9 +16,9 @@ from vmrjax.ops.spans import TIE, iou
 
 @dataclasses.dataclass(frozen=True)
 class FreqPrior(Prior):
-    """Blind: the cells that overlap the most training moments. Needs no features or words.
+    """Blind: the proposals that overlap the most training moments. Needs no features or words.
 
-    A cell's score is the fraction of training moments that it overlaps by more than `min_iou`.
+    A proposal's score is the fraction of training moments that it overlaps by more than `min_iou`.
     """
 
     clips: Count = 16

@@ -20,7 +20,7 @@ _AUTHORS_WIDTH = 512
 
 
 class Tan(MapBackbone):
-    """2D-TAN (Zhang et al., AAAI 2020): eight count-normalised 5×5 convolutions over sparse candidates."""
+    """2D-TAN (Zhang et al., AAAI 2020): eight count-normalised 5×5 convolutions over sparse proposals."""
 
     kernel: Odd = 5
     layers: Count = 8
@@ -56,7 +56,7 @@ class Tan(MapBackbone):
         """
         return self.gain or (1 if self.width >= _AUTHORS_WIDTH else self.kernel**2)
 
-    def propose(self, clips: Float[Array, "videos clips width"], grid: Grid) -> Float[Array, "videos cells width"]:
+    def propose(self, clips: Float[Array, "videos clips width"], grid: Grid) -> Float[Array, "videos proposals width"]:
         return self.convolved_proposals(clips, grid) if self.proposals == "conv" else super().propose(clips, grid)
 
     @nn.compact

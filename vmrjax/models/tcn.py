@@ -14,7 +14,7 @@ from vmrjax.ops.precision import at_least_float32
 
 
 class Tcn(MapBackbone):
-    """TCN (DCM, equation 7): three 5×5 convolutions over the map of candidates."""
+    """TCN (DCM, equation 7): three 5×5 convolutions over the map of proposals."""
 
     kernel: Odd = 5
     layers: Count = 3

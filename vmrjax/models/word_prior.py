@@ -28,7 +28,7 @@ _QUERIES_AT_ONCE = 2048
 class WordPrior(Prior):
     """Blind: the place that the sentence's words make likeliest. Needs no features or word vectors.
 
-    It is a ridge regression from the bag of words to each cell's chance of being right.
+    It is a ridge regression from the bag of words to each proposal's chance of being right.
     """
 
     # Thirty clips fit DiDeMo's six segments too.
@@ -70,7 +70,7 @@ class WordPrior(Prior):
         return answers
 
     def expected(self, fitted: Fitted, examples: Sequence[Example]) -> Float[np.ndarray, " queries"]:
-        """Returns how strongly each example's true place is expected: the score of the nearest cell."""
+        """Returns how strongly each example's true place is expected: the score of the nearest proposal."""
         return np.concatenate(
             [
                 scores[np.arange(len(some)), self._overlaps(some).argmax(axis=1)]
@@ -80,14 +80,14 @@ class WordPrior(Prior):
 
     def _scores(
         self, fitted: Fitted, examples: Sequence[Example]
-    ) -> Iterator[tuple[Sequence[Example], Float[np.ndarray, "queries cells"]]]:
-        """Yields a few of the examples at a time, with the score of every cell."""
+    ) -> Iterator[tuple[Sequence[Example], Float[np.ndarray, "queries proposals"]]]:
+        """Yields a few of the examples at a time, with the score of every proposal."""
         bags = _bags(examples, from_bytes(fitted["words"]))
         for rows in _chunks(examples):
             yield examples[rows], bags[rows] @ np.asarray(fitted["weights"])
 
-    def _overlaps(self, examples: Sequence[Example]) -> Float[np.ndarray, "queries cells"]:
-        """Returns each cell's IoU with each example's first true span."""
+    def _overlaps(self, examples: Sequence[Example]) -> Float[np.ndarray, "queries proposals"]:
+        """Returns each proposal's IoU with each example's first true span."""
         places = np.clip([np.divide(example.spans[0], example.video.duration) for example in examples], 0, 1)
         return iou(places[:, None], self._grid.spans(1.0))
 
@@ -112,6 +112,6 @@ def _chunks(examples: Sequence[Example]) -> list[slice]:
     return [slice(first, first + _QUERIES_AT_ONCE) for first in range(0, len(examples), _QUERIES_AT_ONCE)]
 
 
-def _soft_hits(overlaps: Float[np.ndarray, "queries cells"]) -> Float[np.ndarray, "queries cells"]:
+def _soft_hits(overlaps: Float[np.ndarray, "queries proposals"]) -> Float[np.ndarray, "queries proposals"]:
     """Returns a hit at an IoU of 0.5, smoothed: it rises from 0 at an IoU of 0.3 to 1 at 0.7."""
     return np.clip((overlaps - 0.3) / 0.4, 0, 1)

@@ -1,4 +1,4 @@
-"""The candidate moments of a video of N clips, held packed: only valid cells have a place."""
+"""The proposals of a video of N clips, held packed: the empty triangle of their map has no place."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _DENSE_LENGTHS = 16
 
 
 class Level(NamedTuple):
-    """The cells of one length. Each joins `window` cells of the level before it, taken every `step` cells."""
+    """The proposals of one length. Each joins `window` of the level before it, taken at every `step`."""
 
     length: int
     stride: int
@@ -29,7 +29,7 @@ class Level(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
-    """Cell (i, j) spans clips i to j, both included. Cells are ordered by length, then by start."""
+    """Proposal (i, j) spans clips i to j, both included. Proposals are ordered by length, then by start."""
 
     clips: int
     sparse: bool = False
@@ -48,8 +48,8 @@ class Grid:
             levels.append(level)
 
     @functools.cached_property
-    def cells(self) -> Int[np.ndarray, "cells 2"]:
-        """Returns the first and the last clip of each cell."""
+    def cells(self) -> Int[np.ndarray, "proposals 2"]:
+        """Returns the first and the last clip of each proposal."""
         return np.array(
             [
                 (start, start + level.length - 1)
@@ -60,18 +60,18 @@ class Grid:
         )
 
     @functools.cached_property
-    def edges(self) -> Int[np.ndarray, "cells 2"]:
-        """Returns each cell as a span, measured in clips."""
+    def edges(self) -> Int[np.ndarray, "proposals 2"]:
+        """Returns each proposal as a span, measured in clips."""
         return self.cells + np.array([0, 1], np.int32)
 
     def __len__(self) -> int:
         return len(self.cells)
 
-    def spans(self, duration: float) -> Float[np.ndarray, "cells 2"]:
+    def spans(self, duration: float) -> Float[np.ndarray, "proposals 2"]:
         return self.edges * duration / self.clips
 
-    def overlaps(self, duration: float, spans: Sequence[Span]) -> Float[np.ndarray, " cells"]:
-        """Returns each cell's best IoU with any of the spans."""
+    def overlaps(self, duration: float, spans: Sequence[Span]) -> Float[np.ndarray, " proposals"]:
+        """Returns each proposal's best IoU with any of the spans."""
         return iou(self.spans(duration)[:, None], np.array(spans)).max(axis=1)
 
     @functools.cached_property
@@ -96,7 +96,7 @@ class Grid:
 
     def build_cells(
         self, clips: Float[Any, "batch clips width"], join: Callable[[int, list[Any]], Any]
-    ) -> Float[Any, "batch cells width"]:
+    ) -> Float[Any, "batch proposals width"]:
         """Makes each level from the one before, by `join(level index, the window's members)`. Takes NumPy or JAX."""
         levels = [clips]
         for index, level in enumerate(self.levels):
@@ -105,8 +105,8 @@ class Grid:
             levels.append(join(index, [below[:, shift : shift + starts : level.step] for shift in range(level.window)]))
         return clips.__array_namespace__().concat(levels[1:], axis=1)
 
-    def max_pool(self, clips: Float[Any, "batch clips width"]) -> Float[Any, "batch cells width"]:
-        """Returns the channel-wise maximum over each cell's clips."""
+    def max_pool(self, clips: Float[Any, "batch clips width"]) -> Float[Any, "batch proposals width"]:
+        """Returns the channel-wise maximum over each proposal's clips."""
         maximum = clips.__array_namespace__().maximum
         return self.build_cells(clips, lambda _, members: functools.reduce(maximum, members))
 
@@ -116,5 +116,5 @@ def clip_count(duration: float, clips: int, clip_seconds: float) -> int:
     return max(1, round(duration / clip_seconds)) if clip_seconds else clips
 
 
-# This returns the same object each time, so that its cells, and any plans that are cached on it, are worked out once.
+# This returns the same object each time, so that its proposals and any plans cached on it are worked out once.
 shared_grid = functools.cache(Grid)

@@ -1,4 +1,4 @@
-"""Oracle recall, the most that a model's candidates could score, and the windows that make up for a grid too coarse."""
+"""Oracle recall, the most that a model's proposals could score, and the windows that make up for a grid too coarse."""
 
 import logging
 import statistics
@@ -56,7 +56,7 @@ def choose_window(model: Model | Prior, examples: Sequence[Example], settings: S
         if isinstance(model, Model) and can_merge:
             remedy = f"Raise --config.model.{model.backbone.resolution_setting}, or set --config.data.window_seconds"
         _log.warning(
-            "%.1f%% of the training moments match no candidate, and can never be found. %s", 100 - recall, remedy
+            "%.1f%% of the training moments match no proposal, and can never be found. %s", 100 - recall, remedy
         )
     return seconds or None
 

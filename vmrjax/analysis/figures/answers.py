@@ -11,7 +11,7 @@ from vmrjax.analysis.documents.pictures import label
 from vmrjax.analysis.figures.charts import Colours
 from vmrjax.ops.queries import Query
 
-# It is indexed by first and last clip, and holds NaN where there is no candidate.
+# It is indexed by first and last clip, and holds NaN where there is no proposal.
 ScoreMap = Float[np.ndarray, "clips clips"]
 
 _ROW_INCHES = 0.25

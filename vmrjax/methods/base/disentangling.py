@@ -1,4 +1,4 @@
-"""What DCM and DFM share: each cell is split into content and location, which are trained to be independent."""
+"""What DCM and DFM share: each proposal is split into content and location, which are trained to be independent."""
 
 from typing import Annotated, ClassVar, Literal
 
@@ -28,7 +28,7 @@ class Disentangling(Method):
     dependence: Literal["dcor", "club", "none"] = "dcor"
     # The papers' λ₂.
     dependence_weight: NotNegative = 1e-3
-    # How many of a batch's cells the dependence is measured on. 0 is all, whose cost for `dcor` grows with the square.
+    # On how many of a batch's proposals the dependence is measured. 0 is all. `dcor` costs their number squared.
     dependence_cells: Annotated[int, NOT_NEGATIVE] = 0
     estimator_width: Count = 256
     # Whether CLUB reads standardised rows. If not, a model can lower it by shrinking them, and hide nothing.
@@ -74,7 +74,7 @@ class Disentangling(Method):
             terms["club_estimator"] = Term(club_estimator_loss(estimator, content, location, mask), fits_estimator=True)
         return terms
 
-    def _sampled(self, values: Shaped[Array, "videos cells *width"]) -> Shaped[Array, "*rows"]:
+    def _sampled(self, values: Shaped[Array, "videos proposals *width"]) -> Shaped[Array, "*rows"]:
         """Takes the same places of every batch, whose videos are shuffled already."""
         videos, cells = values.shape[:2]
         if not 0 < self.dependence_cells < videos * cells:

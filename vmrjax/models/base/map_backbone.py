@@ -23,7 +23,7 @@ from vmrjax.ops.grid import Grid, clip_count, shared_grid
 from vmrjax.ops.nms import NO_ANSWER, nms
 from vmrjax.ops.resampling import distinct_rows
 
-Logits = Float[Array, "queries cells"]
+Logits = Float[Array, "queries proposals"]
 
 
 class MapBackbone(Backbone):
@@ -121,7 +121,7 @@ class MapBackbone(Backbone):
     def label(self, spans: Float[Any, "queries spans 2"], rows: Int[Any, " queries"], size: int) -> Arrays:
         return {"labels": proposal_labels(spans, self.grid(size), self.iou_low, self.iou_high)}
 
-    def score_map(self, output: Float[np.ndarray, " cells"], video: Video) -> Float[np.ndarray, "clips clips"]:
+    def score_map(self, output: Float[np.ndarray, " proposals"], video: Video) -> Float[np.ndarray, "clips clips"]:
         return self.grid(self.clips_of(video)).unpack(np.asarray(nn.sigmoid(output)), fill=np.nan)
 
     def encode_videos(self, videos: Arrays) -> Cells:
@@ -130,16 +130,16 @@ class MapBackbone(Backbone):
         grid = self.grid(clips.shape[1])
         return Cells(self.propose(clips, grid), jnp.ones((len(clips), len(grid)), bool), grid)
 
-    def propose(self, clips: Float[Array, "videos clips width"], grid: Grid) -> Float[Array, "videos cells width"]:
+    def propose(self, clips: Float[Array, "videos clips width"], grid: Grid) -> Float[Array, "videos proposals width"]:
         return self.proposal_map(clips, grid)
 
     def project(self, cells: Cells) -> Cells:
         return cells.with_values(self.cell_projection(cells.values))
 
-    def positions(self, cells: Cells) -> Float[Array, "1 cells width"]:
+    def positions(self, cells: Cells) -> Float[Array, "1 proposals width"]:
         return position_code(cells.grid.cells, cells.grid.clips, self.width)[None]
 
-    def places(self, cells: Cells) -> Float[np.ndarray, "1 cells 2"]:
+    def places(self, cells: Cells) -> Float[np.ndarray, "1 proposals 2"]:
         return cells.grid.edges[None] / cells.grid.clips
 
     def encode_queries(self, words: Text) -> Text:

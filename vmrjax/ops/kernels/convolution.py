@@ -1,4 +1,4 @@
-"""2-D convolution over the map of candidates, from packed cells to packed cells, by any of three paths."""
+"""2-D convolution over the map of proposals, from packed cells to packed cells, by any of three paths."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""Where a convolution over the map of candidates reads and writes."""
+"""Where a convolution over the map of proposals reads and writes."""
 
 import dataclasses
 import functools
