@@ -11,6 +11,7 @@ from tiny import TinyModel, example
 from vmrjax import losses
 from vmrjax._support.sharding import make_mesh
 from vmrjax.analysis.audits.content import probe_content
+from vmrjax.data.batches import make_batch
 from vmrjax.inference.network import CompiledNetwork, Network
 from vmrjax.layers.mixup import mixed_labels
 from vmrjax.models.base.model import Model
@@ -52,7 +53,7 @@ def trained(name, overrides):
     examples, random = videos_with_a_clock(400, 0), np.random.default_rng(0)
     tiny = TinyModel(name, {"model.width": 16, "train.learning_rate": 5e-3} | overrides, examples[:BATCH])
     anchors = ([examples[row] for row in random.integers(len(examples), size=BATCH)] for _ in range(STEPS))
-    batches = [tiny.model.make_batch(own, random, Pool(examples), tiny.vocabulary, tiny.pad_shapes) for own in anchors]
+    batches = [make_batch(tiny.model, own, random, Pool(examples), tiny.vocabulary, tiny.pad_shapes) for own in anchors]
     optimiser = make_optimiser(tiny.config.train, STEPS)
     step = functools.partial(train_step, tiny.model, optimiser, seed=0)
     start = State(np.int32(0), tiny.params, optimiser.init(tiny.params))

@@ -84,7 +84,9 @@ def open_evaluation(model: Place, overrides: Mapping[str, Any]) -> Evaluation:
         if vocabulary.is_precomputed or "data.text_features" in overrides:
             vocabulary = with_new_vectors(vocabulary, dataset, data, overrides)
         elif set(changed) - {"features"} or vocabulary.encoder or "data.words" in overrides:
-            vocabulary = with_new_words(vocabulary, saved.more_words, dataset, data, insist="data.words" in overrides)
+            # An imported VSLNet has all the vectors that the original had, and its own for any other word.
+            more = saved.more_words or (vocabulary.only(()) if trained.steps is None else None)
+            vocabulary = with_new_words(vocabulary, more, dataset, data, insist="data.words" in overrides)
         vocabulary.report(dataset.sentences(tests_only=True))
     saved = saved._replace(run=dataclasses.replace(trained, settings=settings), vocabulary=vocabulary)
     return Evaluation(saved, dataset, for_dataset(saved, dataset))
