@@ -15,6 +15,7 @@ from vmrjax.data.batches import make_batch
 from vmrjax.inference.network import CompiledNetwork, Network
 from vmrjax.layers.mixup import mixed_labels
 from vmrjax.models.base.model import Model
+from vmrjax.models.base.reader import prepare_videos
 from vmrjax.models.inputs.batches import Pool
 from vmrjax.models.inputs.examples import Example, Video
 from vmrjax.training.step import State, make_optimiser, train_step
@@ -144,7 +145,7 @@ def test_clubs_estimator_keeps_up_in_training_unless_its_rate_is_too_high(overri
 
     # On the batch itself, a fresh estimator would learn its few videos by heart.
     others = [one.video for one in videos_with_a_clock(200, 2)]
-    rows, optimiser = rows_of(tiny.model.backbone.prepare_videos(others, tiny.pad_shapes)), optax.adam(3e-3)
+    rows, optimiser = rows_of(prepare_videos(tiny.model.backbone, others, tiny.pad_shapes)), optax.adam(3e-3)
 
     def step(_, state):
         updates, moments = optimiser.update(jax.grad(losses.club_estimator_loss)(state[0], *rows), state[1])
