@@ -115,3 +115,10 @@ def _set_up_logging() -> None:
     ours.setLevel(logging.INFO)
     # Orbax and TFDS log their routine through absl, and tracebacks of faults that they then raise.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
+    sys.unraisablehook = _unless_after_a_failed_checkpoint
+
+
+def _unless_after_a_failed_checkpoint(fault: "sys.UnraisableHookArgs") -> None:
+    """When one array cannot be read or written, the others report to an event loop that Orbax has closed by then."""
+    if str(fault.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(fault)
