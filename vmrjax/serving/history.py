@@ -100,7 +100,7 @@ class History:
 def transaction(path: Path, writes: bool = False) -> Iterator[History]:
     """Yields the database, which is made if need be. All that is written is on disk at the end, or none of it."""
     try:
-        with contextlib.closing(sqlite3.connect(path, _SECONDS_TO_WAIT, isolation_level=None)) as database:
+        with contextlib.closing(sqlite3.connect(path, timeout=_SECONDS_TO_WAIT, isolation_level=None)) as database:
             database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             (found,) = database.execute("PRAGMA user_version").fetchone()
             check_format(path, found, FORMAT)
