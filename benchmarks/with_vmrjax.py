@@ -51,7 +51,7 @@ class WithVmrjax:
         pad_shapes = PadShapes.of(self._examples, self._vocabulary)
         self._job = Job(self._settings, self._model, self._examples, self._vocabulary, pad_shapes)
         state = replicate(self._job.initial_state(), self._mesh)
-        self._loader = contextlib.ExitStack()
+        self._loader, self._compiling_weights = contextlib.ExitStack(), seconds_compiling()
         if case.scored:
             self._params, size = state.params, self._settings.evaluation.batch_size
             compiled = CompiledNetwork(self._model, self._mesh, _ANSWERS)
@@ -82,9 +82,8 @@ class WithVmrjax:
 
     def warm_up(self) -> float:
         """Returns the seconds that it waited for compiled code."""
-        before = seconds_compiling()
         self.run()
-        return seconds_compiling() - before
+        return seconds_compiling() - self._compiling_weights
 
     def slowest_kernels(self) -> dict[str, float]:
         owner = self._network.compiled if self._case.scored else self._trainer.step
