@@ -13,6 +13,7 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,9 @@ from benchmarks.whole_run import time_whole_run
 from benchmarks.workers import Worker, WorkerError
 from vmrjax.cli.huge_pages import ask_for_huge_pages
 
-_RUN = "run"
+_RUN, _EAGER = "run", "PyTorch"
 _RIVALS = {
-    "eager": "PyTorch",
+    "eager": _EAGER,
     "compile": "torch.compile",
     "graphs": "CUDA graphs",
     "compile+graphs": "torch.compile, CUDA graphs",
@@ -55,40 +56,50 @@ class Race:
         self._case, self._handover = case, scratch / f"{case.title}.pickle"
         self._workers = {OURS: Worker(_VMRJAX, case, overrides)}
         self._workers |= {_RIVALS[mode]: Worker(_PYTORCH, case, self._handover, mode) for mode in rivals}
-        self.found: Measures = {}
+        self.found: Measures = {name: {"seconds": []} for name in self._workers}
 
     def get_ready(self, deadline: float) -> None:
-        """Has all compile at once. Any but vmrjax and eager PyTorch may fail, or miss the deadline."""
+        """Has all compile at once. PyTorch's compilers are given up at the deadline."""
         expected = self._workers[OURS].call("hand_over", self._handover) if len(self._workers) > 1 else None
 
-        def ready(name: str) -> dict[str, Any]:
-            worker, is_needed = self._workers[name], name in (OURS, _RIVALS["eager"])
-            try:
+        def ready(name: str) -> None:
+            with self._noting_failure(name) as worker:
                 about = worker.call("describe")
-                if name == _RIVALS["eager"]:
+                if name == _EAGER:
                     _check_agreement(self._case, worker.call("check"), expected, about["precision"])
-                patience = None if is_needed else max(deadline - time.monotonic(), 0)
-                return about | {"compile_seconds": worker.call("warm_up", patience=patience), "seconds": []}
-            except WorkerError as error:
-                if is_needed:
-                    raise
-                worker.close()
-                return {"failure": str(error)}
+                patience = None if name in (OURS, _EAGER) else max(deadline - time.monotonic(), 0)
+                self.found[name] |= about | {"compile_seconds": worker.call("warm_up", patience=patience)}
 
         with concurrent.futures.ThreadPoolExecutor(len(self._workers)) as threads:
-            self.found = dict(zip(self._workers, threads.map(ready, self._workers), strict=True))
+            list(threads.map(ready, self._workers))
 
     def run(self) -> None:
-        workers = {name: worker for name, worker in self._workers.items() if "failure" not in self.found[name]}
-        for worker in workers.values():
-            # The count starts again, without what compiling took.
-            worker.call("peak_memory")
+        # The count starts again, without what compiling took.
+        self._ask_each("peak_memory")
         for _ in range(ROUNDS.value):
-            for name, worker in workers.items():
-                self.found[name]["seconds"].append(worker.call("timed_run") / self.found[name]["steps"])
-        for name, worker in workers.items():
-            self.found[name]["peak"] = worker.call("peak_memory")
-        self.found[OURS]["kernels"] = workers[OURS].call("slowest_kernels")
+            for name, seconds in self._ask_each("timed_run").items():
+                self.found[name]["seconds"].append(seconds / self.found[name]["steps"])
+        for name, peak in self._ask_each("peak_memory").items():
+            self.found[name]["peak"] = peak
+        self.found[OURS]["kernels"] = self._workers[OURS].call("slowest_kernels")
+
+    def _ask_each(self, question: str) -> dict[str, Any]:
+        answers = {}
+        for name in [name for name, found in self.found.items() if "failure" not in found]:
+            with self._noting_failure(name) as worker:
+                answers[name] = worker.call(question)
+        return answers
+
+    @contextlib.contextmanager
+    def _noting_failure(self, name: str) -> Iterator[Worker]:
+        """The race goes on without any but vmrjax and eager PyTorch."""
+        try:
+            yield self._workers[name]
+        except WorkerError as error:
+            if name in (OURS, _EAGER):
+                raise WorkerError(f"{name} failed: {error}") from None
+            self._workers[name].close()
+            self.found[name] = {"failure": str(error)}
 
     def close(self) -> None:
         for worker in self._workers.values():
