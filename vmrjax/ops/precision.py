@@ -23,8 +23,13 @@ def choose_arithmetic(model: Mapping[str, Any], device: Any) -> dict[str, str]:
     if precision == "auto":
         precision = "bfloat16" if _has_bfloat16(device) else "float32"
     if path == "auto":
-        path = "winograd" if device.platform == "cpu" and precision != "bfloat16" else "direct"
+        path = best_convolution(is_on_cpu=device.platform == "cpu", is_bfloat16=precision == "bfloat16")
     return {"precision": precision, "convolution": path}
+
+
+def best_convolution(*, is_on_cpu: bool, is_bfloat16: bool) -> str:
+    """Winograd's transforms pay only on a CPU, and amplify bfloat16's rounding too much."""
+    return "winograd" if is_on_cpu and not is_bfloat16 else "direct"
 
 
 def for_compute(arrays: Any, precision: str) -> Any:

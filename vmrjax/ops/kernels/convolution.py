@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from vmrjax.ops.kernels import winograd
 from vmrjax.ops.kernels.footprint import Footprint, cover, look_up, square
 from vmrjax.ops.kernels.forms import is_for_cpu
-from vmrjax.ops.precision import at_least_float32
+from vmrjax.ops.precision import at_least_float32, best_convolution
 
 # A tile's side is at least its patch's margins, so that the patches hold each cell no more than four times.
 _LEAST_SIDE = 4
@@ -24,10 +24,10 @@ def convolve(
 ) -> Float[Array, "wanted batch outputs"]:
     """Returns the wanted cells by the path `winograd`, `direct` or `plain`. The last is the others' definition.
 
-    `auto` is Winograd's on a CPU, unless in bfloat16, and otherwise `direct`.
+    `auto` takes the one that suits the device and the cells' type.
     """
     if path == "auto":
-        path = "winograd" if is_for_cpu() and cells.dtype != jnp.bfloat16 else "direct"
+        path = best_convolution(is_on_cpu=is_for_cpu(), is_bfloat16=cells.dtype == jnp.bfloat16)
     if path == "winograd":
         return winograd.convolve(at_least_float32(cells), at_least_float32(kernel), footprint).astype(cells.dtype)
     if path == "direct":
