@@ -2,6 +2,7 @@
 
 import io
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from jaxtyping import UInt8
@@ -15,11 +16,14 @@ _MOST_PIXELS = 80_000_000
 
 
 def read_picture(path: Path) -> UInt8[np.ndarray, "height width 3"]:
-    """Returns the picture upright, and on white where it is transparent."""
+    with file_errors(path, "read the picture"), path.open("rb") as file:
+        return decode_picture(file, path)
+
+
+def decode_picture(file: BinaryIO, path: Path) -> UInt8[np.ndarray, "height width 3"]:
+    """Returns the picture upright, and on white where it is transparent. `path` only names it in errors."""
     fault = f"{path}: this is not a whole picture in one of {', '.join(_FORMATS)}"
     with (
-        file_errors(path, "read the picture"),
-        path.open("rb") as file,
         damage_errors(path, lambda _: f"{fault}. Save it as JPEG or PNG."),
         Image.open(file, formats=_FORMATS) as stored,
     ):
