@@ -1,6 +1,7 @@
 """What `vmrjax extract` writes beside a file of features: which encoder made them, at which rate, from which video."""
 
 import dataclasses
+import datetime
 import hashlib
 import io
 import json
@@ -18,7 +19,10 @@ from vmrjax.ops.resampling import Features
 # Format 1 has no `video_stamp`, and its videos were decoded with no regard to a clock that jumps.
 # Format 3 adds `is_exact`.
 # Format 4 adds `mount`. Before it, a video that was overwritten while it waited could be stored under its former hash.
-FORMAT = 4
+# Format 5 adds `recorded`. Before it, key frames could miss a lasting change, and some videos were decoded wrongly.
+# A record keeps its format until `extract` has mended all that.
+FORMAT = 5
+_ADDED_IN = {"video_stamp": 2, "is_exact": 3, "mount": 4, "recorded": 5}
 SUFFIX = ".vmrjax.json"
 
 # What lies at a video's path now: the video, another one, or nothing that can be read.
@@ -40,6 +44,10 @@ class Origin(NamedTuple):
 
     def agrees_with(self, other: "Origin") -> bool:
         return self._replace(encoder=other.encoder) == other
+
+
+# The origin of a file of sound alone. Its file of features has no rows.
+SOUND = Origin("", "", 1.0)
 
 
 class Content(NamedTuple):
@@ -65,10 +73,16 @@ class Record:
     format: int = FORMAT
     # Where the card, disk or share that held the video was mounted.
     mount: str = ""
+    # When the video says that it was recorded, in ISO 8601.
+    recorded: str = ""
 
     @property
     def path(self) -> Path:
         return Path(self.folder, self.video)
+
+    @property
+    def has_pictures(self) -> bool:
+        return bool(self.origin.fingerprint)
 
     def of(self, content: Content) -> "Record":
         """Returns this record for a file that its features are known to be true to."""
@@ -172,6 +186,8 @@ def read_record(features: Path) -> Record | None:
         record = Record(origin, float(stored.pop("duration")), **stored)
         if not 0 < record.duration * origin.rate < np.inf:
             raise ValueError
+        if record.recorded:
+            datetime.datetime.fromisoformat(record.recorded)
     except (ValueError, KeyError, TypeError, AttributeError):
         raise UserError(f"{path}: this record is damaged. Repeat `vmrjax extract` to write it again.") from None
     return record
@@ -202,13 +218,8 @@ def read_verified(features: Path) -> tuple[Features, Record] | None:
 def write_recorded(features: Path, rows: Features, record: Record) -> None:
     """Writes the record and then the features, so that features without a record are never ours to overwrite."""
     fields = dataclasses.asdict(record)
-    if record.format == 1:
-        del fields["video_stamp"]
     stored = {"format": fields.pop("format"), **fields.pop("origin")._asdict(), **fields}
-    if record.format < 3:
-        del stored["is_exact"]
-    if record.format < 4:
-        del stored["mount"]
+    stored = {name: value for name, value in stored.items() if _ADDED_IN.get(name, 1) <= record.format}
     write_atomic(record_path(features), json.dumps(stored, indent=2) + "\n")
     content = io.BytesIO()
     np.save(content, rows)
