@@ -51,7 +51,8 @@ _log = logging.getLogger(__name__)
 
 def run() -> None:
     from vmrjax.data.library import Library
-    from vmrjax.inference.retriever import as_json, read_queries
+    from vmrjax.inference.answers import as_json
+    from vmrjax.inference.retriever import read_queries
     from vmrjax.storage.loading import load
 
     place = Path(FLAGS.video).expanduser()

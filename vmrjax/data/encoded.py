@@ -14,7 +14,7 @@ from vmrjax.ops.evidence import Cues, cues_of
 from vmrjax.ops.resampling import Features, to_float32, unit_rows
 from vmrjax.ops.stretches import seconds_at
 
-PICTURES = "pictures"
+PICTURES, SPEECH = "pictures", "speech"
 # What stands beside a moment of such a video.
 STATUS_NOTES = {"there": "", "replaced": "replaced by other footage", "gone": "file not found"}
 

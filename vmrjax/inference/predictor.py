@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from vmrjax._support.errors import UserError
 from vmrjax.data.encoded import EncodedVideo
+from vmrjax.inference.answers import Match
 from vmrjax.metrics.highlights import saliency_of
 from vmrjax.models.base.prior import Fitted, Prior
 from vmrjax.models.inputs.examples import Example
@@ -30,15 +31,6 @@ _TIMELINE_POINTS = 2000
 
 class UnknownWordsError(UserError):
     """The model can read nothing of the query, so it would give the same answer to any other such."""
-
-
-class Match(NamedTuple):
-    """A moment in one of a library's videos."""
-
-    video: EncodedVideo
-    start: float
-    end: float
-    score: float
 
 
 class Content(NamedTuple):

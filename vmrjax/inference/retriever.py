@@ -1,6 +1,7 @@
 """The `Retriever`: searches videos with a sentence, zero-shot or with a trained model, whose module it gives."""
 
 import collections
+import dataclasses
 import functools
 import itertools
 import logging
@@ -8,7 +9,7 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
@@ -27,7 +28,8 @@ from vmrjax.data.features.stores import FOR_ONE_VIDEO
 from vmrjax.data.library import Library
 from vmrjax.data.published_encoders import ENCODERS, short_name
 from vmrjax.data.video_extra import video_extra
-from vmrjax.inference.predictor import Match, Predictor, ScoreMap, Timeline
+from vmrjax.inference.answers import Found, Match
+from vmrjax.inference.predictor import Predictor, ScoreMap, Timeline
 from vmrjax.inference.record import SavedModel
 from vmrjax.inference.similarity import Similarity
 from vmrjax.inference.streams import check_joined, read_streams
@@ -47,28 +49,12 @@ Place = str | os.PathLike[str]
 Footage = EncodedVideo | Place | ArrayLike
 # A sentence, or a picture's vector.
 Query = str | Float[np.ndarray, " width"]
-Item = TypeVar("Item")
 
 _FIRST_OCCURRENCES = 16
 # Moments this close are taken to touch.
 _GAP_SECONDS = 1e-3
 
 _log = logging.getLogger(__name__)
-
-
-class Found(list[Item]):
-    """Moments or matches, best first."""
-
-    # The probability that the moment is anywhere in what was searched. None for a model that is not calibrated.
-    presence: float | None
-    # A library's files of features that are damaged, and so gave no answer.
-    unsearched: list[str]
-
-    def __init__(
-        self, items: Iterable[Item] = (), presence: float | None = None, unsearched: Iterable[str] = ()
-    ) -> None:
-        super().__init__(items)
-        self.presence, self.unsearched = presence, sorted(unsearched)
 
 
 class Retriever:
@@ -351,18 +337,6 @@ def read_queries(path: Path) -> list[str]:
     return queries
 
 
-def as_json(query: str, matches: Found[Match]) -> dict[str, Any]:
-    """Returns what `predict --json` prints."""
-    return {
-        "query": query,
-        "moments": [match[1:] for match in matches],
-        "videos": [match.video.name for match in matches],
-        "status": [match.video.status() for match in matches],
-        "presence": matches.presence,
-        "unsearched": matches.unsearched,
-    }
-
-
 def check_threshold(threshold: float) -> None:
     if not 0 < threshold < 1:
         raise UserError(f"--threshold={threshold:g}: expected a probability between 0 and 1, such as 0.5.")
@@ -379,7 +353,7 @@ def _occurrences(matches: Iterable[Match]) -> list[Match]:
     for kept in by_video.values():
         for match in sorted(kept, key=lambda match: match.start):
             if joined and joined[-1].video is match.video and match.start - joined[-1].end < _GAP_SECONDS:
-                joined[-1] = joined[-1]._replace(end=match.end, score=max(joined[-1].score, match.score))
+                joined[-1] = dataclasses.replace(joined[-1], end=match.end, score=max(joined[-1].score, match.score))
             else:
                 joined.append(match)
     return sorted(joined, key=lambda match: -match.score)

@@ -43,7 +43,11 @@ class Routed(Predictor):
         counts = collections.Counter(match.video for match in matches)
         placed = {video: iter(self.trained.search([video], sentence, wanted)) for video, wanted in counts.items()}
         # The scores stay those that ranked the videos.
-        return [own._replace(score=match.score) for match in matches if (own := next(placed[match.video], None))]
+        return [
+            dataclasses.replace(match, start=own.start, end=own.end)
+            for match in matches
+            if (own := next(placed[match.video], None))
+        ]
 
     def presence_in(
         self, videos: Sequence[EncodedVideo], sentence: str, matches: Sequence[Match]

@@ -15,8 +15,9 @@ from vmrjax._support import limits
 from vmrjax._support.errors import UserError
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.data.library import Library
+from vmrjax.inference.answers import as_json
 from vmrjax.inference.presence import FOOTAGE_POWER
-from vmrjax.inference.retriever import Query, as_json
+from vmrjax.inference.retriever import Query
 from vmrjax.serving import media
 from vmrjax.serving.archive import Archive, about, id_of
 from vmrjax.serving.history import Author
@@ -72,7 +73,7 @@ class Api:
     def moments(self, asked: Asked) -> dict[str, Any]:
         library = self._library()
         matches = self._teacher.retriever.search_library(library, self._query(asked), _count(asked))
-        moments = [match._asdict() | {"video": about(match.video)} for match in matches]
+        moments = [vars(match) | {"video": about(match.video)} for match in matches]
         least_odds = _UNLIKELY_ODDS / max(library.hours / _JUDGED_HOURS, 1) ** FOOTAGE_POWER
         is_unlikely = matches.presence is not None and matches.presence < least_odds * (1 - matches.presence)
         frame = about(self._video(asked["like"])) if "like" in asked else None

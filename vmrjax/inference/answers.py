@@ -1,0 +1,89 @@
+"""What a search returns, and how it is put into words and JSON."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from vmrjax.data.encoded import PICTURES, EncodedVideo
+
+Item = TypeVar("Item")
+
+# Nothing matches if even the best answer is weaker than this. `benchmarks/library.py` measures how often that is wrong.
+LEAST_STRENGTH = 0.01
+_FAIR, _STRONG = 0.25, 0.6
+
+
+@dataclasses.dataclass(frozen=True)
+class Match:
+    """A moment in one of a library's videos. It unpacks as (video, start, end, score)."""
+
+    video: EncodedVideo
+    start: float
+    end: float
+    score: float
+    stream: str = PICTURES
+    # What is said there, if speech found it.
+    words: str = ""
+    # From 0 to 1: about the share of right answers that were weaker on validation. None if nothing tells.
+    strength: float | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.video, self.start, self.end, self.score))
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return tuple(self)[index]
+
+
+class Found(list[Item]):
+    """Moments or matches, best first."""
+
+    def __init__(
+        self,
+        items: Iterable[Item] = (),
+        presence: float | None = None,
+        unsearched: Iterable[str] = (),
+        nothing_matches: bool = False,
+        undated: int = 0,
+    ) -> None:
+        super().__init__(items)
+        # The probability that the moment is anywhere in the pictures that were searched, if a calibration gives one.
+        self.presence = presence
+        # A library's files of features that are damaged, and so gave no answer.
+        self.unsearched = sorted(unsearched)
+        # Whether even the best answer is weaker than nearly all right ones are.
+        self.nothing_matches = nothing_matches
+        # How many videos `after` or `before` left out for having no date.
+        self.undated = undated
+
+    @property
+    def notes(self) -> list[str]:
+        """What to say beside the answers."""
+        notes = []
+        if self.nothing_matches:
+            notes.append("Nothing matches. These are only the nearest." if self else "Nothing matches.")
+        if self.undated:
+            notes.append(f"{self.undated:,} video(s) have no recording date, and were not searched.")
+        return notes
+
+
+def strength_word(strength: float | None) -> str:
+    if strength is None:
+        return ""
+    return "strong" if strength >= _STRONG else "fair" if strength >= _FAIR else "weak"
+
+
+def as_json(query: str, matches: Found[Match]) -> dict[str, Any]:
+    """Returns what `predict --json` prints."""
+    return {
+        "query": query,
+        "moments": [match[1:] for match in matches],
+        "videos": [match.video.name for match in matches],
+        "status": [match.video.status() for match in matches],
+        "streams": [match.stream for match in matches],
+        "words": [match.words for match in matches],
+        "strengths": [match.strength for match in matches],
+        "nothing_matches": matches.nothing_matches,
+        "presence": matches.presence,
+        "unsearched": matches.unsearched,
+        "undated": matches.undated,
+    }
