@@ -9,7 +9,7 @@ from absl import flags
 
 from vmrjax._support.errors import UserError, suggestion
 from vmrjax.config.presets import run_user_file
-from vmrjax.data.published_encoders import ENCODERS
+from vmrjax.data.published_encoders import ENCODERS, WHISPERS
 
 # What a command may take beside its own flags.
 Extra = Literal["overrides", "plugins", "positional"]
@@ -18,6 +18,7 @@ ENCODER_HELP = f"{', '.join(ENCODERS)}, or a folder with such a model."
 STABLEHLO_HELP = "Add model.stablehlo, which runs without vmrjax."
 MISSING_HELP = "A query with no prediction: error or miss."
 SEEN_HELP = "A list of videos that the features' encoder saw. Adds figures without them."
+SPEECH_FLAGS = ("transcribe", "language", "whisper")
 _OVERRIDE = "--config."
 # A later setting overrides an earlier one, as scripts expect. Whoever repeats one of these means both.
 _NAMING_INPUT = (
@@ -103,6 +104,12 @@ class Flags:
         """Runs the files. This is the only way that a user's code gets to run: no run or export can name a file."""
         for path in self.plugin:
             run_user_file(Path(path).expanduser())
+
+
+def add_speech_flags(own: Flags) -> None:
+    own.switch("transcribe", None, "Write down the speech of videos that have no subtitles.")
+    own.string("language", None, "The language to transcribe, or of the subtitles to take, as in de.")
+    own.string("whisper", None, f"{', '.join(WHISPERS)}, or a folder.")
 
 
 def named_paths(values: Sequence[str]) -> list[tuple[str, str]]:

@@ -14,6 +14,7 @@ class Published(NamedTuple):
     files: tuple[str, ...]
     width: int = 768
     takes_pictures: bool = True
+    revision: str = "main"
 
 
 ENCODERS = {
@@ -27,6 +28,18 @@ ENCODERS = {
     "xclip-text": Published(
         "microsoft/xclip-base-patch32", "789 MB", "MIT", (WEIGHTS, SETTINGS, TOKENIZER), 512, takes_pictures=False
     ),
+}
+
+GENERATION = "generation_config.json"
+_OF_WHISPER = (WEIGHTS, SETTINGS, TOKENIZER, GENERATION, PREPARATION[0])
+# The first is the default.
+WHISPERS = {
+    name: Published(f"openai/{name}", size, "Apache-2.0", _OF_WHISPER, revision=revision)
+    for name, size, revision in (
+        ("whisper-base", "293 MB", "e37978b90ca9030d5170a5c07aadb050351a65bb"),
+        ("whisper-tiny", "154 MB", "169d4a4341b33bc18d8881c4b69c2e104e1cc0af"),
+        ("whisper-small", "970 MB", "973afd24965f72e36ca33b3055d56a652f456b4d"),
+    )
 }
 
 
