@@ -74,8 +74,37 @@ class Opened:
         self.file.check()
 
 
+@dataclasses.dataclass(frozen=True)
+class OpenedSound:
+    """A file of sound alone. Its members mean what those of `Opened` do."""
+
+    path: Path
+    container: InputContainer
+    file: VideoFile
+
+    @property
+    def origin(self) -> float:
+        return (self.container.start_time or 0) / av.time_base
+
+    @property
+    def likely_seconds(self) -> float:
+        return (self.container.duration or 0) / av.time_base
+
+    def packets(self) -> Iterator[Packet]:
+        yield from demux(self.container)
+        self.file.check()
+
+
 @contextlib.contextmanager
 def open_video(path: Path) -> Iterator[Opened]:
+    with open_media(path) as opened:
+        if isinstance(opened, OpenedSound):
+            raise UserError(f"{path}: the file holds only sound, and this needs pictures.")
+        yield opened
+
+
+@contextlib.contextmanager
+def open_media(path: Path) -> Iterator[Opened | OpenedSound]:
     with _open_file(path) as file:
         opening = file.read_at(0, 4096).lstrip(b"\xef\xbb\xbf \r\n")
         if not opening:
@@ -121,13 +150,16 @@ def check_length(path: Path, seconds: float) -> None:
         )
 
 
-def _checked(file: VideoFile, container: InputContainer) -> Opened:
+def _checked(file: VideoFile, container: InputContainer) -> Opened | OpenedSound:
     path = file.path
     # An album's cover is a video stream too.
     streams = [one for one in container.streams.video if not one.disposition & av.stream.Disposition.attached_pic]
+    if not streams and container.streams.audio:
+        sound = OpenedSound(path, container, file)
+        check_length(path, sound.likely_seconds)
+        return sound
     if not streams:
-        has = "only sound" if container.streams.audio else "no video stream"
-        raise UserError(f"{path}: the file holds {has}. vmrjax searches pictures.")
+        raise UserError(f"{path}: the file holds neither pictures nor sound.")
     best = container.streams.best("video")
     stream = next((one for one in streams if one is best), streams[0])
     decoder = stream.codec_context
@@ -161,7 +193,7 @@ def _joined_seconds(path: Path, stream: int, version: tuple[int, ...]) -> float 
 
 def _why_unreadable(opening: bytes) -> str:
     if opening.startswith((b"ID3", b"fLaC", b"\xff\xfb", b"\xff\xf1", b"\xff\xf3")) or opening[8:12] == b"WAVE":
-        return "the file holds only sound. vmrjax searches pictures."
+        return "the sound is truncated or damaged. Copy or export it again."
     if b"ftyp" in opening[:12] or opening.startswith((b"\x1aE\xdf\xa3", b"RIFF")):
         return "the video is truncated or damaged: its index cannot be read. Copy or export it again."
     return "this is not a video in a format that vmrjax reads, such as mp4, mov, mkv, webm or avi."
