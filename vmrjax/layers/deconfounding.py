@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import chex
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from vmrjax.layers.basic import Dense, join_heads, split_heads
@@ -23,13 +25,22 @@ class Disentangler(nn.Module):
     width: int
     # As in DCM's released model, a tanh keeps the location within the range of the position code.
     bounded: bool = True
+    # Whether g_c starts as the identity, so that c = v.
+    identity_start: bool = False
+    # Whether g_l reads v without training it.
+    detach_location: bool = False
 
     def setup(self) -> None:
-        self.content, self.location = Dense(self.width), Dense(self.width)
+        self.content = nn.Dense(self.width, kernel_init=_identity) if self.identity_start else Dense(self.width)
+        self.location = Dense(self.width)
 
     def __call__(self, proposals: Proposals) -> tuple[Proposals, Proposals]:
-        location = self.location(proposals)
+        location = self.location(jax.lax.stop_gradient(proposals) if self.detach_location else proposals)
         return self.content(proposals), jnp.tanh(location) if self.bounded else location
+
+
+def _identity(key: Array, shape: tuple[int, int], dtype: DTypeLike = jnp.float32) -> Float[Array, "inputs width"]:
+    return jnp.eye(*shape, dtype=dtype)
 
 
 class Locations(NamedTuple):

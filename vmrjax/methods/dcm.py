@@ -28,6 +28,7 @@ from vmrjax.models.base.map_backbone import MapBackbone
 from vmrjax.models.inputs.arrays import ArrayDraft
 from vmrjax.models.inputs.batches import Arrays, Batch, Draft
 from vmrjax.models.inputs.windows import pick
+from vmrjax.ops.precision import at_least_float32
 
 
 def backdoor_adjustment(logits: Float[Array, "locations *proposals"]) -> Float[Array, "*proposals"]:
@@ -56,21 +57,21 @@ def intervention(
 
     Here v̄ = c + W₂l, E[h(l)] = (1/C) Σ_k softmax_k((W₇l_k)ᵀm / √d) W₂l_k, and m = W₅q + W₆c.
     """
-    cells, width = location.shape
+    count, width = location.shape
     m = query @ w5 + content @ w6
     attention = nn.softmax(m @ (location @ w7).T / width**0.5)
-    return content + location @ w2 + attention @ (location @ w2) / cells
+    return content + location @ w2 + attention @ (location @ w2) / count
 
 
 def logits_by_location(
-    match: Callable[[Cells], Float[Array, "queries proposals"]], cells: Cells
+    match: Callable[[Cells], Float[Array, "queries proposals"]], proposals: Cells
 ) -> Float[Array, "locations queries proposals"]:
     """Returns f(q, v, l) of equation 3 for each l, by putting the whole prior on it. That is one pass for each."""
 
     def at(prior: Float[Array, " locations"]) -> Float[Array, "queries proposals"]:
-        return match(cells.with_values(cells.values, prior=jnp.broadcast_to(prior, cells.mask.shape)))
+        return match(proposals.with_values(proposals.values, prior=jnp.broadcast_to(prior, proposals.mask.shape)))
 
-    return jax.lax.map(at, jnp.eye(len(cells.grid), dtype=cells.values.dtype))
+    return jax.lax.map(at, jnp.eye(len(proposals.grid), dtype=proposals.values.dtype))
 
 
 class Dcm(Disentangling):
@@ -82,6 +83,8 @@ class Dcm(Disentangling):
     dropout: BelowOne = 0.1
     # The paper's η.
     location_weight: NotNegative = 1.0
+    # Whether all that location adds to the content is scaled by one learned number, which starts at zero.
+    gated: bool = False
     negatives: Literal["batch", "dataset"] = "batch"
     negative_weight: NotNegative = 1.0
     frobenius_weight: NotNegative = 1e-5
@@ -97,6 +100,8 @@ class Dcm(Disentangling):
             else PaperIntervention(self.width, self.location_weight)
         )
         nn.share_scope(self, self.adjustment)
+        if self.gated:
+            self.gate = self.param("gate", nn.initializers.zeros, ())
 
     @property
     def replaces_projection(self) -> bool:
@@ -122,53 +127,58 @@ class Dcm(Disentangling):
             raise UserError(f"--config.model.width={self.width} must be a multiple of --config.dcm.heads={self.heads}")
 
     def draw(self, draft: Draft, random: np.random.Generator) -> Arrays:
-        """For each anchor, the video of a uniformly drawn annotation of another video.
+        """For each example, the video of a uniformly drawn annotation of another video.
 
-        Another row of a shuffled batch is such a draw, and is encoded already. An anchor that has none gets weight 0.
+        Another row of a shuffled batch is such a draw, and is encoded already. An example that has none gets weight 0.
         """
         if not self.has_negatives:
             return {}
         if self.negatives == "batch":
-            names = [anchor.video.name for anchor in draft.anchors]
+            names = [example.video.name for example in draft.examples]
             return draw_from_batch(([row for row, name in enumerate(names) if name != own] for own in names), random)
         index, found = [], []
-        for anchor in draft.anchors:
-            other = anchor
-            while other.video.name == anchor.video.name and len(draft.pool.by_video) > 1:
+        for example in draft.examples:
+            other = example
+            while other.video.name == example.video.name and len(draft.pool.by_video) > 1:
                 other = pick(draft.pool.examples, random)
             index.append(draft.add_video_of(other))
-            found.append(other is not anchor)
+            found.append(other is not example)
         return {"video_index": np.array(index, np.int32), "found": np.array(found, np.float32)}
 
     def sample(self, draft: ArrayDraft) -> tuple[ArrayDraft, Arrays]:
         return draft, sample_from_batch(self.make_rng("sample"), ~draft.shares_video) if self.has_negatives else {}
 
-    def project(self, cells: Cells, backbone: Backbone) -> Cells:
+    def project(self, proposals: Cells, backbone: Backbone) -> Cells:
         """Equation 1, and the part of equation 9 that needs no query."""
         if self.disentangle:
-            content, location = self.disentangler(cells.values)
+            content, location = self.disentangler(proposals.values)
         else:
-            content = self.disentangler.content(cells.values)
-            location = jnp.broadcast_to(backbone.positions(cells), content.shape)
+            content = self.disentangler.content(proposals.values)
+            location = jnp.broadcast_to(backbone.positions(proposals), content.shape)
         ahead = self.adjustment.locations(content, location)._asdict() if self.intervention else {}
-        return cells.with_values(content, location=location, **ahead)
+        return proposals.with_values(content, location=location, **ahead)
 
     def pair(self, pairings: list[Pairing], drawn: Arrays, batch: Batch, backbone: Backbone) -> list[Pairing]:
         """Gives `counterfactual_loss` through the backbone's own loss: in another video, no proposal is right."""
         return with_negatives(pairings, drawn, self.negative_weight) if self.has_negatives else pairings
 
-    def intervene(self, cells: Cells, queries: Text) -> Cells:
+    def intervene(self, proposals: Cells, queries: Text) -> Cells:
         """Equations 8 and 9: each proposal gains the expected effect of all its video's locations, not just its own."""
-        if not self.intervention:
-            return cells.with_values(cells.values + cells.extras["location"])
-        chex.assert_shape(queries.values, (len(cells.values), 1, None))
-        locations = Locations(*(cells.extras[name] for name in Locations._fields))
-        prior = cells.extras.get("prior")
-        return cells.with_values(self.adjustment.given(queries.values[:, 0], cells.values, locations, prior))
+        content = proposals.values
+        if self.intervention:
+            chex.assert_shape(queries.values, (len(content), 1, None))
+            locations = Locations(*(proposals.extras[name] for name in Locations._fields))
+            adjusted = self.adjustment.given(queries.values[:, 0], content, locations, proposals.extras.get("prior"))
+        else:
+            adjusted = content + proposals.extras["location"]
+        return proposals.with_values(content + self.gate * (adjusted - content) if self.gated else adjusted)
 
-    def terms(self, cells: Cells, backbone: Backbone) -> dict[str, Term]:
-        terms = super().terms(cells, backbone)
+    def terms(self, proposals: Cells, backbone: Backbone) -> dict[str, Term]:
+        terms = super().terms(proposals, backbone)
         if self.equations == "released":
-            norms = frobenius_norm(cells.values) + frobenius_norm(cells.extras["location"])
+            norms = frobenius_norm(proposals.values) + frobenius_norm(proposals.extras["location"])
             terms["frobenius"] = Term(norms, self.frobenius_weight)
+        if self.gated:
+            # It is no loss, and is here to be logged.
+            terms["gate"] = Term(at_least_float32(self.gate), 0.0)
         return terms

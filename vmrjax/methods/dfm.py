@@ -56,7 +56,7 @@ class Dfm(Disentangling):
     def check(self, backbone: Backbone) -> None:
         if not backbone.takes_mixed_labels:
             raise UserError(
-                "DFM mixes two queries' labels, and hides position from the cells. This backbone matches whole moments "
+                "DFM mixes two queries' labels, and hides position from proposals. This backbone matches whole moments "
                 "to slots one to one, and gives position to every layer itself. Use +shift"
             )
         if self.disentangle:
@@ -68,31 +68,31 @@ class Dfm(Disentangling):
         """Partners are other queries of the same video, from the whole training set: a batch rarely holds one."""
         if self.mixup == "none":
             return {}
-        anchors = list(range(len(draft.anchors)))[: self.size or None] * self.rounds
+        examples = list(range(len(draft.examples)))[: self.size or None] * self.rounds
         partners = []
-        for row in anchors:
-            anchor = draft.anchors[row]
-            others = [other for other in draft.pool.by_video[anchor.video.name] if other is not anchor] or [anchor]
+        for row in examples:
+            example = draft.examples[row]
+            others = [other for other in draft.pool.by_video[example.video.name] if other is not example] or [example]
             partners.append(draft.add_query(pick(others, random), draft.video_index[row]))
-        shares = random.beta(self.alpha, self.alpha, len(anchors)).astype(np.float32)
-        return {"anchors": np.array(anchors, np.int32), "partners": np.array(partners, np.int32), "shares": shares}
+        shares = random.beta(self.alpha, self.alpha, len(examples)).astype(np.float32)
+        return {"examples": np.array(examples, np.int32), "partners": np.array(partners, np.int32), "shares": shares}
 
     def sample(self, draft: ArrayDraft) -> tuple[ArrayDraft, Arrays]:
         """Partners are the other examples with the same video id. One that has none is mixed with itself."""
         if self.mixup == "none":
             return draft, {}
         for_partners, for_shares = jax.random.split(self.make_rng("sample"))
-        anchors = np.tile(np.arange(len(draft.video))[: self.size or None], self.rounds)
+        examples = np.tile(np.arange(len(draft.video))[: self.size or None], self.rounds)
         others = draft.shares_video & ~np.eye(len(draft.video), dtype=bool)
-        partners, found = choose(for_partners, others[anchors])
-        draft, rows = draft.with_queries(jnp.where(found, partners, anchors), anchors)
-        shares = jax.random.beta(for_shares, self.alpha, self.alpha, anchors.shape)
-        return draft, {"anchors": anchors, "partners": rows, "shares": shares}
+        partners, found = choose(for_partners, others[examples])
+        draft, rows = draft.with_queries(jnp.where(found, partners, examples), examples)
+        shares = jax.random.beta(for_shares, self.alpha, self.alpha, examples.shape)
+        return draft, {"examples": examples, "partners": rows, "shares": shares}
 
-    def project(self, cells: Cells, backbone: Backbone) -> Cells:
+    def project(self, encoded: Cells, backbone: Backbone) -> Cells:
         """Equation 3. Only the content goes on to meet the query."""
-        content, location = self.disentangler(cells.values)
-        return cells.with_values(content, location=location, entangled=cells.values)
+        content, location = self.disentangler(encoded.values)
+        return encoded.with_values(content, location=location, entangled=encoded.values)
 
     def pair(self, pairings: list[Pairing], drawn: Arrays, batch: Batch, backbone: Backbone) -> list[Pairing]:
         """The task loss becomes the mean over the clean pass and all rounds.
@@ -102,24 +102,24 @@ class Dfm(Disentangling):
         if self.mixup == "none":
             return pairings
         own, *others = pairings
-        anchors, partners, shares = drawn["anchors"], drawn["partners"], drawn["shares"]
+        examples, partners, shares = drawn["examples"], drawn["partners"], drawn["shares"]
         partner_words = backbone.embed_words(take_rows(batch.tokens, partners))
         if self.mixup == "word":
-            anchor_words = backbone.embed_words(take_rows(batch.tokens, anchors))
-            queries = word_mixup(backbone.encode_queries, anchor_words, partner_words, shares)
+            own_words = backbone.embed_words(take_rows(batch.tokens, examples))
+            queries = word_mixup(backbone.encode_queries, own_words, partner_words, shares)
         else:
-            # This is `sentence_mixup`, with the anchors encoded already.
-            queries = mix(take_rows(own.queries, anchors), backbone.encode_queries(partner_words), shares)
-        targets = [(take_rows(batch.targets, anchors), shares), (take_rows(batch.targets, partners), 1 - shares)]
+            # This is `sentence_mixup`, with the examples encoded already.
+            queries = mix(take_rows(own.queries, examples), backbone.encode_queries(partner_words), shares)
+        targets = [(take_rows(batch.targets, examples), shares), (take_rows(batch.targets, partners), 1 - shares)]
         each = own.weight / (1 + self.rounds)
-        mixed = Pairing("mixed", take_rows(batch.video_index, anchors), queries, targets, self.rounds * each)
+        mixed = Pairing("mixed", take_rows(batch.video_index, examples), queries, targets, self.rounds * each)
         return [own._replace(weight=each), *others, mixed]
 
-    def terms(self, cells: Cells, backbone: Backbone) -> dict[str, Term]:
+    def terms(self, encoded: Cells, backbone: Backbone) -> dict[str, Term]:
         """Equation 7 is L_info = MI(c; l) − E log q(v | c), so the decoder's term shares λ₂ with the dependence."""
         if not self.disentangle:
             return {}
-        decoded = self.decoder_output(nn.relu(self.decoder_hidden(cells.values)))
+        decoded = self.decoder_output(nn.relu(self.decoder_hidden(encoded.values)))
         weight = self.decoder_share * self.dependence_weight
-        decoder = Term(decoder_loss(decoded, cells.extras["entangled"], cells.mask), weight)
-        return super().terms(cells, backbone) | {"decoder": decoder}
+        decoder = Term(decoder_loss(decoded, encoded.extras["entangled"], encoded.mask), weight)
+        return super().terms(encoded, backbone) | {"decoder": decoder}

@@ -20,7 +20,7 @@ from vmrjax.models.inputs.windows import pick
 
 
 def draw_from_batch(wrong_rows: Iterable[Sequence[int]], random: np.random.Generator) -> Arrays:
-    """For each anchor, one of the rows whose video is wrong for it, which is encoded already. With none, weight 0."""
+    """For each example, one of the rows whose video is wrong for it, which is encoded already. With none, weight 0."""
     index, found = zip(*((pick(rows, random), 1) if rows else (0, 0) for rows in wrong_rows), strict=True)
     return {"video_index": np.array(index, np.int32), "found": np.array(found, np.float32)}
 
@@ -40,17 +40,17 @@ def with_negatives(pairings: list[Pairing], drawn: Arrays, weight: float) -> lis
 def draw_labelled(draft: Draft, random: np.random.Generator) -> Arrays:
     """Adds queries that are labelled as absent, weighted so that an epoch counts each at most once on average.
 
-    Each anchor's video gets one of its own. It is encoded already, and whatever other methods do to it is then no sign
+    Each example's video gets one of its own. It is encoded already, and whatever other methods do to it is then no sign
     of presence. Videos that have no moment at all are added to the batch.
     """
     pool, rows, weights = draft.pool, [], []
     # A target must be made for every row, so each borrows spans. `pair` puts zeros in its place.
-    for row, anchor in enumerate(draft.anchors if pool.absent_by_video else ()):
-        own = pool.absent_by_video.get(anchor.video.name, [])
-        sentence = pick(own, random).sentence if own else anchor.sentence
-        rows.append(draft.add_query(Example(anchor.video, sentence, anchor.spans), draft.video_index[row]))
-        weights.append(min(1, len(own) / len(pool.by_video[anchor.video.name])))
-    due = len(draft.anchors) * min(1, len(pool.absent_elsewhere) / len(pool.examples))
+    for row, example in enumerate(draft.examples if pool.absent_by_video else ()):
+        own = pool.absent_by_video.get(example.video.name, [])
+        sentence = pick(own, random).sentence if own else example.sentence
+        rows.append(draft.add_query(Example(example.video, sentence, example.spans), draft.video_index[row]))
+        weights.append(min(1, len(own) / len(pool.by_video[example.video.name])))
+    due = len(draft.examples) * min(1, len(pool.absent_elsewhere) / len(pool.examples))
     for _ in range(math.ceil(due)):
         query = pick(pool.absent_elsewhere, random)
         anywhere = Example(query.video, query.sentence, ((0.0, query.video.duration),))
@@ -78,8 +78,8 @@ class Negatives(Method):
         """Unlike in DCM, a video that is labelled with the same sentence is no wrong one."""
         if not self.weight:
             return {}
-        said = [draft.pool.gists_by_video[anchor.video.name] for anchor in draft.anchors]
-        gists = [anchor.gist for anchor in draft.anchors]
+        said = [draft.pool.gists_by_video[example.video.name] for example in draft.examples]
+        gists = [example.gist for example in draft.examples]
         drawn = draw_from_batch(([row for row, own in enumerate(said) if gist not in own] for gist in gists), random)
         return drawn | draw_labelled(draft, random) if draft.pool.absent else drawn
 
@@ -100,6 +100,6 @@ class Negatives(Method):
             return pairings
         video_index, tokens, targets = take_rows((batch.video_index, batch.tokens, batch.targets), rows)
         queries = backbone.encode_queries(backbone.embed_words(tokens))
-        # A loss is a mean over its rows, and one of these is to count as much as an anchor.
-        nowhere = [(jax.tree.map(jnp.zeros_like, targets), drawn["absent_weights"] * len(rows) / len(batch.anchors))]
+        # A loss is a mean over its rows, and one of these is to count as much as an example.
+        nowhere = [(jax.tree.map(jnp.zeros_like, targets), drawn["absent_weights"] * len(rows) / len(batch.examples))]
         return [*pairings, Pairing("absent", video_index, queries, nowhere, self.weight)]

@@ -44,12 +44,12 @@ class Shift(Method):
         rows_of = collections.defaultdict(list)
         for row, index in enumerate(draft.video_index):
             rows_of[index].append(row)
-        for index, video in enumerate(draft.videos[: len(draft.anchors)]):
+        for index, video in enumerate(draft.videos[: len(draft.examples)]):
             if random.random() >= self.share:
                 continue
             step = video.duration / (video.rows or _ROWS_WITHOUT_FEATURES)
             by = _draw_rows([draft.queries[row] for row in rows_of[index]], step, random)
-            donor = pick(draft.anchors if self.donors == "batch" else draft.pool.examples, random).video
+            donor = pick(draft.examples if self.donors == "batch" else draft.pool.examples, random).video
             uses_donor = random.random() < self.footage and donor.name != video.name
             draft.videos[index] = moved = _slid(video, by, donor if uses_donor else None, random.random())
             for row in rows_of[index]:

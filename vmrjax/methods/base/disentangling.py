@@ -23,6 +23,10 @@ class Disentangling(Method):
     width: Annotated[int, FROM_THE_RUN] = 512
     precision: Annotated[str, FROM_THE_RUN] = "float32"
     disentangle: bool = True
+    # Whether the content starts as the proposal itself. A random layer more slows a backbone that has none there.
+    identity_start: bool = False
+    # Whether the location reads the proposals without training them. Its loss is over ten times the task's.
+    detach_location: bool = False
     # The papers' λ₁.
     reconstruction_weight: NotNegative = 1.0
     dependence: Literal["dcor", "club", "none"] = "dcor"
@@ -38,7 +42,7 @@ class Disentangling(Method):
     presets: ClassVar[Presets] = {EVERY_DATASET: {"train.estimator_limit": 5e-3}}
 
     def setup(self) -> None:
-        self.disentangler = Disentangler(self.width, self.bounds_location)
+        self.disentangler = Disentangler(self.width, self.bounds_location, self.identity_start, self.detach_location)
         nn.share_scope(self, self.disentangler)
         self.club = _ClubEstimator(self.width, self.estimator_width)
 
@@ -54,13 +58,13 @@ class Disentangling(Method):
         if self.replaces_projection:
             check_position_width(self.width)
 
-    def terms(self, cells: Cells, backbone: Backbone) -> dict[str, Term]:
+    def terms(self, encoded: Cells, backbone: Backbone) -> dict[str, Term]:
         if not self.disentangle:
             return {}
-        content, location, mask = cells.values, cells.extras["location"], cells.mask
+        content, location, mask = encoded.values, encoded.extras["location"], encoded.mask
         chex.assert_equal_shape([content, location])
         chex.assert_shape(mask, content.shape[:2])
-        reconstruction = reconstruction_loss(location, backbone.positions(cells), mask)
+        reconstruction = reconstruction_loss(location, backbone.positions(encoded), mask)
         terms = {"reconstruction": Term(reconstruction, self.reconstruction_weight)}
         content, location, mask = map(self._sampled, (content, location, mask))
         if self.dependence == "dcor":
@@ -76,11 +80,11 @@ class Disentangling(Method):
 
     def _sampled(self, values: Shaped[Array, "videos proposals *width"]) -> Shaped[Array, "*rows"]:
         """Takes the same places of every batch, whose videos are shuffled already."""
-        videos, cells = values.shape[:2]
-        if not 0 < self.dependence_cells < videos * cells:
+        videos, encoded = values.shape[:2]
+        if not 0 < self.dependence_cells < videos * encoded:
             return values
-        chosen = np.sort(np.random.default_rng(0).permutation(videos * cells)[: self.dependence_cells])
-        return values[np.divmod(chosen, cells)]
+        chosen = np.sort(np.random.default_rng(0).permutation(videos * encoded)[: self.dependence_cells])
+        return values[np.divmod(chosen, encoded)]
 
 
 class _ClubEstimator(nn.Module):

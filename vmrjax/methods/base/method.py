@@ -24,7 +24,7 @@ HOOKS = ("draw", "sample", "project", "pair", "intervene", "loss", "terms")
 class Pairing(NamedTuple):
     """Queries to be matched against videos of the batch. All pairings of a step share one pass through the model."""
 
-    # Appended to the names of the backbone's loss terms; empty for the anchors against their own videos.
+    # Appended to the names of the backbone's loss terms; empty for the examples against their own videos.
     name: str
     video_index: Int[Array, " queries"]
     queries: Text
@@ -70,19 +70,19 @@ class Method(Configurable, nn.Module):
             raise UserError(f"{type(self).__name__} draws on the host. To train on arrays, it needs `sample` too.")
         return draft, {}
 
-    def project(self, cells: Cells, backbone: Backbone) -> Cells:
+    def project(self, encoded: Cells, backbone: Backbone) -> Cells:
         """Runs once for each video, without the query."""
         raise NotImplementedError
 
     def pair(self, pairings: list[Pairing], drawn: Arrays, batch: Batch, backbone: Backbone) -> list[Pairing]:
-        """In training: adds pairings, or changes their weights. The first is the anchors' own."""
+        """In training: adds pairings, or changes their weights. The first is the examples' own."""
         return pairings
 
-    def intervene(self, cells: Cells, queries: Text) -> Cells:
-        """Changes the cells given the query, in training and in scoring alike."""
-        return cells
+    def intervene(self, encoded: Cells, queries: Text) -> Cells:
+        """Changes the encoded videos given the query, in training and in scoring alike."""
+        return encoded
 
-    def loss(self, logits: Any, targets: Arrays, queries: Text, cells: Cells) -> tuple[Any, dict[str, Term]]:
+    def loss(self, logits: Any, targets: Arrays, queries: Text, encoded: Cells) -> tuple[Any, dict[str, Term]]:
         """In training alone: returns the logits for the backbone's loss to take, and further losses.
 
         A map model's logits are (queries, proposals), and so is `targets["labels"]`. It is called for the pairs that
@@ -90,8 +90,8 @@ class Method(Configurable, nn.Module):
         """
         return logits, {}
 
-    def terms(self, cells: Cells, backbone: Backbone) -> dict[str, Term]:
-        """Further losses, on the projected cells of the anchors' videos."""
+    def terms(self, encoded: Cells, backbone: Backbone) -> dict[str, Term]:
+        """Further losses, on the projected proposals or clips of the batch's own videos."""
         return {}
 
 

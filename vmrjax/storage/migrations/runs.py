@@ -11,7 +11,7 @@ from vmrjax.inference.record import RunRecord
 from vmrjax.inference.streams import named_streams
 from vmrjax.models.base.registry import VARIANT, VARIANTS
 
-FORMAT = 2
+FORMAT = 3
 
 VARIANTS["by_thresholds"] = "vmrjax.storage.migrations.robust:RobustByThresholds"
 _DETR = {"model.cut_videos": True, "model.unit_clips": True, "model.unit_tokens": True}
@@ -43,6 +43,16 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "shift.share": 1.0,
     },
 }
+# By method: its defaults up to format 2, which format 3 may replace.
+_BEFORE_FORMAT_3: dict[str, dict[str, Any]] = {
+    "dcm": {
+        "dcm.identity_start": False,
+        "dcm.detach_location": False,
+        "dcm.gated": False,
+        "dcm.frobenius_weight": 1e-5,
+    },
+    "dfm": {"dfm.identity_start": False, "dfm.detach_location": False},
+}
 
 _log = logging.getLogger(__name__)
 
@@ -53,6 +63,12 @@ def record_of(stored: Mapping[str, Any], config: Mapping[str, Any]) -> RunRecord
     if stored["format"] == 1:
         flat, run["kept_defaults"] = _settings_of_format_1(flat)
         run = _facts_of_format_1(run, flat)
+    if stored["format"] < 3:
+        for method in flat["model.methods"]:
+            former = _BEFORE_FORMAT_3.get(method, {})
+            flat = former | flat
+            kept = {name: value for name, value in former.items() if flat[name] == value}
+            run["kept_defaults"] = {**run.get("kept_defaults", {}), **kept}
     return RunRecord.from_stored(flat, stored["fingerprints"], run)
 
 
