@@ -19,7 +19,7 @@ from vmrjax import UserError
 from vmrjax.video import containers, ffmpeg_io
 from vmrjax.video.clips import cut_clip
 from vmrjax.video.containers import open_video
-from vmrjax.video.frames import Decoder, pictures_at, pictures_between, sample
+from vmrjax.video.frames import Decoder, frames_between, pictures_at, sample
 
 
 def clock(seconds, start=0, **size):
@@ -88,7 +88,7 @@ def test_a_phones_video_comes_out_upright(tmp_path, turns, mirrored):
     [
         ("odd.webm", "libvpx", {}, (33, 47)),
         ("wide.mp4", "libx264", {"pix_fmt": "yuv444p", "sample_aspect_ratio": Fraction(2)}, (33, 94)),
-        ("hdr.mov", "libx264", {"pix_fmt": "yuv444p10le", "color_trc": 18, "color_primaries": 9}, (33, 47)),
+        ("deep.mov", "libx264", {"pix_fmt": "yuv444p10le"}, (33, 47)),
     ],
 )
 def test_odd_sizes_wide_pixels_and_ten_bits(tmp_path, name, codec, stream, shape):
@@ -240,7 +240,7 @@ def test_joined_recordings_are_one_video(tmp_path, suffix, first, second):
     with open_video(path) as opened:
         assert opened.likely_seconds == pytest.approx(6, abs=0.1)
     assert_shows(pictures_at(path, [5.5, 0.5, 3.2, 2.8]), [5, 0, 3, 2])
-    np.testing.assert_allclose(np.diff([at for at, _ in pictures_between(path, 2.5, 3.5)][1:]), 0.04, atol=1e-3)
+    np.testing.assert_allclose(np.diff([at for at, _ in frames_between(path, 2.5, 3.5, "gray")][1:]), 0.04, atol=1e-3)
     for start, sounds in ((2, [first["pitch"], 880]), (4, [880, 880])):
         cut_clip(path, start, start + 2, tmp_path / "clip.mp4")
         assert_shows(read(tmp_path / "clip.mp4")[0], [start, start + 1])

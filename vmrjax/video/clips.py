@@ -1,5 +1,6 @@
 """Cuts a moment out of a video. It is encoded afresh, since a plain copy could start only at a key frame."""
 
+import heapq
 import itertools
 import logging
 from collections.abc import Iterator
@@ -7,27 +8,36 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
-import numpy as np
+from av.audio.stream import AudioStream
+from av.container import OutputContainer
+from av.packet import Packet
+from av.stream import Disposition
+from av.video.reformatter import ColorPrimaries, ColorTrc
+from av.video.stream import VideoStream
 
 from vmrjax._support.errors import UserError, file_errors
 from vmrjax._support.files import partial_path
-from vmrjax.video.containers import Opened, open_video
+from vmrjax.video.colour import UNSPECIFIED, matrix_for
+from vmrjax.video.containers import Media, Opened, open_media
 from vmrjax.video.ffmpeg_io import raise_if_out_of_memory
-from vmrjax.video.frames import pictures_between, seek
+from vmrjax.video.frames import frames_between
+from vmrjax.video.sounds import sound_between
 
 _TICK_RATE = 90_000
 _SAMPLE_RATE = 48_000
 _PREVIEW_SIDE = 360
-# Sound that is this many seconds out of step with its timestamps is put back in step.
-_SLIP = 0.05
+# The layouts that every decoder of AAC knows, by their channels.
+_LAYOUTS = {1: "mono", 2: "stereo", 3: "3.0", 4: "4.0", 5: "5.0", 6: "5.1", 7: "7.1", 8: "7.1"}
+_BITS_A_CHANNEL = 96_000
+_TRACK_TAGS = ("language", "title")
 
 _log = logging.getLogger(__name__)
 
 
 def cut_clip(video: Path, start: float, end: float, out: Path, is_preview: bool = False) -> None:
-    """Writes that part of the video to `out`, upright, as an mp4 with H.264 pictures and AAC sound.
+    """Writes that part of the file to `out`, upright, as an mp4 with H.264 pictures and every track of sound in AAC.
 
-    A preview is small, and quick to make.
+    A preview is small and quick to make, and has only the default track.
     """
     partial = partial_path(out)
     try:
@@ -41,98 +51,112 @@ def cut_clip(video: Path, start: float, end: float, out: Path, is_preview: bool 
 def _write(video: Path, start: float, end: float, out: Path, is_preview: bool) -> None:
     # Some of FFmpeg's errors are OSErrors too, and must not be blamed on the disk.
     try:
-        with open_video(video) as opened, out.open("wb") as file, av.open(file, "w", format="mp4") as clip:
-            _encode(opened, start, end, clip, is_preview)
+        with open_media(video) as media, out.open("wb") as file, av.open(file, "w", format="mp4") as clip:
+            tracks = [_add_pictures(media, start, end, clip, is_preview)] if isinstance(media, Opened) else []
+            sounds = media.sounds[:1] if is_preview else media.sounds
+            tracks += [_add_sound(media, track, start, end, clip, is_preview) for track in sounds]
+            if not is_preview and (lost := len(media.container.streams.audio) - len(sounds)):
+                _log.warning(
+                    "%s: PyAV has no decoder for %d track(s) of its sound, so the clip lacks them", video, lost
+                )
+            for packet in heapq.merge(*tracks, key=lambda packet: (packet.dts or 0) * (packet.time_base or 0)):
+                clip.mux(packet)
     except av.FFmpegError as error:
         raise_if_out_of_memory(error)
         raise UserError(f"{video}: cannot cut {start:.1f} to {end:.1f} s out of it: {error.strerror}.") from None
+    if not out.stat().st_size:
+        raise UserError(f"{video}: nothing can be read from {start:.1f} to {end:.1f} s. Copy or export it again.")
 
 
-def _encode(opened: Opened, start: float, end: float, clip: av.container.OutputContainer, is_preview: bool) -> None:
+def _add_pictures(
+    opened: Opened, start: float, end: float, clip: OutputContainer, is_preview: bool
+) -> Iterator[Packet]:
     quality = {"crf": "24", "preset": "ultrafast"} if is_preview else {"crf": "20", "preset": "veryfast"}
     # An mp4's length is counted in decoding times, which lag by whole still stretches if frames are reordered.
-    pictures = clip.add_stream("libx264", opened.frame_rate, quality | {"bf": "0"})
-    pictures.time_base = pictures.codec_context.time_base = Fraction(1, _TICK_RATE)
-    has_sound = any(stream.codec_context for stream in opened.container.streams.audio)
-    sound = clip.add_stream("aac", _SAMPLE_RATE, layout="stereo") if has_sound else None
+    stream = clip.add_stream("libx264", opened.frame_rate, quality | {"bf": "0"})
+    stream.time_base = stream.codec_context.time_base = Fraction(1, _TICK_RATE)
+    return _encode_pictures(stream, _frames(opened.path, start, end, _PREVIEW_SIDE if is_preview else None))
+
+
+def _encode_pictures(stream: VideoStream, frames: Iterator[tuple[av.VideoFrame, int, int]]) -> Iterator[Packet]:
+    encoder = stream.codec_context
     durations: dict[int | None, int] = {}
 
-    def write(frame: av.VideoFrame | None) -> None:
-        for packet in pictures.encode(frame):
+    def encoded(frame: av.VideoFrame | None) -> Iterator[Packet]:
+        for packet in stream.encode(frame):
             packet.duration = durations.pop(packet.pts)
-            clip.mux(packet)
+            yield packet
 
-    for frame, duration in _frames_between(opened.path, start, end, _PREVIEW_SIDE if is_preview else None):
-        if not pictures.codec_context.is_open:
+    for frame, tick, duration in frames:
+        if not encoder.is_open:
             # H.264's usual colour format needs even sides.
-            pictures.height, pictures.width = (max(2, side - side % 2) for side in (frame.height, frame.width))
-        durations[frame.pts] = duration
-        write(frame)
-    write(None)
-    if sound:
-        position = 0
-        for samples in _sound_between(opened, start, end):
-            samples.pts, samples.time_base = position, Fraction(1, _SAMPLE_RATE)
-            position += samples.samples
-            clip.mux(sound.encode(samples))
-        clip.mux(sound.encode())
-        silent_from = start + position / _SAMPLE_RATE
-        if opened.joined_seconds and silent_from < min(end, opened.joined_seconds) - 1:
-            _log.warning("%s: no sound can be read after %.1f s, so the clip lacks it", opened.path, silent_from)
+            encoder.height, encoder.width = (max(2, side - side % 2) for side in (frame.height, frame.width))
+            matrix = matrix_for(frame)
+            encoder.colorspace, encoder.color_range = frame.colorspace, frame.color_range
+            encoder.color_trc = _stated(frame.color_trc, ColorTrc.BT709)
+            encoder.color_primaries = _stated(frame.color_primaries, ColorPrimaries.BT709)
+        # A later recording in the same file may have another size and matrix.
+        frame = frame.reformat(encoder.width, encoder.height, dst_colorspace=matrix)
+        frame.pts, frame.time_base, frame.pict_type = tick, Fraction(1, _TICK_RATE), 0
+        durations[tick] = duration
+        yield from encoded(frame)
+    yield from encoded(None)
 
 
-def _frames_between(
+def _stated(code: int, usual: int) -> int:
+    """0 and 3 are reserved, and some cameras write them."""
+    return usual if code in (0, UNSPECIFIED, 3) else code
+
+
+def _frames(
     path: Path, start: float, end: float, shortest_side: int | None
-) -> Iterator[tuple[av.VideoFrame, int]]:
-    """Yields each frame and its duration in ticks. A still one is repeated each second, so every player shows it."""
+) -> Iterator[tuple[av.VideoFrame, int, int]]:
+    """Yields each frame, its tick and its duration. A still one is repeated each second, so every player shows it."""
     done = 0
-    timed = itertools.chain(pictures_between(path, start, end, shortest_side), [(end, None)])
-    for (_, picture), (following, _) in itertools.pairwise(timed):
-        assert picture is not None
+    timed = itertools.chain(frames_between(path, start, end, "yuv420p", shortest_side), [(end, None)])
+    for (_, frame), (following, _) in itertools.pairwise(timed):
+        assert frame is not None
         until = max(round((following - start) * _TICK_RATE), 1)
         while done < until:
-            frame = av.VideoFrame.from_ndarray(picture, "rgb24")
-            frame.pts, frame.time_base = done, Fraction(1, _TICK_RATE)
             duration = _TICK_RATE if until - done > 1.5 * _TICK_RATE else until - done
+            yield frame, done, duration
             done += duration
-            yield frame, duration
 
 
-def _sound_between(opened: Opened, start: float, end: float) -> Iterator[av.AudioFrame]:
-    """Yields the sound, with silence wherever the video has none, so that what follows stays with its pictures."""
-    resampler, source_form = av.AudioResampler(), None
-    reached = start
-    for frame in _sound_from(opened, start):
-        second = reached if frame.time is None else frame.time - opened.origin
-        if second >= end:
-            return
-        if second < max(start, reached - _SLIP):
-            continue
-        while second - reached > _SLIP:
-            count = round(min(second - reached, 1) * _SAMPLE_RATE)
-            silence = av.AudioFrame.from_ndarray(np.zeros((2, count), np.float32), "fltp", "stereo")
-            silence.rate = _SAMPLE_RATE
-            reached += count / _SAMPLE_RATE
-            yield silence
-        if (form := (frame.format.name, frame.layout.name, frame.rate)) != source_form:
-            resampler, source_form = av.AudioResampler("fltp", "stereo", _SAMPLE_RATE), form
-        frame.pts = None
-        for samples in resampler.resample(frame):
-            reached += samples.samples / _SAMPLE_RATE
-            yield samples
+def _add_sound(
+    media: Media, track: AudioStream, start: float, end: float, clip: OutputContainer, is_preview: bool
+) -> Iterator[Packet]:
+    # A broadcast may not have told its layout yet.
+    channels = 2 if is_preview else track.channels or 2
+    # Channels without places are a recorder's separate microphones. As surround, one would be filtered to its bass.
+    is_split = channels > max(_LAYOUTS) or (channels > 2 and track.layout.name.endswith("channels"))
+    layout = track.layout.name if is_split else _LAYOUTS[channels]
+    streams = []
+    for _ in range(channels if is_split else 1):
+        stream = clip.add_stream("aac", _SAMPLE_RATE, layout="mono" if is_split else layout)
+        stream.bit_rate = _BITS_A_CHANNEL * stream.layout.nb_channels
+        stream.disposition = (track.disposition & ~Disposition.default).value
+        stream.metadata.update({name: track.metadata[name] for name in _TRACK_TAGS if name in track.metadata})
+        streams.append(stream)
+    if track is media.sounds[0]:
+        streams[0].disposition = (streams[0].disposition | Disposition.default).value
+    return _encode_sound(media.path, track.index, start, end, layout, streams)
 
 
-def _sound_from(opened: Opened, start: float) -> Iterator[av.AudioFrame]:
-    stream = next(one for one in opened.container.streams.audio if one.codec_context)
-    if start > 1:
-        seek(opened, start - 1)
-    for packet in opened.packets():
-        if packet.stream is not stream:
-            continue
-        ends = None if packet.pts is None else (packet.pts + (packet.duration or 0)) * (packet.time_base or 0)
-        if ends is None or ends - opened.origin > start - 1:
-            try:
-                yield from stream.decode(packet)
-            except (av.FFmpegError, ValueError) as error:
-                # A recording can stop in the middle of a packet. Silence takes its place.
-                raise_if_out_of_memory(error)
+def _encode_sound(
+    path: Path, index: int, start: float, end: float, layout: str, streams: list[AudioStream]
+) -> Iterator[Packet]:
+    position = 0
+    with open_media(path) as media:
+        track = next(one for one in media.sounds if one.index == index)
+        for samples in sound_between(media, track, start, end, _SAMPLE_RATE, layout):
+            for stream, own in zip(streams, samples.reshape(len(streams), -1, samples.shape[1]), strict=True):
+                frame = av.AudioFrame.from_ndarray(own, "fltp", stream.layout.name)
+                frame.rate, frame.pts, frame.time_base = _SAMPLE_RATE, position, Fraction(1, _SAMPLE_RATE)
+                yield from stream.encode(frame)
+            position += samples.shape[1]
+        for stream in streams:
+            yield from stream.encode()
+        silent_from = start + position / _SAMPLE_RATE
+        if media.joined_seconds and silent_from < min(end, media.joined_seconds) - 1:
+            _log.warning("%s: no sound can be read after %.1f s, so the clip lacks it", path, silent_from)

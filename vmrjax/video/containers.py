@@ -1,15 +1,18 @@
-"""Opens a video file, and refuses at once what cannot be used."""
+"""Opens a video or a file of sound alone, and refuses at once what cannot be used."""
 
 import contextlib
 import dataclasses
 import functools
+import logging
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
 
 import av
+from av.audio.stream import AudioStream
 from av.container import InputContainer
 from av.packet import Packet
+from av.stream import Disposition
 from av.video.stream import VideoStream
 
 from vmrjax._support.errors import UserError, file_errors
@@ -22,16 +25,23 @@ _PLAYLISTS = (b"#EXTM3U", b"ffconcat", b"<?xml", b"<MPD", b"[playlist]", b"v=0")
 # The durations of other formats are estimates.
 _WITH_STATED_DURATION = ("mov", "matroska", "avi")
 _ASSUMED_FRAME_RATE = Fraction(25)
+# An album's cover and the pictures of chapters are video streams too.
+_STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class Opened:
+class Media:
+    """An open file, with or without pictures."""
+
     path: Path
     container: InputContainer
-    stream: VideoStream
     file: VideoFile
+    # The pictures that are searched.
+    stream: VideoStream | None = None
     # The measured length of a file whose clock jumps, in which neither the header nor seeking can be trusted.
-    joined_seconds: float | None
+    joined_seconds: float | None = None
 
     @property
     def origin(self) -> float:
@@ -39,28 +49,22 @@ class Opened:
         return (self.container.start_time or 0) / av.time_base
 
     @property
-    def frame_rate(self) -> Fraction:
-        return self.stream.guessed_rate or _ASSUMED_FRAME_RATE
-
-    @property
-    def timecode(self) -> str:
-        """The camera's timecode of the first frame, or empty."""
-        tags = (self.stream.metadata, self.container.metadata, *(one.metadata for one in self.container.streams))
-        return next(filter(None, (own.get("timecode") or own.get("TIMECODE") for own in tags)), "")
-
-    @property
-    def stated_seconds(self) -> float:
-        """The duration that the header promises. It is 0 if there is none, as in a recording that was never closed."""
-        kind = kind_of(self.container)
-        if kind == "avi" and self.stream.time_base:
-            # FFmpeg scales the duration of a truncated AVI down to what is there.
-            return float(self.stream.frames * self.stream.time_base)
-        return (self.container.duration or 0) / av.time_base if kind in _WITH_STATED_DURATION else 0
-
-    @property
     def likely_seconds(self) -> float:
         """The duration as far as it is known without decoding, or 0 if it is not known."""
         return self.joined_seconds or (self.container.duration or 0) / av.time_base
+
+    @property
+    def sounds(self) -> list[AudioStream]:
+        """The tracks of sound that can be decoded, with the default first."""
+        tracks = [one for one in self.container.streams.audio if one.codec_context]
+        return sorted(tracks, key=lambda one: not one.disposition & Disposition.default)
+
+    @property
+    def timecode(self) -> str:
+        """The camera's timecode of the first frame, as the file states it, or empty."""
+        owners = [self.stream or self.container, self.container, *self.container.streams]
+        tags = (text for owner in owners for name, text in owner.metadata.items() if name.lower() == "timecode")
+        return next(tags, "").strip()
 
     def packets(self) -> Iterator[Packet]:
         """Yields the packets of the pictures, the sound and the subtitles, all on one clock."""
@@ -74,25 +78,36 @@ class Opened:
         self.file.check()
 
 
+class OpenedSound(Media):
+    """An open file of sound alone."""
+
+
 @dataclasses.dataclass(frozen=True)
-class OpenedSound:
-    """A file of sound alone. Its members mean what those of `Opened` do."""
+class Opened(Media):
+    """An open video."""
 
-    path: Path
-    container: InputContainer
-    file: VideoFile
+    stream: VideoStream
 
     @property
-    def origin(self) -> float:
-        return (self.container.start_time or 0) / av.time_base
+    def frame_rate(self) -> Fraction:
+        return self.stream.guessed_rate or _ASSUMED_FRAME_RATE
 
     @property
-    def likely_seconds(self) -> float:
-        return (self.container.duration or 0) / av.time_base
+    def stated_seconds(self) -> float:
+        """The duration that the header promises. It is 0 if there is none, as in a recording that was never closed."""
+        kind = kind_of(self.container)
+        if kind == "avi" and self.stream.time_base:
+            # FFmpeg scales the duration of a truncated AVI down to what is there.
+            return float(self.stream.frames * self.stream.time_base)
+        return (self.container.duration or 0) / av.time_base if kind in _WITH_STATED_DURATION else 0
 
-    def packets(self) -> Iterator[Packet]:
-        yield from demux(self.container)
-        self.file.check()
+    def warn_of_other_pictures(self) -> None:
+        if others := [one.index for one in _moving_pictures(self.container) if one is not self.stream]:
+            _log.warning(
+                "%s: only one of its %d video tracks is searched, and track %s is left out. To search it, copy it to "
+                "a file of its own: ffmpeg -i VIDEO -map 0:%d -map '0:a?' -c copy other.mkv",
+                *(self.path, len(others) + 1, ", ".join(map(str, others)), others[0]),
+            )
 
 
 @contextlib.contextmanager
@@ -150,16 +165,18 @@ def check_length(path: Path, seconds: float) -> None:
         )
 
 
+def _moving_pictures(container: InputContainer) -> list[VideoStream]:
+    return [one for one in container.streams.video if not one.disposition & _STILLS]
+
+
 def _checked(file: VideoFile, container: InputContainer) -> Opened | OpenedSound:
     path = file.path
-    # An album's cover is a video stream too.
-    streams = [one for one in container.streams.video if not one.disposition & av.stream.Disposition.attached_pic]
-    if not streams and container.streams.audio:
+    if not (streams := _moving_pictures(container)):
         sound = OpenedSound(path, container, file)
+        if not any(track.rate for track in sound.sounds):
+            raise UserError(f"{path}: the file holds neither pictures nor sound that can be decoded.")
         check_length(path, sound.likely_seconds)
         return sound
-    if not streams:
-        raise UserError(f"{path}: the file holds neither pictures nor sound.")
     best = container.streams.best("video")
     stream = next((one for one in streams if one is best), streams[0])
     decoder = stream.codec_context
@@ -175,7 +192,7 @@ def _checked(file: VideoFile, container: InputContainer) -> Opened | OpenedSound
             status = path.stat()
         joined = _joined_seconds(path, stream.index, (status.st_ino, status.st_size, status.st_ctime_ns))
     file.check()
-    opened = Opened(path, container, stream, file, joined)
+    opened = Opened(path, container, file, stream, joined)
     check_length(path, joined or opened.likely_seconds - max(opened.origin, 0))
     decoder.options = {"max_pixels": str(MOST_PIXELS)}
     decoder.thread_type = "AUTO"

@@ -20,7 +20,7 @@ MOST_PIXELS = 8192 * 4352
 _LARGEST_ALLOCATION = 1 << 28
 
 # Formats that hold their own frames. Playlists, manifests and image sequences name other files, and are left out.
-_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,dv,mxf,gif,mp3,wav,w64,flac,aac,aiff"
+_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,dv,mxf,gif,mp3,wav,w64,flac,aac,aiff,caf,ac3,eac3,amr"
 # Before its version 19, PyAV refuses a file whose tags are not UTF-8, unless told otherwise.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
 

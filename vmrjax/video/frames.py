@@ -11,7 +11,8 @@ from av.packet import Packet
 from jaxtyping import UInt8
 
 from vmrjax._support.errors import UserError
-from vmrjax.video.containers import Opened, check_length, check_size, open_video
+from vmrjax.video import colour, filters
+from vmrjax.video.containers import Media, Opened, check_length, check_size, open_video
 from vmrjax.video.ffmpeg_io import kind_of, raise_if_out_of_memory
 
 Picture = UInt8[np.ndarray, "height width 3"]
@@ -55,6 +56,13 @@ class Decoder:
 
     def frames(self) -> Iterator[tuple[float, av.VideoFrame]]:
         """Yields each frame with the second at which it appears. Raises at the end if the file was not whole."""
+        try:
+            yield from filters.deinterlaced(self.frames_as_stored())
+        except av.FFmpegError as error:
+            raise_if_out_of_memory(error)
+            raise self._damaged(self.seconds) from None
+
+    def frames_as_stored(self) -> Iterator[tuple[float, av.VideoFrame]]:
         opened, count, lasts = self._opened, 0, 0.0
         lost: list[float] = []
         usual = float(1 / opened.frame_rate)
@@ -99,21 +107,20 @@ class Decoder:
         self._check_whole(count, lost)
 
     def picture(self, frame: av.VideoFrame) -> Picture:
-        """Returns the frame as a player shows it: upright, and with square pixels."""
+        return np.ascontiguousarray(self.as_shown(frame, "rgb24").to_ndarray(), np.uint8)
+
+    def as_shown(self, frame: av.VideoFrame, pixel_format: str) -> av.VideoFrame:
+        """Returns the frame as a player shows it on an ordinary screen: upright, and with square pixels."""
         ratio = float(self._opened.stream.sample_aspect_ratio or 1)
         width = max(1, round(frame.width * min(max(ratio, 1 / _WIDEST_PIXEL), _WIDEST_PIXEL)))
         scale = min((self._shortest_side or math.inf) / min(width, frame.height), 1)
         width, height, filtering = round(scale * width), round(scale * frame.height), "AREA" if scale < 1 else None
+        assert self._matrix is not None
         try:
-            pixels = frame.to_ndarray(format="rgb24", width=width, height=height, interpolation=filtering)
+            return filters.upright(colour.converted(frame, pixel_format, width, height, filtering), self._matrix)
         except (av.FFmpegError, ValueError) as error:
             raise_if_out_of_memory(error)
             raise UserError(f"{self._path}: its colours cannot be turned into RGB. Convert it to H.264.") from None
-        assert self._matrix is not None
-        (a, b), (c, d) = self._matrix
-        if abs(b) > abs(a):
-            pixels, a, d = pixels.swapaxes(0, 1), c, b
-        return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1], np.uint8)
 
     def _packets(self) -> Iterator[Packet]:
         opened = self._opened
@@ -205,14 +212,22 @@ def sample(decoder: Decoder, rate: float) -> Iterator[tuple[Picture, int]]:
         yield decoder.picture(shown), rows - done
 
 
+def is_corrected(path: Path) -> bool:
+    """Returns whether the video is interlaced, or has colours that a plain conversion to RGB gets wrong."""
+    with open_video(path) as opened:
+        _, frame = next(Decoder(opened).frames_as_stored())
+        return frame.interlaced_frame or colour.is_corrected(frame)
+
+
 def pictures_at(path: Path, seconds: Sequence[float], shortest_side: int | None = None) -> list[Picture]:
-    return [next(pictures_between(path, second, second, shortest_side))[1] for second in seconds]
+    frames = (next(frames_between(path, second, second, "rgb24", shortest_side))[1] for second in seconds)
+    return [np.ascontiguousarray(frame.to_ndarray(), np.uint8) for frame in frames]
 
 
-def pictures_between(
-    path: Path, start: float, end: float, shortest_side: int | None = None
-) -> Iterator[tuple[float, Picture]]:
-    """Yields the picture on screen at `start` and those that follow before `end`, each with its second."""
+def frames_between(
+    path: Path, start: float, end: float, pixel_format: str, shortest_side: int | None = None
+) -> Iterator[tuple[float, av.VideoFrame]]:
+    """Yields the frame on screen at `start` and those that follow before `end`, as shown, each with its second."""
     for lead in _SEEK_LEADS:
         with open_video(path) as opened:
             decoder, shown = Decoder(opened, start - lead, shortest_side), None
@@ -221,16 +236,16 @@ def pictures_between(
                 if is_past and shown is None and decoder.has_sought:
                     break
                 if is_past and shown is not None:
-                    yield shown[0], decoder.picture(shown[1])
+                    yield shown[0], decoder.as_shown(shown[1], pixel_format)
                     if second >= end - _TICK:
                         return
                 shown = (start if shown is None else max(second, start), frame)
             if shown is not None:
-                yield shown[0], decoder.picture(shown[1])
+                yield shown[0], decoder.as_shown(shown[1], pixel_format)
                 return
 
 
-def seek(opened: Opened, second: float) -> bool:
+def seek(opened: Media, second: float) -> bool:
     """Seeks to the key frame before that second, and returns whether the file allowed it."""
     # After seeking in an Ogg file, FFmpeg's timestamps can be hours out.
     if opened.joined_seconds is not None or kind_of(opened.container) == "ogg":

@@ -99,6 +99,7 @@ class Extractor:
             try:
                 with _blaming(video), open_video(video) as opened:
                     seconds = opened.likely_seconds
+                    opened.warn_of_other_pictures()
                 cached = self._cached(video, content_of(video))
             except UserError as error:
                 yield video, error
