@@ -29,7 +29,7 @@ def inputs_of(model: Model, batch: Batch, videos: Sequence[Video]) -> dict[str, 
     """Padded only to the batch's longest video, sentence and word, as a PyTorch loader would."""
     backbone, tokens = model.backbone, batch.tokens
     lengths = (tokens.ids != 0).sum(axis=1)
-    inputs = {"words": tokens.vectors[:, : lengths.max()], "anchors": batch.anchors}
+    inputs = {"words": tokens.vectors[:, : lengths.max()], "examples": batch.examples}
     if not isinstance(backbone, MapBackbone):
         clips = batch.videos["mask"].sum(axis=1).max()
         inputs |= {name: batch.videos[name][:, :clips] for name in ("rows", "mask")}

@@ -61,7 +61,7 @@ class WithVmrjax:
         if case.through_loader:
             batches = self._loader.enter_context(self._job.loading(0, self._mesh))
         else:
-            batches = itertools.cycle([[place(self._batch(anchors))] for anchors in self._draws()])
+            batches = itertools.cycle([[place(self._batch(examples))] for examples in self._draws()])
         self._trainer = Trainer(self._job, self._mesh, state, 0, batches)
 
     def describe(self) -> dict[str, Any]:
@@ -101,10 +101,10 @@ class WithVmrjax:
         settings, draws = settings_of(self._settings, self._model), self._draws()
         settings["model"]["precision"] = self._model.precision
         params = self._params if self._case.scored else self._trainer.state.params
-        batches = [self._batch(anchors) for anchors in draws]
+        batches = [self._batch(examples) for examples in draws]
         inputs = [
-            inputs_of(self._model, batch, [anchor.video for anchor in anchors])
-            for batch, anchors in zip(batches, draws, strict=True)
+            inputs_of(self._model, batch, [example.video for example in examples])
+            for batch, examples in zip(batches, draws, strict=True)
         ]
         if self._case.scored:
             inputs = [_each_video_once(*both) for both in zip(inputs, draws, strict=True)]
@@ -122,9 +122,9 @@ class WithVmrjax:
         drawn = [random.choice(len(self._examples), size, replace=False) for _ in range(self._case.batches)]
         return [[self._examples[index] for index in indices] for indices in drawn]
 
-    def _batch(self, anchors: list[Example]) -> Batch:
+    def _batch(self, examples: list[Example]) -> Batch:
         pool, random = Pool(self._examples), np.random.default_rng(0)
-        return make_batch(self._model, anchors, random, pool, self._vocabulary, self._job.pad_shapes)
+        return make_batch(self._model, examples, random, pool, self._vocabulary, self._job.pad_shapes)
 
     def _best_spans(self, examples: list[Example]) -> np.ndarray:
         """In clips."""

@@ -130,9 +130,9 @@ class TinyModel:
         self.pad_shapes = PadShapes.of(self.examples, self.vocabulary)
         self.batch = self.make_batch(self.examples)
 
-    def make_batch(self, anchors, seed=0):
+    def make_batch(self, examples, seed=0):
         random = np.random.default_rng(seed)
-        return make_batch(self.model, anchors, random, Pool(self.examples), self.vocabulary, self.pad_shapes)
+        return make_batch(self.model, examples, random, Pool(self.examples), self.vocabulary, self.pad_shapes)
 
     @functools.cached_property
     def params(self):

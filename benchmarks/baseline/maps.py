@@ -70,12 +70,12 @@ class MapModel(nn.Module):
         queries = self.encode_queries(inputs["words"], inputs["lengths"])
         index, labels = inputs["video_index"], inputs["labels"]
         weights = labels.new_ones(len(index))
-        loss = self.method.terms(videos, len(inputs["anchors"])) if self.method else 0
+        loss = self.method.terms(videos, len(inputs["examples"])) if self.method else 0
         if self.method:
             index, queries, labels, weights = self.method.pair(inputs, queries)
         logits = self.logits(videos, index, queries)
         per_cell = functional.binary_cross_entropy_with_logits(logits, labels, reduction="none") * self.mask
-        return loss + per_cell.sum(dim=(1, 2)) @ weights / (len(self.cells) * len(inputs["anchors"])), logits
+        return loss + per_cell.sum(dim=(1, 2)) @ weights / (len(self.cells) * len(inputs["examples"])), logits
 
     def answer(self, inputs: Inputs, count: int = 5) -> Tensor:
         """The best spans of clips after NMS, for the whole batch at once."""

@@ -89,8 +89,8 @@ class Dcm(Disentangling):
         square[:, :, self.cells[:, 0], self.cells[:, 1]] = change.mT
         return videos["content"][index] + square
 
-    def terms(self, videos: Videos, anchors: int) -> Tensor:
-        content, location = videos["rows"][:anchors], videos["location"][:anchors]
+    def terms(self, videos: Videos, examples: int) -> Tensor:
+        content, location = videos["rows"][:examples], videos["location"][:examples]
         return (
             self.reconstruction(location)
             + self.settings.dependence_weight * distance_correlation(content.flatten(0, 1), location.flatten(0, 1))
@@ -122,20 +122,20 @@ class Dfm(Disentangling):
         return super().project(square, mask) | {"entangled": self.rows(square).detach()}
 
     def pair(self, inputs: dict[str, Tensor], queries: Tensor) -> Pairs:
-        own, anchors, partners = inputs["anchors"], inputs["dfm.anchors"], inputs["dfm.partners"]
+        own, examples, partners = inputs["examples"], inputs["dfm.examples"], inputs["dfm.partners"]
 
         def with_mixed(values: Tensor) -> Tensor:
             shares = inputs["dfm.shares"].reshape(-1, *[1] * (values.ndim - 1))
-            return torch.cat([values[own], torch.lerp(values[partners], values[anchors], shares)])
+            return torch.cat([values[own], torch.lerp(values[partners], values[examples], shares)])
 
-        index = inputs["video_index"][torch.cat([own, anchors])]
+        index = inputs["video_index"][torch.cat([own, examples])]
         weights = queries.new_full(index.shape, 1 / (1 + self.settings.rounds))
         return index, with_mixed(queries), with_mixed(inputs["labels"]), weights
 
     def intervene(self, videos: Videos, index: Tensor, queries: Tensor) -> Tensor:
         return videos["content"][index]
 
-    def terms(self, videos: Videos, anchors: int) -> Tensor:
+    def terms(self, videos: Videos, examples: int) -> Tensor:
         """The estimator's own loss is among them."""
         content, location = videos["rows"].flatten(0, 1), videos["location"].flatten(0, 1)
         mean, log_variance = self._estimate(content, frozen=True)

@@ -265,7 +265,7 @@ def test_training_windows_hold_the_moment_anywhere_or_not_at_all_and_partners_fo
     has_moment = own.max(axis=1) > 0
     assert 0.4 < has_moment.mean() < 0.65
     assert set(own[has_moment].argmax(axis=1)) == set(range(8))
-    # A clip is ten seconds, so the partner's label is the anchor's, two clips on.
+    # A clip is ten seconds, so the partner's label is the example's, two clips on.
     np.testing.assert_allclose(partners[:, 2:], own[:, :-2])
 
 

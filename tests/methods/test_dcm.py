@@ -61,7 +61,7 @@ def test_the_ablations_of_table_3(switch, value, weights):
     np.testing.assert_allclose(outcome.loss, sum(weights[name] * term for name, term in outcome.terms.items()), 1e-6)
     if switch == "disentangle":
         cells, _ = encoded(tiny)
-        np.testing.assert_allclose(cells.extras["location"][1], position_code(cells.grid.cells, 8, 8), atol=1e-6)
+        np.testing.assert_allclose(cells.extras["location"][1], position_code(cells.grid.indices, 8, 8), atol=1e-6)
     elif switch == "intervention":
         cells, _ = encoded(tiny)
         np.testing.assert_allclose(intervened(tiny), cells.values + cells.extras["location"], atol=1e-6)

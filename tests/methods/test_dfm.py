@@ -74,7 +74,7 @@ def test_labels_are_mixed_after_scaling_and_the_passes_are_averaged():
 def test_the_mixup_that_runs_is_the_papers_equation(name, plain):
     tiny = TinyModel("cmi+dfm", {"dfm.mixup": name, "dfm.disentangle": False})
     batch, drawn = tiny.batch, tiny.batch.drawn["dfm"]
-    rows, shares = (drawn["anchors"], drawn["partners"]), drawn["shares"]
+    rows, shares = (drawn["examples"], drawn["partners"]), drawn["shares"]
 
     def as_written(model):
         words = [model.backbone.embed_words(take_rows(batch.tokens, index)) for index in rows]
@@ -108,8 +108,8 @@ def test_partners_come_from_the_same_video_anywhere_in_train_and_shares_from_a_b
     tiny = TinyModel("cmi+dfm", {"dfm.rounds": 400, "dfm.size": 2})
     batch = tiny.make_batch([tiny.examples[index] for index in (0, 2, 3)])
     drawn = batch.drawn["dfm"]
-    assert drawn["anchors"].tolist() == [0, 1] * 400
-    np.testing.assert_array_equal(batch.video_index[drawn["partners"]], drawn["anchors"])
+    assert drawn["examples"].tolist() == [0, 1] * 400
+    np.testing.assert_array_equal(batch.video_index[drawn["partners"]], drawn["examples"])
     # The first video has a second query, which is not in the batch. The other has none, and pairs with itself.
     expected = tiny.make_batch(tiny.examples[1:3]).tokens.ids[:2]
     np.testing.assert_array_equal(batch.tokens.ids[drawn["partners"]], np.tile(expected, (400, 1)))

@@ -46,9 +46,9 @@ def test_the_loss_is_that_of_each_labelled_pair_with_no_right_moment():
     batch = next(job.batches())
     outcome, drawn = tiny.outcome(batch), batch.drawn["negatives"]
     assert sorted(drawn["absent_weights"]) == [0, 0, 0, 1, 1]
-    as_anchors = [dataclasses.replace(one, spans=((0, 1),)) for one in ABSENT]
+    as_examples = [dataclasses.replace(one, spans=((0, 1),)) for one in ABSENT]
     plain = make_batch(
-        tiny.model, as_anchors, np.random.default_rng(0), Pool(as_anchors), tiny.vocabulary, job.pad_shapes
+        tiny.model, as_examples, np.random.default_rng(0), Pool(as_examples), tiny.vocabulary, job.pad_shapes
     )
     logits = tiny.outcome(plain).outputs[""]
     np.testing.assert_allclose(outcome.outputs["absent"][drawn["absent_weights"] > 0], logits, atol=1e-5)

@@ -25,16 +25,16 @@ STEPS, BATCH = 600, 16
 
 
 def test_mixup_spreads_each_querys_label_and_leaves_the_datasets_places_as_they_were():
-    """Every query is a partner as often as an anchor, so only what a word says of the place is flattened."""
+    """Every query is a partner as often as an example, so only what a word says of the place is flattened."""
     early, late = ("opens", (0.0, 3.0)), ("closes", (9.0, 12.0))
     examples = [example(*query, name=f"video{index}") for index in range(8) for query in (early, late, early)]
     tiny = TinyModel("cmi+dfm", {"dfm.rounds": 50}, examples)
     labels, drawn = tiny.batch.targets["labels"], tiny.batch.drawn["dfm"]
-    mixed = mixed_labels(labels[drawn["anchors"]], labels[drawn["partners"]], drawn["shares"])
+    mixed = mixed_labels(labels[drawn["examples"]], labels[drawn["partners"]], drawn["shares"])
     at_start, at_end = labels[0].argmax(), labels[1].argmax()
     np.testing.assert_allclose(mixed[:, at_start] + mixed[:, at_end], 1, atol=1e-6)
     np.testing.assert_allclose(mixed.mean(axis=0), labels[: len(examples)].mean(axis=0), atol=0.02)
-    closes = drawn["anchors"] % 3 == 1
+    closes = drawn["examples"] % 3 == 1
     assert mixed[closes, at_end].mean() == pytest.approx(0.5, abs=0.02)
 
 
@@ -53,8 +53,10 @@ def videos_with_a_clock(count, seed):
 def trained(name, overrides):
     examples, random = videos_with_a_clock(400, 0), np.random.default_rng(0)
     tiny = TinyModel(name, {"model.width": 16, "train.learning_rate": 5e-3} | overrides, examples[:BATCH])
-    anchors = ([examples[row] for row in random.integers(len(examples), size=BATCH)] for _ in range(STEPS))
-    batches = [make_batch(tiny.model, own, random, Pool(examples), tiny.vocabulary, tiny.pad_shapes) for own in anchors]
+    drawn_examples = ([examples[row] for row in random.integers(len(examples), size=BATCH)] for _ in range(STEPS))
+    batches = [
+        make_batch(tiny.model, own, random, Pool(examples), tiny.vocabulary, tiny.pad_shapes) for own in drawn_examples
+    ]
     optimiser = make_optimiser(tiny.config.train, STEPS)
     step = functools.partial(train_step, tiny.model, optimiser, seed=0)
     start = State(np.int32(0), tiny.params, optimiser.init(tiny.params))

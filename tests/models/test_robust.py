@@ -183,8 +183,8 @@ def test_shift_moves_mixups_partners_too_whichever_is_named_first():
     first, second = (TinyModel(name).batch for name in ("tcn+shift+dfm", "tcn+dfm+shift"))
     labels, drawn = first.targets["labels"], first.drawn["dfm"]
     np.testing.assert_array_equal(labels, second.targets["labels"])
-    alone = drawn["anchors"] >= 2
-    np.testing.assert_array_equal(labels[drawn["anchors"][alone]], labels[drawn["partners"][alone]])
+    alone = drawn["examples"] >= 2
+    np.testing.assert_array_equal(labels[drawn["examples"][alone]], labels[drawn["partners"][alone]])
 
 
 def test_a_video_with_the_same_sentence_is_never_the_wrong_one():

@@ -50,7 +50,7 @@ def test_the_matrices_correlate(kernel):
 
 
 def test_the_plain_path_is_the_definition():
-    footprint = Footprint(Grid(4).cells, np.array([[-1, 0], [0, 3], [2, 2], [5, 5]]), 3)
+    footprint = Footprint(Grid(4).indices, np.array([[-1, 0], [0, 3], [2, 2], [5, 5]]), 3)
     cells, kernel, _ = arrays(footprint, np.float32)
     expected = np.zeros((4, 2, 4))
     for row, wanted in enumerate(footprint.wanted):

@@ -33,14 +33,14 @@ def test_sparse_grid_follows_the_papers_rule(clips, count):
         return first % stride == 0 and (last + 1) % stride == 0
 
     expected = [(first, last) for first in range(clips) for last in range(first, clips) if is_valid(first, last)]
-    assert sorted(map(tuple, Grid(clips, sparse=True).cells.tolist())) == expected
+    assert sorted(map(tuple, Grid(clips, sparse=True).indices.tolist())) == expected
     assert len(expected) == count
 
 
 @pytest.mark.parametrize("grid", [Grid(1), Grid(9), Grid(20), Grid(37, sparse=True), Grid(128, sparse=True)])
 def test_a_pooled_cell_is_the_maximum_of_its_clips(grid):
     clips = np.random.default_rng(0).normal(size=(2, grid.clips, 3))
-    expected = np.stack([clips[:, first : last + 1].max(axis=1) for first, last in grid.cells], axis=1)
+    expected = np.stack([clips[:, first : last + 1].max(axis=1) for first, last in grid.indices], axis=1)
     np.testing.assert_array_equal(grid.max_pool(clips), expected)
 
 

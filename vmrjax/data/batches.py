@@ -13,10 +13,10 @@ from vmrjax.models.inputs.examples import Example
 
 
 def draft_batch(
-    model: Model, anchors: Sequence[Example], random: np.random.Generator, pool: Pool, pad_shapes: PadShapes
+    model: Model, examples: Sequence[Example], random: np.random.Generator, pool: Pool, pad_shapes: PadShapes
 ) -> Draft:
     """Lets each method draw, and then the backbone. No features are read."""
-    draft = Draft(pool, anchors, random)
+    draft = Draft(pool, examples, random)
     for name, method in model.in_order_of_drawing():
         draft.drawn[name] = method.draw(draft, random)
     if targets := model.backbone.draw_targets(draft, pad_shapes.fitted_to(draft.videos)):
@@ -26,7 +26,7 @@ def draft_batch(
 
 def make_batch(
     model: Model,
-    anchors: Sequence[Example],
+    examples: Sequence[Example],
     random: np.random.Generator,
     pool: Pool,
     vocabulary: Vocabulary,
@@ -34,7 +34,7 @@ def make_batch(
     shard: Shard = WHOLE,
 ) -> Batch:
     """Makes the arrays of a draft. Only `shard` of the videos is read."""
-    draft = draft_batch(model, anchors, random, pool, pad_shapes)
+    draft = draft_batch(model, examples, random, pool, pad_shapes)
     backbone, pad_shapes, videos = model.backbone, pad_shapes.fitted_to(draft.videos), shard.of(draft.videos)
     if model.hooks_on_the_host():
         arrays = stack([backbone.prepare_video(video, pad_shapes) for video in videos])
@@ -51,6 +51,6 @@ def make_batch(
         ),
         targets=targets,
         video_index=np.array(draft.video_index, np.int32),
-        anchors=np.arange(len(anchors), dtype=np.int32),
+        examples=np.arange(len(examples), dtype=np.int32),
         drawn=draft.drawn,
     )

@@ -47,8 +47,8 @@ def training_batches(
     order = grain.MapDataset.range(len(examples)).shuffle(seed).repeat()
 
     def make_step(step: int) -> Made:
-        anchors = [examples[order[position]] for position in range(step * batch_size, (step + 1) * batch_size)]
-        return make(anchors, np.random.default_rng([seed, step]), step)
+        chosen = [examples[order[position]] for position in range(step * batch_size, (step + 1) * batch_size)]
+        return make(chosen, np.random.default_rng([seed, step]), step)
 
     if workers is None or not steps:
         yield (then(make_step(step)) for step in steps)

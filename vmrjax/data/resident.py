@@ -52,7 +52,7 @@ class Pointers(NamedTuple):
     spans: Float[Any, "queries spans 2"]
     rows: Int[Any, " queries"]
     video_index: Int[Any, " queries"]
-    anchors: Int[Any, " anchors"]
+    examples: Int[Any, " examples"]
     drawn: dict[str, Arrays]
 
 
@@ -83,7 +83,7 @@ class ResidentBatch:
         words = tables.sentences[pointers.sentences]
         tokens = jax.tree.map(lambda table: table[words, 0], tables.words)
         targets = label(pointers.spans, pointers.rows, layout.label_size)
-        return Batch(videos, tokens, targets, pointers.video_index, pointers.anchors, pointers.drawn)
+        return Batch(videos, tokens, targets, pointers.video_index, pointers.examples, pointers.drawn)
 
 
 def _resampled(
@@ -189,7 +189,7 @@ class Resident:
             spans=spans.astype(np.float32),
             rows=rows,
             video_index=np.array(draft.video_index, np.int32),
-            anchors=np.arange(len(draft.anchors), dtype=np.int32),
+            examples=np.arange(len(draft.examples), dtype=np.int32),
             drawn=draft.drawn,
         )
         return pointers, self._layout(pad_shapes.fitted_to(draft.videos))

@@ -41,8 +41,8 @@ class CompiledNetwork:
             return model.run(params, Model.encode_videos, videos)
 
         def answer(params: Params, chunks: list[Cells], rows: jax.Array, tokens: Tokens) -> Any:
-            cells = jax.tree.map(lambda *parts: jnp.concatenate(parts), *chunks)
-            return model.run(params, Model.answer, cells, rows, tokens, count)
+            encoded = jax.tree.map(lambda *parts: jnp.concatenate(parts), *chunks)
+            return model.run(params, Model.answer, encoded, rows, tokens, count)
 
         self.backbone, self.mesh, options = model.backbone, mesh, model.compile_options(deterministic)
         self.encode_videos = Compiled(encode_videos, **options, out_shardings=by_rows(mesh))
@@ -100,9 +100,9 @@ class Network(Predictor):
         videos = shard_videos(
             stack(shard_of(mesh).of([backbone.prepare_video(example.video, shapes)] * mesh.size)), mesh
         )
-        cells = jax.device_get(self.compiled.encode_videos(replicate(self.params, mesh), videos))
-        vectors, places = np.asarray(cells.values[0], np.float32), np.asarray(backbone.places(cells))[0]
-        return example, Content(vectors[cells.mask[0]], places[cells.mask[0]])
+        encoded = jax.device_get(self.compiled.encode_videos(replicate(self.params, mesh), videos))
+        vectors, places = np.asarray(encoded.values[0], np.float32), np.asarray(backbone.places(encoded))[0]
+        return example, Content(vectors[encoded.mask[0]], places[encoded.mask[0]])
 
     def _batches(self, examples: Sequence[Example]) -> Iterator[_Answered]:
         vocabulary = self.vocabulary_for([example.sentence for example in examples])
@@ -136,7 +136,7 @@ class Network(Predictor):
                 pairs, waiting = waiting[:size], waiting[size:]
                 positions, indices = zip(*_padded(pairs, size), strict=True)
                 oldest = positions[0] // each
-                chunks = {number: cells for number, cells in chunks.items() if number >= oldest}
+                chunks = {number: encoded for number, encoded in chunks.items() if number >= oldest}
                 # As many as a batch can reach into.
                 reached = _padded(list(chunks.values()), -(-(size - 1) // each) + 1)
                 sentences = [examples[index].sentence for index in indices]

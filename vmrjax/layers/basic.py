@@ -72,9 +72,9 @@ def check_position_width(width: int) -> None:
 
 
 def position_code(
-    cells: Real[Array | np.ndarray, "*shape 2"], clips: Real[Array, "*#shape"] | int, width: int
+    indices: Real[Array | np.ndarray, "*shape 2"], clips: Real[Array, "*#shape"] | int, width: int
 ) -> Float[Array, "*shape width"]:
     """Returns DCM's p (section 3.1): the sines and cosines of the first clip's angle, then those of the last clip's."""
-    angles = 2 * jnp.pi * (jnp.asarray(cells) + 1) / (jnp.asarray(clips)[..., None] + 1e-6)
+    angles = 2 * jnp.pi * (jnp.asarray(indices) + 1) / (jnp.asarray(clips)[..., None] + 1e-6)
     phases = angles[..., None] / 10_000 ** (4 * jnp.arange(width // 4) / width)
     return jnp.stack([jnp.sin(phases), jnp.cos(phases)], axis=-1).reshape(*angles.shape[:-1], width)

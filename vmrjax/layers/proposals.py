@@ -31,7 +31,7 @@ class ProposalMap(nn.Module):
         def join(level: int, members: list[Array]) -> Array:
             return Dense(clips.shape[-1], name=f"level_{level}")(jnp.concatenate(members, axis=-1))
 
-        return grid.build_cells(clips, join) if self.convolved else grid.max_pool(jnp.asarray(clips))
+        return grid.build_proposals(clips, join) if self.convolved else grid.max_pool(jnp.asarray(clips))
 
 
 class TemporalCNN(nn.Module):
@@ -79,18 +79,18 @@ class MapConvolution(nn.Module):
 
     @nn.compact
     def __call__(
-        self, cells: Float[Array, "given batch width"], footprint: Footprint
+        self, proposals: Float[Array, "given batch width"], footprint: Footprint
     ) -> Float[Array, "wanted batch width"]:
-        size, width = footprint.kernel, cells.shape[-1]
+        size, width = footprint.kernel, proposals.shape[-1]
         initialise = torch_uniform(size * size * width)
         kernel = self.param("kernel", initialise, (size, size, width, width))
-        return convolve(cells, kernel, footprint, self.algorithm) + self.param("bias", initialise, (width,))
+        return convolve(proposals, kernel, footprint, self.algorithm) + self.param("bias", initialise, (width,))
 
 
 @functools.cache
 def same_cells(grid: Grid, kernel: int) -> Footprint:
     """Returns the footprint of a size-preserving convolution whose result is masked to the grid."""
-    return Footprint(grid.cells, grid.cells, kernel)
+    return Footprint(grid.indices, grid.indices, kernel)
 
 
 @functools.cache
@@ -98,7 +98,7 @@ def shrinking_stack(grid: Grid, kernel: int, layers: int) -> list[tuple[Footprin
     """Returns each layer's footprint, and for each of its outputs the number of unmasked inputs in the window.
 
     The original pads the map once and lets it shrink, while its mask grows by a window each layer. Layer l therefore
-    needs just the cells within min(l, L − l) windows of a valid one: the rest are zero, or never reach an answer.
+    needs just the places within min(l, L − l) windows of a valid one: the rest are zero, or never reach an answer.
     """
     reach = kernel // 2
     margin = layers * reach
@@ -109,7 +109,7 @@ def shrinking_stack(grid: Grid, kernel: int, layers: int) -> list[tuple[Footprin
         counts.append(windows.sum(axis=(2, 3)))
         masks.append(counts[-1] > 0)
     between = [np.argwhere(masks[min(layer, layers - layer)]) - margin for layer in range(1, layers)]
-    needed = [grid.cells, *between, grid.cells]
+    needed = [grid.indices, *between, grid.indices]
     return [
         (Footprint(given, wanted, kernel), count[*(wanted + margin).T])
         for given, wanted, count in zip(needed[:-1], needed[1:], counts, strict=True)

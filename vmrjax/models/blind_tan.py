@@ -34,5 +34,5 @@ class BlindTan(Tcn):
     def encode_videos(self, videos: Arrays) -> Cells:
         count, clips = videos["clips"].shape
         grid = self.grid(clips)
-        code = position_code(grid.cells, clips, self.width)
+        code = position_code(grid.indices, clips, self.width)
         return Cells(jnp.broadcast_to(code, (count, *code.shape)), jnp.ones((count, len(grid)), bool), grid)

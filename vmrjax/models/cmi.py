@@ -17,11 +17,11 @@ class Cmi(MapBackbone):
 
     kernel: Odd = 3
 
-    def project(self, cells: Cells) -> Cells:
-        return cells
+    def project(self, proposals: Cells) -> Cells:
+        return proposals
 
     @nn.compact
-    def match(self, cells: Cells, queries: Text) -> Logits:
+    def match(self, proposals: Cells, queries: Text) -> Logits:
         """Returns wᵀW₁[q̄ ⊙ u ; q̄ + u] (equation 6), where u = φ(v) is one convolution with no activation.
 
         All of that is linear in v. So each query folds φ into a kernel with a single output channel, and u is never
@@ -37,6 +37,6 @@ class Cmi(MapBackbone):
         query = Dense(width, use_bias=False, name="query_projection")(queries.values[:, 0])
         on_context = query * on_product + on_sum
         folded = jnp.einsum("qo,tio->qit", on_context, kernel.reshape(-1, width, width))
-        by_tap = jnp.pad(at_least_float32(cells.values @ folded), ((0, 0), (0, 1), (0, 0)))
-        logits = by_tap[:, same_cells(cells.grid, size).neighbours, jnp.arange(size * size)].sum(axis=-1)
+        by_tap = jnp.pad(at_least_float32(proposals.values @ folded), ((0, 0), (0, 1), (0, 0)))
+        logits = by_tap[:, same_cells(proposals.grid, size).neighbours, jnp.arange(size * size)].sum(axis=-1)
         return logits + (on_context @ bias + query @ on_sum)[:, None]

@@ -47,5 +47,5 @@ class FreqPrior(Prior):
     def fit(self, examples: Sequence[Example]) -> Fitted:
         grid = self._grid(examples[0])
         moments = normalised_spans(examples)
-        frequencies = np.array([np.mean(iou(cell, moments) > self.min_iou + TIE) for cell in grid.spans(1.0)])
+        frequencies = np.array([np.mean(iou(span, moments) > self.min_iou + TIE) for span in grid.spans(1.0)])
         return as_fitted([ranked(grid.edges, frequencies, self.nms)], grid.clips)

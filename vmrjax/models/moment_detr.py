@@ -17,17 +17,19 @@ class MomentDetr(Detr):
     """Moment-DETR (Lei et al., NeurIPS 2021): a transformer over clips and words, with a slot for each answer."""
 
     @nn.compact
-    def match(self, cells: Cells, queries: Text) -> Slots:
+    def match(self, encoded: Cells, queries: Text) -> Slots:
         """Section 4.1. Words have no position."""
-        mask = jnp.concatenate([cells.mask, queries.mask], axis=1)
-        packing = self.packing(cells, mask)
-        positions = packing.pack(jnp.concatenate([self.clip_positions(cells), jnp.zeros_like(queries.values)], axis=1))
-        memory = packing.pack(jnp.concatenate([cells.values, queries.values], axis=1))
+        mask = jnp.concatenate([encoded.mask, queries.mask], axis=1)
+        packing = self.packing(encoded, mask)
+        positions = packing.pack(
+            jnp.concatenate([self.clip_positions(encoded), jnp.zeros_like(queries.values)], axis=1)
+        )
+        memory = packing.pack(jnp.concatenate([encoded.values, queries.values], axis=1))
         memory = self.encoder(memory, positions, mask, packing)
-        saliency = packing.unpack(Dense(1, name="saliency")(at_least_float32(memory)))[:, : cells.mask.shape[1], 0]
+        saliency = packing.unpack(Dense(1, name="saliency")(at_least_float32(memory)))[:, : encoded.mask.shape[1], 0]
         states = Decoder(self.sizes, self.decoder_layers, self.slots, name="decoder")(memory, positions, mask, packing)
         logits = self.class_head(at_least_float32(states))
-        return Slots(logits, nn.sigmoid(self.span_head(states)), saliency, cells.mask)
+        return Slots(logits, nn.sigmoid(self.span_head(states)), saliency, encoded.mask)
 
 
 class Decoder(nn.Module):

@@ -53,21 +53,23 @@ class QdDetr(Detr):
         return WithRival(queries, jax.tree.map(lambda array: jnp.roll(array, -1, axis=0), queries))
 
     @nn.compact
-    def match(self, cells: Cells, queries: Text | WithRival) -> Slots:
+    def match(self, encoded: Cells, queries: Text | WithRival) -> Slots:
         texts = list(queries) if isinstance(queries, WithRival) else [queries]
-        positions = self.clip_positions(cells)
+        positions = self.clip_positions(encoded)
         # A video's passes are neighbours, so that a device's share of the batch stays together.
-        passes = [(cells.values, positions, cells.mask, text.values, self._visible(cells, text)) for text in texts]
+        passes = [
+            (encoded.values, positions, encoded.mask, text.values, self._visible(encoded, text)) for text in texts
+        ]
         joined = jax.tree.map(lambda *parts: jnp.stack(parts, 1).reshape(-1, *parts[0].shape[1:]), *passes)
-        memory, saliency = self._encode(cells, *joined)
+        memory, saliency = self._encode(encoded, *joined)
         decoder = Decoder(self.sizes, self.decoder_layers, self.slots, name="decoder")
-        packing = self.packing(cells, cells.mask)
+        packing = self.packing(encoded, encoded.mask)
         states, anchors = decoder(
-            Memory(packing.pack(memory[:: len(texts)]), packing.pack(positions), cells.mask, packing)
+            Memory(packing.pack(memory[:: len(texts)]), packing.pack(positions), encoded.mask, packing)
         )
         windows = nn.sigmoid(self.span_head(states) + _logit(anchors))
         own, *rival = (saliency[index :: len(texts)] for index in range(len(texts)))
-        return Slots(self.class_head(at_least_float32(states)), windows, own, cells.mask, *rival)
+        return Slots(self.class_head(at_least_float32(states)), windows, own, encoded.mask, *rival)
 
     def loss(self, output: Slots, targets: Arrays, weights: Float[Array, " queries"]) -> dict[str, Term]:
         """Adds the loss on negative pairs (section 3.3) and the rank-aware contrastive loss (section 3.4)."""
@@ -86,7 +88,7 @@ class QdDetr(Detr):
     @nn.nowrap
     def _encode(
         self,
-        cells: Cells,
+        encoded: Cells,
         clips: States,
         positions: States,
         mask: Bool[Array, "batch steps"],
@@ -96,7 +98,7 @@ class QdDetr(Detr):
         """Sections 3.2 and 3.4: returns the clips that have read the words, and their match with a leading token."""
         # The token's place is there from the start, so that one packing serves.
         mask = jnp.pad(mask, ((0, 0), (1, 0)), constant_values=True)
-        packing = self.packing(cells, mask)
+        packing = self.packing(encoded, mask)
         is_token = packing.pack(jnp.zeros((*mask.shape, 1)).at[:, 0].set(1)) > 0
         clips, positions = (packing.pack(jnp.pad(own, ((0, 0), (1, 0), (0, 0)))) for own in (clips, positions))
         if visible.shape[2] > 1:
@@ -118,12 +120,12 @@ class QdDetr(Detr):
         return memory[:, 1:], saliency / self.width**0.5
 
     @nn.nowrap
-    def _visible(self, cells: Cells, words: Text) -> Visible:
+    def _visible(self, encoded: Cells, words: Text) -> Visible:
         visible = words.mask[:, None, None]
         if not self.batch_padding:
             return visible
         others = np.arange(len(visible) * self.heads).reshape(-1, self.heads) % len(visible)
-        return visible & (cells.mask[others][..., None] | words.mask[others][:, :, None])
+        return visible & (encoded.mask[others][..., None] | words.mask[others][:, :, None])
 
 
 def rank_loss(

@@ -199,26 +199,26 @@ class Robust(Backbone):
         return Text(values, words.mask[:, :1])
 
     @nn.compact
-    def match(self, cells: Cells, queries: Text) -> SpanScores:
-        mask = cells.mask
+    def match(self, encoded: Cells, queries: Text) -> SpanScores:
+        mask = encoded.mask
         index = np.arange(mask.shape[1])
         is_span = mask[:, None] & (index >= index[:, None])
         lengths = np.maximum(index - index[:, None] + 1, 1)
         query, sentence = jnp.split(queries.values, [self.members * self.width], axis=-1)
         query = self._for_each(nn.LayerNorm)(name="query_norm")(_apart(query, self.members))
-        fused = _apart(cells.values, self.members) * query
-        logits = self._by_length(cells.extras["row_seconds"], query[:, :, 0], lengths) - _LOGIT_OFFSET
+        fused = _apart(encoded.values, self.members) * query
+        logits = self._by_length(encoded.extras["row_seconds"], query[:, :, 0], lengths) - _LOGIT_OFFSET
         guidance = Guidance([])
-        if self.shared_space and sentence.shape[-1] == cells.extras["rows"].shape[-1]:
-            cosines = jnp.sum(cells.extras["rows"] * normalise(at_least_float32(sentence)), axis=-1)
-            guidance = self._guidance(cosines, cells, is_span)
+        if self.shared_space and sentence.shape[-1] == encoded.extras["rows"].shape[-1]:
+            cosines = jnp.sum(encoded.extras["rows"] * normalise(at_least_float32(sentence)), axis=-1)
+            guidance = self._guidance(cosines, encoded, is_span)
         # It is not told of cuts, or it would learn that moments begin where videos do.
-        cues = [at_least_float32(cells.extras[name]) for name in ("oddity", "motion") if self.cues]
+        cues = [at_least_float32(encoded.extras[name]) for name in ("oddity", "motion") if self.cues]
         hidden, head = self._in_context(self._fuse(fused, cues + guidance.hints), mask), self._head()
         logits += guidance.logits
         opens, closes, summed, averaged = jnp.moveaxis(head(4, name="evidence")(at_least_float32(hidden)), -1, 0)
         logits += opens[..., None] + closes[..., None, :] + span_totals(summed) / 4 + span_totals(averaged) / lengths
-        scene = _apart(cells.extras["scene"], self.members) * query
+        scene = _apart(encoded.extras["scene"], self.members) * query
         scene = nn.relu(self._narrow("scene_fusion")(scene))
         whether = head(1, name="scene_evidence")(at_least_float32(scene))
         inside = summed + averaged + whether[..., 0]
@@ -238,11 +238,11 @@ class Robust(Backbone):
             hidden += self._narrow("cues")(self._copies(jnp.stack(hints, axis=-1).astype(fused.dtype)))
         return nn.relu(hidden)
 
-    def _guidance(self, cosines: PerRow, cells: Cells, is_span: Bool[Array, "queries rows rows"]) -> Guidance:
-        mask, cues = cells.mask, Cues(*(at_least_float32(cells.extras[name]) for name in Cues._fields))
+    def _guidance(self, cosines: PerRow, encoded: Cells, is_span: Bool[Array, "queries rows rows"]) -> Guidance:
+        mask, cues = encoded.mask, Cues(*(at_least_float32(encoded.extras[name]) for name in Cues._fields))
         likeness = likeness_of(cosines, cues, mask, Weights())
         hints = [likeness.curve, jnp.tanh(_HINT_GAIN * row_evidence(likeness, mask, Weights()))]
-        untrained = self.zero_shot_weight * by_evidence(likeness, cues, cells.extras["row_seconds"], is_span)
+        untrained = self.zero_shot_weight * by_evidence(likeness, cues, encoded.extras["row_seconds"], is_span)
         # One logit for all spans alike. Encoders' cosines differ in level, so the first sets the zero.
         best = jnp.max(cosines, axis=1, where=mask, initial=-1)
         level = self.param("cosine_level", lambda _: best.mean().astype(jnp.float32))
@@ -294,16 +294,16 @@ class Robust(Backbone):
             terms["rows"] = Term(jnp.mean(weights * by_row.mean(axis=2, where=mask[:, :, 0])), self.row_weight)
         return terms
 
-    def decode(self, output: SpanScores, cells: Cells, count: int) -> Decoded:
-        edges, kept = nms(output.ranking()[:, *cells.grid.cells.T], cells.grid.edges, self.nms, count)
-        return Decoded(edges, jnp.where(kept == -jnp.inf, NO_ANSWER, nn.sigmoid(kept)), cells.mask.sum(axis=1))
+    def decode(self, output: SpanScores, encoded: Cells, count: int) -> Decoded:
+        edges, kept = nms(output.ranking()[:, *encoded.grid.indices.T], encoded.grid.edges, self.nms, count)
+        return Decoded(edges, jnp.where(kept == -jnp.inf, NO_ANSWER, nn.sigmoid(kept)), encoded.mask.sum(axis=1))
 
-    def logits(self, output: SpanScores, cells: Cells) -> PerSpan:
+    def logits(self, output: SpanScores, encoded: Cells) -> PerSpan:
         return jnp.where(output.mask, output.ranking(), NO_PROPOSAL)
 
-    def span_logits(self, output: SpanScores, cells: Cells) -> Float[Array, "queries cells"]:
+    def span_logits(self, output: SpanScores, encoded: Cells) -> Float[Array, "queries proposals"]:
         """Its loss makes them a belief as they are, so they need no `expected_iou.SHARPNESS`."""
-        return output.ranking()[:, *cells.grid.cells.T]
+        return output.ranking()[:, *encoded.grid.indices.T]
 
 
 def _joined(values: Float[Array, "members batch rows width"]) -> Float[Array, "batch rows members*width"]:

@@ -60,8 +60,8 @@ class Tan(MapBackbone):
         return self.convolved_proposals(clips, grid) if self.proposals == "conv" else super().propose(clips, grid)
 
     @nn.compact
-    def match(self, cells: Cells, queries: Text) -> Logits:
+    def match(self, proposals: Cells, queries: Text) -> Logits:
         network = TemporalAdjacentNetwork(self.layers, self.kernel, self.stack_gain, self.convolution)
         nn.share_scope(self, network)
-        fused = normalise(Dense(self.width, name="query_projection")(queries.values) * cells.values)
-        return Dense(1, name="logit")(at_least_float32(network(fused, cells.grid)))[..., 0]
+        fused = normalise(Dense(self.width, name="query_projection")(queries.values) * proposals.values)
+        return Dense(1, name="logit")(at_least_float32(network(fused, proposals.grid)))[..., 0]

@@ -20,18 +20,18 @@ class Tcn(MapBackbone):
     layers: Count = 3
     equations: Literal["released", "paper"] = "released"
 
-    def project(self, cells: Cells) -> Cells:
-        return super().project(cells) if self.equations == "released" else cells
+    def project(self, proposals: Cells) -> Cells:
+        return super().project(proposals) if self.equations == "released" else proposals
 
     @nn.compact
-    def match(self, cells: Cells, queries: Text) -> Logits:
+    def match(self, proposals: Cells, queries: Text) -> Logits:
         """Returns the logits of DCM's equation 7. The released model adds a normalisation and a residual branch."""
         network = TemporalCNN(self.layers, self.kernel, self.convolution)
         nn.share_scope(self, network)
         if self.equations == "paper":
             query = Dense(self.width, use_bias=False, name="query_projection")(queries.values)
-            hidden = network(query * cells.values, cells.grid)
+            hidden = network(query * proposals.values, proposals.grid)
         else:
-            fused = normalise(Dense(self.width, name="query_projection")(queries.values) * cells.values)
-            hidden = network(fused, cells.grid) + nn.relu(Dense(self.width, name="residual")(fused))
+            fused = normalise(Dense(self.width, name="query_projection")(queries.values) * proposals.values)
+            hidden = network(fused, proposals.grid) + nn.relu(Dense(self.width, name="residual")(fused))
         return Dense(1, use_bias=False, name="logit")(at_least_float32(hidden))[..., 0]

@@ -54,7 +54,7 @@ class Boundaries(NamedTuple):
 class VslNet(Backbone):
     """VSLNet (Zhang et al., ACL 2020): predicts the start and the end among highlighted clips.
 
-    Its cells are clips. With `batch_padding`, padding leaks into answers just as it does in the original.
+    It has no proposals, only clips. With `batch_padding`, padding leaks into answers just as it does in the original.
     """
 
     width: Count = 128
@@ -141,9 +141,9 @@ class VslNet(Backbone):
         clips = self.clip_projection(dropout(self, videos["rows"], self.dropout))
         return Cells(self.encoder(clips, mask), mask, shared_grid(mask.shape[1]))
 
-    def positions(self, cells: Cells) -> Float[Array, "videos clips width"]:
-        index = np.arange(cells.mask.shape[1])
-        return position_code(np.stack([index, index], axis=1), cells.mask.sum(axis=1, keepdims=True), self.width)
+    def positions(self, encoded: Cells) -> Float[Array, "videos clips width"]:
+        index = np.arange(encoded.mask.shape[1])
+        return position_code(np.stack([index, index], axis=1), encoded.mask.sum(axis=1, keepdims=True), self.width)
 
     def embed_words(self, tokens: Tokens) -> Text:
         return Text(self.embedding(tokens), jnp.asarray(tokens.ids) != PADDING)
@@ -152,9 +152,9 @@ class VslNet(Backbone):
         return Text(self.encoder(*words), words.mask)
 
     @nn.compact
-    def match(self, cells: Cells, queries: Text) -> Boundaries:
-        mask = cells.mask
-        fused = ContextQueryAttention(self.dropout, name="attention")(cells.values, mask, queries)
+    def match(self, encoded: Cells, queries: Text) -> Boundaries:
+        mask = encoded.mask
+        fused = ContextQueryAttention(self.dropout, name="attention")(encoded.values, mask, queries)
         highlight = Dense(1, name="highlight")(fused)[..., 0]
         fused *= jnp.where(mask, nn.sigmoid(highlight), 0)[..., None]
         if self.predictor == "rnn":
@@ -182,13 +182,13 @@ class VslNet(Backbone):
         highlight = jnp.where(output.mask, per_clip, 0).sum() / output.mask.sum()
         return {"boundary": Term(jnp.mean(weights * boundaries)), "highlight": Term(highlight, self.highlight_weight)}
 
-    def decode(self, output: Boundaries, cells: Cells, count: int) -> Decoded:
+    def decode(self, output: Boundaries, encoded: Cells, count: int) -> Decoded:
         """Returns the original's answer first, the argmax of P(start)·P(end). NMS supplies the others."""
-        edges, kept = nms(self.span_logits(output, cells), cells.grid.edges, self.nms, count)
+        edges, kept = nms(self.span_logits(output, encoded), encoded.grid.edges, self.nms, count)
         return Decoded(edges, jnp.where(kept == -jnp.inf, NO_ANSWER, jnp.exp(kept)), output.mask.sum(axis=1))
 
-    def span_logits(self, output: Boundaries, cells: Cells) -> Float[Array, "queries cells"]:
-        first, last = cells.grid.cells.T
+    def span_logits(self, output: Boundaries, encoded: Cells) -> Float[Array, "queries proposals"]:
+        first, last = encoded.grid.indices.T
         joint = nn.log_softmax(output.start)[:, first] + nn.log_softmax(output.end)[:, last]
         return jnp.where(output.mask[:, last], joint, -jnp.inf)
 

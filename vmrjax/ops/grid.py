@@ -48,7 +48,7 @@ class Grid:
             levels.append(level)
 
     @functools.cached_property
-    def cells(self) -> Int[np.ndarray, "proposals 2"]:
+    def indices(self) -> Int[np.ndarray, "proposals 2"]:
         """Returns the first and the last clip of each proposal."""
         return np.array(
             [
@@ -62,10 +62,10 @@ class Grid:
     @functools.cached_property
     def edges(self) -> Int[np.ndarray, "proposals 2"]:
         """Returns each proposal as a span, measured in clips."""
-        return self.cells + np.array([0, 1], np.int32)
+        return self.indices + np.array([0, 1], np.int32)
 
     def __len__(self) -> int:
-        return len(self.cells)
+        return len(self.indices)
 
     def spans(self, duration: float) -> Float[np.ndarray, "proposals 2"]:
         return self.edges * duration / self.clips
@@ -82,7 +82,7 @@ class Grid:
     @functools.cached_property
     def _places(self) -> Int[np.ndarray, "n n"]:
         places = np.full((self.clips, self.clips), -1, np.int32)
-        places[*self.cells.T] = np.arange(len(self))
+        places[*self.indices.T] = np.arange(len(self))
         return places
 
     def unpack(self, values: Shaped[Any, "*batch proposals"], fill: float = 0) -> Shaped[Any, "*batch n n"]:
@@ -92,9 +92,9 @@ class Grid:
 
     def pack(self, square: Shaped[Any, "*batch n n"]) -> Shaped[Any, "*batch proposals"]:
         """Returns the proposals' entries of a square map."""
-        return square[..., *self.cells.T]
+        return square[..., *self.indices.T]
 
-    def build_cells(
+    def build_proposals(
         self, clips: Float[Any, "batch clips width"], join: Callable[[int, list[Any]], Any]
     ) -> Float[Any, "batch proposals width"]:
         """Makes each level from the one before, by `join(level index, the window's members)`. Takes NumPy or JAX."""
@@ -108,7 +108,7 @@ class Grid:
     def max_pool(self, clips: Float[Any, "batch clips width"]) -> Float[Any, "batch proposals width"]:
         """Returns the channel-wise maximum over each proposal's clips."""
         maximum = clips.__array_namespace__().maximum
-        return self.build_cells(clips, lambda _, members: functools.reduce(maximum, members))
+        return self.build_proposals(clips, lambda _, members: functools.reduce(maximum, members))
 
 
 def clip_count(duration: float, clips: int, clip_seconds: float) -> int:

@@ -55,8 +55,8 @@ def to_stablehlo(saved: SavedModel) -> tuple[bytes, str]:
     def answer(one: Arrays) -> dict[str, Any]:
         batch = jax.tree.map(lambda array: array[None], one | fixed)
         words = Tokens(*(batch.pop(name) for name in Tokens._fields))
-        cells = model.run(params, Model.encode_videos, batch)
-        decoded, _ = model.run(params, Model.answer, cells, np.zeros(1, np.int32), words, _ANSWERS)
+        encoded = model.run(params, Model.encode_videos, batch)
+        decoded, _ = model.run(params, Model.answer, encoded, np.zeros(1, np.int32), words, _ANSWERS)
         return {"spans": decoded.edges[0] / decoded.clips[0], "scores": decoded.scores[0]}
 
     (batch,) = jax.export.symbolic_shape("batch")

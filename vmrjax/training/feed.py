@@ -124,8 +124,8 @@ class Feed:
             return jax.block_until_ready(place(self.resident.tables()))
 
     def _pointing(self, steps: range, shard: Shard, tables: Tables, stages: Stages | None = None) -> Loader:
-        def point(anchors: Sequence[Example], random: np.random.Generator, pad_shapes: PadShapes) -> ResidentBatch:
-            draft = draft_batch(self._model, anchors, random, self._pool, pad_shapes)
+        def point(examples: Sequence[Example], random: np.random.Generator, pad_shapes: PadShapes) -> ResidentBatch:
+            draft = draft_batch(self._model, examples, random, self._pool, pad_shapes)
             return ResidentBatch(tables, *self.resident.point(draft, pad_shapes, shard))
 
         return self._loader(steps, point, stages or self.stages)
@@ -140,9 +140,9 @@ class Feed:
         whole = self._train.batch_size
         size = whole // self._train.accumulate
 
-        def make_step(anchors: Sequence[Example], random: np.random.Generator, step: int) -> list[AnyBatch]:
+        def make_step(examples: Sequence[Example], random: np.random.Generator, step: int) -> list[AnyBatch]:
             pad_shapes = shapes_after(step, stages)
-            return [make(anchors[at : at + size], random, pad_shapes=pad_shapes) for at in range(0, whole, size)]
+            return [make(examples[at : at + size], random, pad_shapes=pad_shapes) for at in range(0, whole, size)]
 
         return training_batches(self._examples, make_step, batch_size=whole, seed=self._seed, steps=steps, **options)
 

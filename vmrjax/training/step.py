@@ -119,7 +119,7 @@ class Step:
                 return state, {name: carried[1][name].at[index].set(value) for name, value in losses.items()}
 
             names = jax.eval_shape(step_at, jnp.uint32(0), state, batches, seed)[1]
-            unset = {name: jnp.zeros(len(batches.pointers.anchors)) for name in names}
+            unset = {name: jnp.zeros(len(batches.pointers.examples)) for name in names}
             return jax.lax.fori_loop(jnp.uint32(0), count, advance, (state, unset))
 
         def first_microbatch(state: State, batch: AnyBatch, seed: Seed) -> tuple[Params, Losses]:

@@ -28,8 +28,8 @@ NO_PROPOSAL = -1e9
 class Cells:
     """Encoded videos: a vector for each proposal or, in a model without proposals, for each clip."""
 
-    values: Float[Array, "videos cells width"]
-    mask: Bool[Array, "videos cells"]
+    values: Float[Array, "videos proposals width"]
+    mask: Bool[Array, "videos proposals"]
     # A model without proposals leaves it empty.
     grid: Grid = flax.struct.field(pytree_node=False, default=Grid(0))
     # What a method keeps for its later steps. Each array has a row for each video.
@@ -38,7 +38,7 @@ class Cells:
     def take(self, index: Int[Array, " queries"]) -> "Cells":
         return jax.tree.map(lambda array: array[index], self)
 
-    def with_values(self, values: Float[Array, "videos cells width"], **extras: Array) -> "Cells":
+    def with_values(self, values: Float[Array, "videos proposals width"], **extras: Array) -> "Cells":
         return Cells(values, self.mask, self.grid, {**self.extras, **extras})
 
 
@@ -95,7 +95,7 @@ class Backbone(Reader, Configurable, nn.Module, abc.ABC):
         """Returns a vector for each query, or for each of its words."""
 
     @abc.abstractmethod
-    def match(self, cells: Cells, queries: Any) -> Any:
+    def match(self, encoded: Cells, queries: Any) -> Any:
         """Pairs each video with the query in the same place, and returns arrays with a row for each pair."""
 
     @abc.abstractmethod
@@ -103,7 +103,7 @@ class Backbone(Reader, Configurable, nn.Module, abc.ABC):
         """Returns the named losses. They are linear in `weights`, and the batch's mean when those are all 1."""
 
     @abc.abstractmethod
-    def decode(self, output: Any, cells: Cells, count: int) -> Decoded:
+    def decode(self, output: Any, encoded: Cells, count: int) -> Decoded:
         """Returns the best `count` answers."""
 
     def check(self) -> None:
@@ -123,22 +123,22 @@ class Backbone(Reader, Configurable, nn.Module, abc.ABC):
     def embed_words(self, tokens: Tokens) -> Text:
         return Text(WordVectors(self.learned_rows, name="words")(tokens), jnp.asarray(tokens.ids) != PADDING)
 
-    def project(self, cells: Cells) -> Cells:
+    def project(self, encoded: Cells) -> Cells:
         """Takes the last step before the query comes in. A method that disentangles takes its place."""
-        return cells
+        return encoded
 
-    def positions(self, cells: Cells) -> Float[Array, "#videos cells width"]:
-        """Returns a fixed code for where each cell lies, which is DCM's p."""
+    def positions(self, encoded: Cells) -> Float[Array, "#videos proposals width"]:
+        """Returns a fixed code for where each proposal or clip lies, which is DCM's p."""
         raise NotImplementedError
 
     def queries_for_training(self, queries: Text) -> Any:
         """Returns what `match` is given in training. Unlike `match`, it sees the whole batch on every device."""
         return queries
 
-    def logits(self, output: Any, cells: Cells) -> Any:
+    def logits(self, output: Any, encoded: Cells) -> Any:
         """Returns `match`'s output in the form that calling the model gives."""
         return output
 
-    def span_logits(self, output: Any, cells: Cells) -> Float[Array, "queries cells"]:
-        """Returns logits whose softmax is the belief in each span of `cells.grid`, for decoding by expected IoU."""
+    def span_logits(self, output: Any, encoded: Cells) -> Float[Array, "queries proposals"]:
+        """Returns logits whose softmax is the belief in each span of `encoded.grid`, for decoding by expected IoU."""
         raise UserError(f"--config.evaluation.decoding=expected_iou: {type(self).__name__} defines no span_logits.")

@@ -223,13 +223,13 @@ class Detr(Backbone):
         clips = self.clip_projection(packing.pack(self.read_clips(videos)), packing)
         return Cells(packing.unpack(clips), mask, extras={_ROOM: room})
 
-    def packing(self, cells: Cells, mask: Bool[Array, "batch steps"]) -> Packing:
+    def packing(self, encoded: Cells, mask: Bool[Array, "batch steps"]) -> Packing:
         """Returns the packing for steps that are these videos' clips, and any number of others for each."""
-        return Packing.of(mask, cells.extras[_ROOM].shape[1] + mask.shape[1] - cells.mask.shape[1])
+        return Packing.of(mask, encoded.extras[_ROOM].shape[1] + mask.shape[1] - encoded.mask.shape[1])
 
-    def clip_positions(self, cells: Cells) -> Float[Array, "videos clips width"]:
-        shares = jnp.arange(1, cells.mask.shape[1] + 1) / (cells.mask.sum(axis=1, keepdims=True) + 1e-6)
-        return sinusoids(shares, self.width).astype(cells.values.dtype)
+    def clip_positions(self, encoded: Cells) -> Float[Array, "videos clips width"]:
+        shares = jnp.arange(1, encoded.mask.shape[1] + 1) / (encoded.mask.sum(axis=1, keepdims=True) + 1e-6)
+        return sinusoids(shares, self.width).astype(encoded.values.dtype)
 
     def embed_words(self, tokens: Tokens) -> Text:
         vectors, mask = super().embed_words(tokens)
@@ -268,7 +268,7 @@ class Detr(Backbone):
             "saliency_hinge": Term(jnp.mean(weights * hinge), self.saliency_weight),
         }
 
-    def decode(self, output: Slots, cells: Cells, count: int) -> Decoded:
+    def decode(self, output: Slots, encoded: Cells, count: int) -> Decoded:
         """Ranks the last layer's windows by their probability of being a moment. There is no NMS."""
         scores, order = jax.lax.top_k(nn.softmax(output.logits[:, -1])[..., FOREGROUND], min(count, self.slots))
         edges = jnp.stack(_edges(jnp.take_along_axis(output.windows[:, -1], order[..., None], axis=1)), axis=-1)

@@ -27,10 +27,10 @@ def draw_targets(
     is_clip = np.arange(size) < clips[:, None]
     inside = _clips_of(np.array([query.spans[0] for query in queries]) / seconds[:, None] + _ROUNDING, clips, size)
     grades = inside.astype(np.int32)
-    graded = [row for row, anchor in enumerate(draft.anchors) if anchor.highlights]
+    graded = [row for row, example in enumerate(draft.examples) if example.highlights]
     for row in graded:
-        moved = queries[row].spans[0][0] - draft.anchors[row].spans[0][0]
-        own = _grades_at(draft.anchors[row], (np.arange(clips[row]) + 0.5) * seconds[row] - moved)
+        moved = queries[row].spans[0][0] - draft.examples[row].spans[0][0]
+        own = _grades_at(draft.examples[row], (np.arange(clips[row]) + 0.5) * seconds[row] - moved)
         if (own >= 0).any():
             inside[row, : clips[row]], grades[row, : clips[row]] = own >= 0, own.clip(min=0)
     outside, draws = is_clip & ~inside, random.random((len(queries), size))

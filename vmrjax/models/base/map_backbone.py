@@ -133,14 +133,14 @@ class MapBackbone(Backbone):
     def propose(self, clips: Float[Array, "videos clips width"], grid: Grid) -> Float[Array, "videos proposals width"]:
         return self.proposal_map(clips, grid)
 
-    def project(self, cells: Cells) -> Cells:
-        return cells.with_values(self.cell_projection(cells.values))
+    def project(self, proposals: Cells) -> Cells:
+        return proposals.with_values(self.cell_projection(proposals.values))
 
-    def positions(self, cells: Cells) -> Float[Array, "1 proposals width"]:
-        return position_code(cells.grid.cells, cells.grid.clips, self.width)[None]
+    def positions(self, proposals: Cells) -> Float[Array, "1 proposals width"]:
+        return position_code(proposals.grid.indices, proposals.grid.clips, self.width)[None]
 
-    def places(self, cells: Cells) -> Float[np.ndarray, "1 proposals 2"]:
-        return cells.grid.edges[None] / cells.grid.clips
+    def places(self, proposals: Cells) -> Float[np.ndarray, "1 proposals 2"]:
+        return proposals.grid.edges[None] / proposals.grid.clips
 
     def encode_queries(self, words: Text) -> Text:
         return self.sentence(words)
@@ -148,14 +148,14 @@ class MapBackbone(Backbone):
     def loss(self, output: Logits, targets: Arrays, weights: Float[Array, " queries"]) -> dict[str, Term]:
         return {"bce": Term(proposal_loss(output, targets["labels"], weights=weights))}
 
-    def decode(self, output: Logits, cells: Cells, count: int) -> Decoded:
+    def decode(self, output: Logits, proposals: Cells, count: int) -> Decoded:
         # Logits keep their order where the sigmoid would round to 0 or 1.
-        edges, logits = nms(output, cells.grid.edges, self.nms, count)
+        edges, logits = nms(output, proposals.grid.edges, self.nms, count)
         scores = jnp.where(logits == -jnp.inf, NO_ANSWER, nn.sigmoid(logits))
-        return Decoded(edges, scores, jnp.full(len(output), cells.grid.clips))
+        return Decoded(edges, scores, jnp.full(len(output), proposals.grid.clips))
 
-    def logits(self, output: Logits, cells: Cells) -> Float[Array, "queries clips clips"]:
-        return cells.grid.unpack(output, NO_PROPOSAL)
+    def logits(self, output: Logits, proposals: Cells) -> Float[Array, "queries clips clips"]:
+        return proposals.grid.unpack(output, NO_PROPOSAL)
 
-    def span_logits(self, output: Logits, cells: Cells) -> Logits:
+    def span_logits(self, output: Logits, proposals: Cells) -> Logits:
         return SHARPNESS * nn.log_sigmoid(output)

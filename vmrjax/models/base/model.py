@@ -69,8 +69,8 @@ class Model(nn.Module):
         if self.is_initializing():
             # Some parameters serve only a loss.
             self.loss(video, video_mask, words, word_mask, np.tile([0.0, 1.0], (len(video), 1)))
-        cells, tokens = self._read(video, video_mask, words, word_mask)
-        return self.backbone.logits(self.match(cells, jnp.arange(len(video)), self.encode_queries(tokens)), cells)
+        encoded, tokens = self._read(video, video_mask, words, word_mask)
+        return self.backbone.logits(self.match(encoded, jnp.arange(len(video)), self.encode_queries(tokens)), encoded)
 
     def loss(
         self,
@@ -109,8 +109,8 @@ class Model(nn.Module):
 
         Where no further answer is left, the span is (0, 0) and its score −1.
         """
-        cells, tokens = self._read(video, video_mask, words, word_mask)
-        (edges, scores, clips), _ = self.answer(cells, jnp.arange(len(video)), tokens, k)
+        encoded, tokens = self._read(video, video_mask, words, word_mask)
+        (edges, scores, clips), _ = self.answer(encoded, jnp.arange(len(video)), tokens, k)
         return jnp.where(scores[..., None] < 0, 0, (edges / clips[:, None, None]).clip(0, 1)), scores
 
     @property
@@ -158,12 +158,12 @@ class Model(nn.Module):
         matches its shard, and all compute the whole batch's loss.
         """
         with _on_this_device(axis):
-            cells = self.encode_videos(batch.videos)
-        cells = _from_all_devices(cells, axis)
+            encoded = self.encode_videos(batch.videos)
+        encoded = _from_all_devices(encoded, axis)
         targets = batch.targets | batch.drawn.get(DRAWN_TARGETS, {})
         batch = batch._replace(tokens=for_compute(batch.tokens, self.precision), targets=targets)
-        anchors = slice(len(batch.anchors))
-        video_index, tokens, targets = take_rows((batch.video_index, batch.tokens, batch.targets), anchors)
+        examples = slice(len(batch.examples))
+        video_index, tokens, targets = take_rows((batch.video_index, batch.tokens, batch.targets), examples)
         queries = self.backbone.queries_for_training(self.encode_queries(tokens))
         pairings = [Pairing("", video_index, queries, [(targets, jnp.ones(len(video_index)))])]
         for name, method in self.methods.items():
@@ -171,17 +171,17 @@ class Model(nn.Module):
 
         joined = jax.tree.map(lambda *parts: jnp.concatenate(parts), *((p.video_index, p.queries) for p in pairings))
         with _on_this_device(axis):
-            output = self.match(cells, *_own_rows(joined, axis))
+            output = self.match(encoded, *_own_rows(joined, axis))
         output = _from_all_devices(output, axis)
         terms: dict[str, Term] = {}
         outputs, first = {}, 0
         for pairing in pairings:
             outputs[pairing.name] = take_rows(output, slice(first, first + len(pairing.video_index)))
-            terms |= self._task_terms(outputs[pairing.name], pairing, for_losses(cells.take(pairing.video_index)))
+            terms |= self._task_terms(outputs[pairing.name], pairing, for_losses(encoded.take(pairing.video_index)))
             first += len(pairing.video_index)
-        # A draft starts with the anchors' videos.
+        # A draft starts with the examples' videos.
         for method in self.methods.values():
-            terms |= method.terms(for_losses(take_rows(cells, anchors)), self.backbone)
+            terms |= method.terms(for_losses(take_rows(encoded, examples)), self.backbone)
         loss, estimator_loss = (
             jnp.asarray(sum(term.weight * term.value for term in terms.values() if term.fits_estimator == fits))
             for fits in (False, True)
@@ -190,42 +190,42 @@ class Model(nn.Module):
 
     def encode_videos(self, videos: Arrays) -> Cells:
         """Everything that does not depend on the query."""
-        cells = for_compute(self.backbone.encode_videos(for_compute(videos, self.precision)), self.precision)
+        encoded = for_compute(self.backbone.encode_videos(for_compute(videos, self.precision)), self.precision)
         for method in self.methods.values():
             if method.replaces_projection:
-                return method.project(cells, self.backbone)
-        return self.backbone.project(cells)
+                return method.project(encoded, self.backbone)
+        return self.backbone.project(encoded)
 
     def encode_queries(self, tokens: Tokens) -> Text:
         return self.backbone.encode_queries(self.backbone.embed_words(for_compute(tokens, self.precision)))
 
-    def match(self, cells: Cells, video_index: Int[Array, " queries"], queries: Text) -> Any:
-        cells = cells.take(video_index)
+    def match(self, encoded: Cells, video_index: Int[Array, " queries"], queries: Text) -> Any:
+        encoded = encoded.take(video_index)
         for method in self.methods.values():
-            cells = method.intervene(cells, queries)
-        return for_losses(self.backbone.match(cells, queries))
+            encoded = method.intervene(encoded, queries)
+        return for_losses(self.backbone.match(encoded, queries))
 
     def answer(
-        self, cells: Cells, video_index: Int[Array, " queries"], tokens: Tokens, count: int
+        self, encoded: Cells, video_index: Int[Array, " queries"], tokens: Tokens, count: int
     ) -> tuple[Decoded, Any]:
         """The best moments for each query, and the backbone's output that they were decoded from."""
-        output = self.match(cells, video_index, self.encode_queries(tokens))
-        cells = cells.take(video_index)
+        output = self.match(encoded, video_index, self.encode_queries(tokens))
+        encoded = encoded.take(video_index)
         if self.decoding == "likeliest":
-            return self.backbone.decode(output, cells, count), output
-        logits = self.backbone.span_logits(output, cells)
+            return self.backbone.decode(output, encoded, count), output
+        logits = self.backbone.span_logits(output, encoded)
         logits, voters = jax.lax.top_k(logits, min(VOTERS, logits.shape[1]))
-        best = best_by_expected_iou(jnp.asarray(cells.grid.edges)[voters], logits)
-        decoded = self.backbone.decode(output, cells, count + _SPARE_ANSWERS)
+        best = best_by_expected_iou(jnp.asarray(encoded.grid.edges)[voters], logits)
+        decoded = self.backbone.decode(output, encoded, count + _SPARE_ANSWERS)
         return _led_by(best, decoded, self.backbone.merge_threshold), output
 
-    def _task_terms(self, output: Any, pairing: Pairing, cells: Cells) -> dict[str, Term]:
+    def _task_terms(self, output: Any, pairing: Pairing, encoded: Cells) -> dict[str, Term]:
         losses = []
         of_methods: dict[str, Term] = {}
         for targets, weights in pairing.targets:
             logits = output
             for method in self.methods.values():
-                logits, own = method.loss(logits, targets, for_losses(pairing.queries), cells)
+                logits, own = method.loss(logits, targets, for_losses(pairing.queries), encoded)
                 of_methods |= own
             losses.append(self.backbone.loss(logits, targets, weights))
         suffix = f"_{pairing.name}" if pairing.name else ""

@@ -101,10 +101,10 @@ class Reader:
         """Returns one query's scores by first and last clip, with NaN where there is no proposal."""
         return None
 
-    def places(self, cells: Any) -> Float[np.ndarray, "#videos cells 2"]:
-        """Returns where each cell starts and ends, as fractions of its video, for the audit's probe."""
-        clips = np.arange(cells.mask.shape[1])[:, None] + np.arange(2)
-        return clips / cells.mask.sum(axis=1)[:, None, None]
+    def places(self, encoded: Any) -> Float[np.ndarray, "#videos proposals 2"]:
+        """Returns where each proposal starts and ends, as fractions of its video, for the audit's probe."""
+        clips = np.arange(encoded.mask.shape[1])[:, None] + np.arange(2)
+        return clips / encoded.mask.sum(axis=1)[:, None, None]
 
     def best_iou(self, example: Example) -> float:
         """Returns the IoU of the best answer that the model could give, for its oracle recall."""

@@ -29,14 +29,14 @@ class Tokeniser(Protocol):
 
 
 class Batch(NamedTuple):
-    """A table of videos, and a table of queries that point into it. Methods' extra rows follow the anchors."""
+    """A table of videos, and a table of queries that point into it. Methods' extra rows follow the examples."""
 
     videos: Arrays
     tokens: Tokens
     targets: Arrays
     video_index: Int[np.ndarray, " queries"]
     # The rows of the queries that were sampled for this step.
-    anchors: Int[np.ndarray, " anchors"]
+    examples: Int[np.ndarray, " examples"]
     # What each method drew, under its name.
     drawn: dict[str, Arrays]
 
@@ -112,7 +112,7 @@ class Pool:
         self.by_video: dict[str, list[Example]] = collections.defaultdict(list)
         for example in examples:
             self.by_video[example.video.name].append(example)
-        # An absent query is about the video of some example, or about one that no anchor ever brings into a batch.
+        # An absent query is about the video of some example, or about one that never comes into a batch.
         self.absent_by_video: dict[str, list[Example]] = {}
         self.absent_elsewhere: list[Example] = []
         for query in absent:
@@ -135,7 +135,7 @@ class Draft:
     """A batch before its arrays are made. A method must add the same number of rows at every step."""
 
     pool: Pool
-    anchors: Sequence[Example]
+    examples: Sequence[Example]
     random: np.random.Generator
     videos: list[Video] = dataclasses.field(default_factory=list)
     queries: list[Example] = dataclasses.field(default_factory=list)
@@ -144,8 +144,8 @@ class Draft:
     drawn: dict[str, Arrays] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for anchor in self.anchors:
-            self.add_query(anchor, self.add_video_of(anchor))
+        for example in self.examples:
+            self.add_query(example, self.add_video_of(example))
 
     def add_video_of(self, example: Example) -> int:
         windows = self.pool.windows

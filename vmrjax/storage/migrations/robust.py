@@ -20,10 +20,10 @@ _GAIN = 8.0
 class RobustByThresholds(Robust):
     """Its heads begin at zero, so training starts from just the answer of `stretches.grow`."""
 
-    def _guidance(self, cosines: PerRow, cells: Cells, is_span: Bool[Array, "queries rows rows"]) -> Guidance:
+    def _guidance(self, cosines: PerRow, encoded: Cells, is_span: Bool[Array, "queries rows rows"]) -> Guidance:
         rule = Thresholds()
-        top = jnp.max(cosines, axis=1, where=cells.mask, initial=-1, keepdims=True)
-        mean = cosines.mean(axis=1, where=cells.mask, keepdims=True)
+        top = jnp.max(cosines, axis=1, where=encoded.mask, initial=-1, keepdims=True)
+        mean = cosines.mean(axis=1, where=encoded.mask, keepdims=True)
         totals = span_totals(cosines - (top - jnp.clip(rule.share * (top - mean), rule.least_drop, rule.most_drop)))
         best = jnp.max(totals, axis=(1, 2), where=is_span, initial=0, keepdims=True)
         logits = _GAIN * jnp.maximum(totals / best - 1, -2) + (top[..., None] - _MATCH) / CLEAR
