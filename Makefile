@@ -14,8 +14,9 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow' $(ARGS)
 
+# The two targets below run tests/test_dependencies.py.
 test-slow: torch
-	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m slow --ignore tests/test_dependencies.py $(ARGS)
 
 # On the lowest version of each dependency that pyproject.toml allows.
 test-lowest: $(LOWEST)/.installed

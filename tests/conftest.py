@@ -1,3 +1,4 @@
+import gc
 import http.server
 import importlib.metadata
 import logging
@@ -31,6 +32,8 @@ def reference():
 
 def pytest_configure(config):
     """Private caches, set before any test module imports TFDS."""
+    # As the command does: importing and tracing make millions of objects that stay.
+    gc.set_threshold(50_000)
     caches = tempfile.TemporaryDirectory()
     config.add_cleanup(caches.cleanup)
     os.environ.update(TFDS_DATA_DIR=f"{caches.name}/tfds", VMRJAX_HOME=f"{caches.name}/home")

@@ -1,7 +1,7 @@
 """What commit 565f9ca stored still opens whole: a library of key frames, an index, labels and a taught model."""
 
 import json
-import tarfile
+import shutil
 from pathlib import Path
 
 import pytest
@@ -16,8 +16,7 @@ ANSWERS = json.loads((FIXTURES / "answers.json").read_text())
 
 @pytest.fixture(autouse=True)
 def stored(tmp_path, monkeypatch):
-    with tarfile.open(FIXTURES / "stored.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(FIXTURES / "stored.tar.xz", tmp_path)
     for path in tmp_path.rglob("*.vmrjax.json"):
         path.write_bytes(path.read_bytes().replace(b"/srv/format_3/stored", bytes(tmp_path)))
     monkeypatch.chdir(tmp_path)

@@ -2,7 +2,7 @@
 
 import json
 import re
-import tarfile
+import shutil
 
 import numpy as np
 import pytest
@@ -29,8 +29,7 @@ MADE_IN = b"/srv/format_1/stored"
 
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
-    with tarfile.open(FIXTURES / "stored.tar.xz") as archive:
-        archive.extractall(tmp_path / "stored", filter="data")
+    shutil.unpack_archive(FIXTURES / "stored.tar.xz", tmp_path / "stored")
     # As on their user's machine, the paths that they hold lead to the data.
     for path in (*tmp_path.rglob("config.json"), *tmp_path.rglob("*.vmrjax.json")):
         path.write_bytes(path.read_bytes().replace(MADE_IN, bytes(tmp_path / "stored")))

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import shutil
 import sys
-import tarfile
 import threading
 from pathlib import Path
 from subprocess import PIPE, Popen
@@ -31,8 +30,7 @@ TAUGHT = Path("library/.labels.taught")
 @pytest.fixture
 def released(tmp_path, monkeypatch):
     """A library with labels and a taught model, as the released version left it. Returns what that answered."""
-    with tarfile.open(RELEASED / "stored.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(RELEASED / "stored.tar.xz", tmp_path)
     monkeypatch.chdir(tmp_path)
     return json.loads((RELEASED / "answers.json").read_text())
 

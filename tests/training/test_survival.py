@@ -61,6 +61,8 @@ def test_sigterm_and_ctrl_c_save_the_step_in_hand(unbroken, tmp_path):
         # The second comes in step 6, while step 5 is still to be validated.
         assert step == {"SIGTERM": 3, "SIGINT": 5}[name]
         assert message.endswith(f"The same command goes on from step {step}, which is saved.\n")
+    scoring = signalled_in("vmrjax.storage.checkpoints.Checkpoints.set_score", 1)
+    run(*scoring, *unbroken.command(tmp_path), status=-signal.SIGKILL)
     run(*COMMAND, *unbroken.command(tmp_path))
     assert_same_run(tmp_path, unbroken.workdir)
 
