@@ -1,4 +1,4 @@
-"""The settings of a run as typed values, with their defaults and ranges. `docs/config.md` explains each.
+"""The settings of a run as typed values, with their defaults and ranges. Their comments make the docs' reference.
 
 A backbone's or a method's own settings are the fields of its class; see `vmrjax.models.base.configurable`.
 """
@@ -64,66 +64,70 @@ FOR_THE_MACHINE = (
 class ReadOptions:
     """The settings that settle an ambiguous file of labels. An empty one leaves it to the file."""
 
+    # A table's column of videos: its name, its number, or `none`. The other columns are named alike.
     video_column: str = ""
-    sentence_column: str = ""
-    start_column: str = ""
-    end_column: str = ""
-    length_column: str = ""
-    duration_column: str = ""
-    split_column: str = ""
-    time_unit: Literal["", "seconds", "milliseconds", "minutes", "hours", "frames"] = ""
-    label_frame_rate: Annotated[float | None, _FRAME_RATE] = None
-    clock: Literal["", "m:s", "h:m"] = ""
-    decimal: Literal["", "point", "comma"] = ""
-    encoding: str = ""
-    sheet: str = ""
-    spans_column: str = ""
-    qid_column: str = ""
+    sentence_column: str = ""  # The column of sentences.
+    start_column: str = ""  # The column of starts.
+    end_column: str = ""  # The column of ends.
+    length_column: str = ""  # The column of the moments' lengths.
+    duration_column: str = ""  # The column of the videos' durations.
+    split_column: str = ""  # The column that holds `train`, `val` or `test`.
+    time_unit: Literal["", "seconds", "milliseconds", "minutes", "hours", "frames"] = ""  # The unit of plain numbers.
+    label_frame_rate: Annotated[float | None, _FRAME_RATE] = None  # The rate that frames and timecodes count in.
+    clock: Literal["", "m:s", "h:m"] = ""  # What a time with one colon means.
+    decimal: Literal["", "point", "comma"] = ""  # The decimal mark.
+    encoding: str = ""  # The encoding of the text, such as `cp1252`.
+    sheet: str = ""  # The workbook's sheet of labels.
+    spans_column: str = ""  # One column with both times.
+    qid_column: str = ""  # The column of the queries' ids.
     # In nested JSON, the path to the queries, such as `database.*.annotations.*`.
     records: str = ""
     # The timecode of every video's first frame. If it is empty, each video's own is read from its file.
     start_timecode: Annotated[str, _TIMECODE] = ""
-    # The videos, or the features whose records lead to them.
-    videos: str = ""
-    features: str = ""
+    videos: str = ""  # A folder of video files, which are encoded first.
+    features: str = ""  # The videos' features. Several sets are joined, with commas between their paths.
 
 
 @dataclasses.dataclass(frozen=True)
 class DataSettings(ReadOptions):
-    dataset: str = ""
-    annotations: str = ""
-    # Whether each of several streams is scaled to length 1 before they are joined.
-    unit_streams: bool = True
-    encoder: str = "siglip"
-    frames_per_second: float = 1.0
-    # Whether every frame of `videos` is encoded, or only key frames. Features say so themselves.
-    exact: bool = False
+    dataset: str = ""  # The DATASET of `DATASET:MODEL`.
+    annotations: str = ""  # The folder of labels. For `custom`, also one file.
+    unit_streams: bool = True  # Whether each of several sets of features is scaled to length 1 before joining.
+    encoder: str = "siglip"  # The encoder of `videos`.
+    frames_per_second: float = 1.0  # The rate at which `videos` are encoded.
+    exact: bool = False  # Whether every frame of `videos` is encoded, or only key frames.
+    # The seconds of one time step, for labels that give no durations.
     seconds_per_row: Annotated[float | None, _ROW_SECONDS] = None
-    missing: Literal["error", "skip"] = "error"
-    words: str = "glove.6B"
-    # Vectors of the sentences, made beforehand. They take the place of `words`.
-    text_features: str = ""
-    tokenizer: Literal["whitespace", "nltk", "spaces"] = "whitespace"
-    max_words: Count = 128
+    missing: Literal["error", "skip"] = "error"  # What becomes of videos without features.
+    words: str = "glove.6B"  # A file of word vectors, `glove.6B`, `glove.840B`, `learned`, `siglip` or `auto`.
+    text_features: str = ""  # Precomputed vectors of the sentences, in place of `words`.
+    tokenizer: Literal["whitespace", "nltk", "spaces"] = "whitespace"  # The rule of 2D-TAN, VSLNet or Lighthouse.
+    max_words: Count = 128  # Longer sentences are cut.
+    # Whether sentence vectors and features lie in one space. `auto` goes by their recorded encoder.
     shared_space: Literal["auto", "yes", "no"] = "auto"
+    # The share of training videos held out for each of `val` and `test` that a dataset lacks.
     validation_share: Annotated[float, _INSIDE_0_AND_1] = 0.1
+    # `by_content` and `by_hash` keep a video's split as labels are added; the first keeps copies together. `by_rank`
+    # takes the exact share.
     hold_out: Literal["by_content", "by_hash", "by_rank"] = "by_rank"
-    swap_val_and_test: bool = False
-    one_annotator: bool = False
+    swap_val_and_test: bool = False  # Tests on ActivityNet's val_1, as VSLNet's authors did.
+    one_annotator: bool = False  # Trains on one of a query's spans, drawn once, as on DiDeMo.
+    # The seconds of noise in `test_ood1` and `test_ood2`.
     insert_seconds: Annotated[tuple[float, ...], _TWO_LENGTHS] = ()
-    insert_at: Literal["start", "end"] = "start"
-    insert_below_share: Positive | None = None
-    # 0 is no windows. None sizes them from the labels, if the model's grid needs them.
+    insert_at: Literal["start", "end"] = "start"  # Where that noise goes.
+    insert_below_share: Positive | None = None  # Those splits keep only moments under this share of their video.
+    # The length of the windows that videos are cut into. 0 is no windows, and unset sizes them from the labels.
     window_seconds: NotNegative | None = 0.0
-    blind_window_share: BelowOne = 0.5
-    windows_per_query: Count = 6
+    blind_window_share: BelowOne = 0.5  # The share of training windows that lie anywhere, not on the moment.
+    windows_per_query: Count = 6  # The windows that an epoch draws for each query.
 
 
 @dataclasses.dataclass(frozen=True)
 class ModelSettings:
-    backbone: str = ""
-    methods: tuple[str, ...] = ()
-    width: Count = 512
+    backbone: str = ""  # The first part of MODEL.
+    methods: tuple[str, ...] = ()  # Its other parts.
+    width: Count = 512  # The width of the hidden layers.
+    # `auto` is `bfloat16` on a TPU or on an NVIDIA GPU from Ampere on, and otherwise `float32`.
     precision: Literal["auto", "float32", "tf32", "bfloat16"] = "auto"
 
     @property
@@ -134,39 +138,42 @@ class ModelSettings:
 
 @dataclasses.dataclass(frozen=True)
 class TrainSettings:
-    epochs: Count = 25
-    steps: Count | None = None
-    batch_size: Count = 32
-    accumulate: Count = 1
-    learning_rate: Positive = 1e-4
-    schedule: Literal["constant", "linear"] = "constant"
-    # After every so many epochs the rate drops to a tenth. 0 is never.
-    drop_every: Annotated[int, NOT_NEGATIVE] = 0
-    weight_decay: NotNegative = 0.0
-    decayed: Literal["matrices", "all"] = "matrices"
-    clip_norm: NotNegative = 0.0
-    estimator_speed: Positive = 10.0
-    # The highest rate that this may give. 0 is no limit.
-    estimator_limit: NotNegative = 0.0
-    deterministic: bool = False
+    epochs: Count = 25  # An epoch is ⌈queries / batch size⌉ steps.
+    steps: Count | None = None  # When set, it replaces `epochs`.
+    batch_size: Count = 32  # The queries of a step, over all devices.
+    accumulate: Count = 1  # Takes a batch in this many microbatches.
+    learning_rate: Positive = 1e-4  # Adam's rate.
+    schedule: Literal["constant", "linear"] = "constant"  # `linear` falls to zero.
+    drop_every: Annotated[int, NOT_NEGATIVE] = 0  # After every so many epochs the rate drops to a tenth. 0 is never.
+    weight_decay: NotNegative = 0.0  # As in AdamW.
+    decayed: Literal["matrices", "all"] = "matrices"  # Whether biases and norms decay too.
+    clip_norm: NotNegative = 0.0  # The largest norm of the gradient. 0 is no limit.
+    estimator_speed: Positive = 10.0  # The rate of CLUB's estimator, as a multiple of the model's.
+    estimator_limit: NotNegative = 0.0  # The estimator's highest rate. 0 is no limit.
+    deterministic: bool = False  # On a GPU, asks for kernels that repeat bit for bit.
+    # `auto` keeps the data on the device if it takes at most 40% of its memory, or 512 MB on a CPU, and otherwise
+    # streams it.
     loader: Literal["auto", "resident", "stream"] = "auto"
+    # The processes that stream. Unset, it is one for every two cores beside an accelerator. At 0, threads do it.
     workers: Annotated[int | None, NOT_NEGATIVE] = None
+    # Steps in one call, for data on the device. Unset, it is 8, or 1 for map models.
     steps_per_call: Count | None = None
-    log_every: Count = 10
-    # None is once a minute.
-    checkpoint_every: Count | None = None
-    validations_per_epoch: Count = 1
-    patience: Annotated[int, NOT_NEGATIVE] = 0
-    fall_back: bool = False
-    calibrate: bool = False
+    log_every: Count = 10  # In steps.
+    checkpoint_every: Count | None = None  # In steps. Unset, it is once a minute.
+    validations_per_epoch: Count = 1  # The last step is always validated.
+    patience: Annotated[int, NOT_NEGATIVE] = 0  # Stops after this many validations without gain. 0 is never.
+    fall_back: bool = False  # Leaves to zero-shot search what the model does no better on validation.
+    calibrate: bool = False  # Fits the probability that the moment is there at all.
+    # The split that chooses the checkpoint. DCM's and VSLNet's authors chose on `test`.
     select_on: Literal["val", "test"] = "val"
+    # The checkpoint with the highest sum of these metrics is kept.
     select_by: Annotated[tuple[str, ...], each(_METRIC)] = ("R@1,IoU=0.5", "R@1,IoU=0.7")
 
 
 @dataclasses.dataclass(frozen=True)
 class EvaluationSettings(Conventions):
-    decoding: Decoding = "likeliest"
-    batch_size: Count = 64
+    decoding: Decoding = "likeliest"  # The first answer: the likeliest span, or that of highest expected IoU.
+    batch_size: Count = 64  # The videos or queries that are scored at once.
 
 
 _SECTIONS = {"data": DataSettings, "model": ModelSettings, "train": TrainSettings, "evaluation": EvaluationSettings}
@@ -174,8 +181,8 @@ _SECTIONS = {"data": DataSettings, "model": ModelSettings, "train": TrainSetting
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    seed: Annotated[int, _SEED] = 0
-    init_from: str = ""
+    seed: Annotated[int, _SEED] = 0  # For the first weights, the order of the data, the methods' draws and dropout.
+    init_from: str = ""  # Another run, whose best weights this one starts from.
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()

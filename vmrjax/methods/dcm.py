@@ -77,17 +77,18 @@ def logits_by_location(
 class Dcm(Disentangling):
     """DCM (Yang et al., SIGIR 2021): a causal intervention on location, and counterfactual negatives."""
 
+    # The released model, or the paper's equations.
     equations: Annotated[Literal["released", "paper"], IN_THE_MODEL] = "released"
-    intervention: bool = True
-    heads: Count = 4
-    dropout: BelowOne = 0.1
-    # The paper's η.
-    location_weight: NotNegative = 1.0
+    intervention: bool = True  # Without it, there is no counterfactual loss either.
+    heads: Count = 4  # The heads of the released attention.
+    dropout: BelowOne = 0.1  # The dropout of the released attention.
+    location_weight: NotNegative = 1.0  # The paper's η.
     # Whether all that location adds to the content is scaled by one learned number, which starts at zero.
     gated: bool = False
+    # Where the wrong video is drawn. `dataset` is the authors' way, and is better for batches of a few queries.
     negatives: Literal["batch", "dataset"] = "batch"
-    negative_weight: NotNegative = 1.0
-    frobenius_weight: NotNegative = 1e-5
+    negative_weight: NotNegative = 1.0  # The weight of the counterfactual loss.
+    frobenius_weight: NotNegative = 1e-5  # The weight of the released model's Frobenius term.
 
     draws_stored_rows: ClassVar[bool] = True
     presets: ClassVar[Presets] = {ACTIVITYNET: {"train.epochs": 20}, "didemo": {"dcm.reconstruction_weight": 0.5}}

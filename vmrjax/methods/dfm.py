@@ -29,17 +29,15 @@ from vmrjax.models.inputs.windows import pick
 class Dfm(Disentangling):
     """DFM (Wang et al., ACM MM 2023): mixup between a video's queries, and content disentangled from location."""
 
-    # The paper gives neither λ₁ nor λ₂. `docs/trial.md` says how they were chosen.
-    reconstruction_weight: NotNegative = 0.1
+    reconstruction_weight: NotNegative = 0.1  # The paper's λ₁. It gives no value, so this was chosen on validation.
     dependence: Literal["dcor", "club", "none"] = "club"
     # The decoder's weight, as a share of λ₂. At the paper's 1, nothing asks the content to forget its place: l is a
     # function of v, so MI(c; l) − MI(c; v) = −MI(c; v | l).
     decoder_share: NotNegative = 1.0
-    mixup: Literal["word", "sentence", "none"] = "sentence"
-    alpha: Positive = 8.0
-    rounds: Count = 3
-    # How many queries of a batch are mixed. 0 is all.
-    size: Annotated[int, NOT_NEGATIVE] = 0
+    mixup: Literal["word", "sentence", "none"] = "sentence"  # Mixes word embeddings, or encoded sentences.
+    alpha: Positive = 8.0  # The mixing share is drawn from Beta(α, α).
+    rounds: Count = 3  # The mixed passes of a step.
+    size: Annotated[int, NOT_NEGATIVE] = 0  # How many queries of a batch are mixed. 0 is all.
 
     draws_stored_rows: ClassVar[bool] = True
     without_projection: ClassVar[str] = " For DFM's mixup alone, pass --config.dfm.disentangle=false."

@@ -28,10 +28,9 @@ class Shift(Method):
     A video slides along its own length, so no shape changes. What falls off one end comes back at the other.
     """
 
-    share: Proportion = 1.0
-    # How often the gap is filled from another video instead.
-    footage: Proportion = 1.0
-    # Where that video is drawn. Another row of a shuffled batch is a uniform draw too, and has been read already.
+    share: Proportion = 1.0  # The share of training videos that are moved.
+    footage: Proportion = 1.0  # How often the gap is filled from another video, and not from the video's other end.
+    # Where that video is drawn. A shuffled batch's videos are a uniform draw too, and have been read already.
     donors: Literal["batch", "dataset"] = "batch"
 
     draws_stored_rows: ClassVar[bool] = True

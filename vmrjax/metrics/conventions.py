@@ -22,11 +22,11 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
 
 @dataclasses.dataclass(frozen=True)
 class Conventions:
-    protocol: Literal["standard", "didemo", "qvhighlights"] = "standard"
-    ties: Ties = "miss"
-    labels: Literal["clipped", "as_written"] = "clipped"
-    ranks: Annotated[tuple[int, ...], each(_RANK)] = (1, 5)
-    thresholds: Annotated[tuple[float, ...], each(_THRESHOLD)] = (0.3, 0.5, 0.7)
+    protocol: Literal["standard", "didemo", "qvhighlights"] = "standard"  # Whose scorer to follow.
+    ties: Ties = "miss"  # Whether an IoU equal to the threshold is a hit. `rounded` leaves it to floating point.
+    labels: Literal["clipped", "as_written"] = "clipped"  # Whether labels are clipped to their video.
+    ranks: Annotated[tuple[int, ...], each(_RANK)] = (1, 5)  # The n of R@n.
+    thresholds: Annotated[tuple[float, ...], each(_THRESHOLD)] = (0.3, 0.5, 0.7)  # The IoU thresholds.
 
     def hits(self, overlaps: Float[np.ndarray, "*shape"], threshold: float) -> Bool[np.ndarray, "*shape"]:
         return exceeds(overlaps, threshold, self.ties)

@@ -16,7 +16,7 @@ from vmrjax.models.tcn import Tcn
 class BlindTan(Tcn):
     """Blind: TCN with 3×3 kernels on the query and the positions alone. Needs no features."""
 
-    kernel: Odd = 3
+    kernel: Odd = 3  # The side of each convolution.
 
     uses_video: ClassVar[bool] = False
 

@@ -15,7 +15,7 @@ from vmrjax.ops.precision import at_least_float32
 class Cmi(MapBackbone):
     """CMI (DCM, equation 6): one linear 3×3 convolution, then the product and the sum with the query."""
 
-    kernel: Odd = 3
+    kernel: Odd = 3  # The side of the convolution.
 
     def project(self, proposals: Cells) -> Cells:
         return proposals

@@ -21,12 +21,12 @@ class FreqPrior(Prior):
     A proposal's score is the fraction of training moments that it overlaps by more than `min_iou`.
     """
 
-    clips: Count = 16
+    clips: Count = 16  # N, the clips of its grid.
     # If not 0, a clip lasts this long instead, however much noise is put in front of the video.
     clip_seconds: NotNegative = 0.0
-    sparse: bool = False
-    min_iou: BelowOne = 0.7
-    nms: Proportion = 0.45
+    sparse: bool = False  # Whether proposals longer than 16 clips thin out.
+    min_iou: BelowOne = 0.7  # A moment counts for the proposals that it overlaps by more.
+    nms: Proportion = 0.45  # The IoU threshold of non-maximum suppression.
 
     presets: ClassVar[Presets] = {
         # It counts exact spans there.

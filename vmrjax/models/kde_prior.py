@@ -27,10 +27,10 @@ class KdePrior(Prior):
     """
 
     seed: Annotated[int, FROM_THE_RUN] = 0
-    draws: Count = 100
-    per_verb: bool = False
-    verbs: Count = 50
-    nms: Proportion = 0.45
+    draws: Count = 100  # How many spans are drawn.
+    per_verb: bool = False  # Whether the query's first verb, by an English dictionary, chooses the density.
+    verbs: Count = 50  # How many of the commonest verbs get one.
+    nms: Proportion = 0.45  # The IoU threshold of non-maximum suppression.
 
     def fit(self, examples: Sequence[Example]) -> Fitted:
         by_verb = collections.defaultdict(list)

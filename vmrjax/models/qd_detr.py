@@ -44,8 +44,7 @@ class Memory(NamedTuple):
 class QdDetr(Detr):
     """QD-DETR (Moon et al., CVPR 2023): clips read the words first, and each slot refines a window of its own."""
 
-    # Whether other examples' padding masks some words, by the original's mistake.
-    batch_padding: bool = False
+    batch_padding: bool = False  # Whether other examples' padding masks some words, as in the original.
 
     learns_slope: ClassVar[bool] = True
 

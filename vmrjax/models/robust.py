@@ -80,21 +80,18 @@ class Robust(Backbone):
     """
 
     width: Count = 64
-    # This many networks train side by side, each on its own loss, and answer with the mean of their logits.
-    members: Count = 3
-    max_positions: Count = 48
-    layers: Count = 2
-    dropout: BelowOne = 0.5
-    nms: Proportion = 0.5
-    # Whether it is told how odd each row is, and how fast the rows change.
-    cues: bool = True
+    members: Count = 3  # This many networks train side by side, and answer with the mean of their logits.
+    max_positions: Count = 48  # The time steps of a longer video are averaged to fit.
+    layers: Count = 2  # The dilated convolutions.
+    dropout: BelowOne = 0.5  # The share of feature values that are dropped.
+    nms: Proportion = 0.5  # The IoU threshold of non-maximum suppression.
+    cues: bool = True  # Whether it is told how unusual each time step is, and how fast the features change.
     # The weight of zero-shot search's logits in an answer, given a shared space.
     zero_shot_weight: NotNegative = 0.5
     # A higher power of the label favours the very best spans.
     label_power: Positive = 3.0
-    bce_weight: NotNegative = 1.0
-    # The weight of a loss on whether each row lies in the moment.
-    row_weight: NotNegative = 1.0
+    bce_weight: NotNegative = 1.0  # The weight of each span's binary cross-entropy.
+    row_weight: NotNegative = 1.0  # The weight of a loss on whether each time step lies in the moment.
     # Whether the sentence has a say in how long its moment is likely to last.
     length_by_query: bool = True
     # Whether a sentence comes as one vector, in the space of the rows.

@@ -22,10 +22,13 @@ _AUTHORS_WIDTH = 512
 class Tan(MapBackbone):
     """2D-TAN (Zhang et al., AAAI 2020): eight count-normalised 5×5 convolutions over sparse proposals."""
 
-    kernel: Odd = 5
-    layers: Count = 8
+    kernel: Odd = 5  # The side of each convolution.
+    layers: Count = 8  # How many there are.
     sparse: bool = True
+    # A proposal's feature: the maximum over its clips, or stacked convolutions.
     proposals: Literal["pool", "conv"] = "pool"
+    # A factor on each layer. Unset, it is 1 at width 512, and below that the kernel's area, or only location is
+    # learned.
     gain: Positive | None = None
 
     presets: ClassVar[Presets] = {

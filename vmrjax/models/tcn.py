@@ -16,9 +16,9 @@ from vmrjax.ops.precision import at_least_float32
 class Tcn(MapBackbone):
     """TCN (DCM, equation 7): three 5×5 convolutions over the map of proposals."""
 
-    kernel: Odd = 5
-    layers: Count = 3
-    equations: Literal["released", "paper"] = "released"
+    kernel: Odd = 5  # The side of each convolution.
+    layers: Count = 3  # How many there are.
+    equations: Literal["released", "paper"] = "released"  # The released model, or the paper's equation 7.
 
     def project(self, proposals: Cells) -> Cells:
         return super().project(proposals) if self.equations == "released" else proposals

@@ -60,14 +60,14 @@ class VslNet(Backbone):
     width: Count = 128
     alphabet_rows: Annotated[int, FROM_THE_RUN] = RESERVED_IDS
     max_words: Annotated[int, FROM_THE_RUN] = 128
-    max_positions: Count = 128
-    heads: Count = 8
-    character_width: Count = 50
-    dropout: BelowOne = 0.2
-    predictor: Literal["rnn", "transformer"] = "rnn"
-    highlight_weight: NotNegative = 5.0
-    nms: Proportion = 0.5
-    batch_padding: bool = False
+    max_positions: Count = 128  # The time steps of a longer video are resampled to fit.
+    heads: Count = 8  # The heads of its self-attention.
+    character_width: Count = 50  # The width of a character's embedding.
+    dropout: BelowOne = 0.2  # Throughout the network.
+    predictor: Literal["rnn", "transformer"] = "rnn"  # What predicts the start and the end.
+    highlight_weight: NotNegative = 5.0  # The weight of the highlight loss.
+    nms: Proportion = 0.5  # The IoU threshold of non-maximum suppression.
+    batch_padding: bool = False  # Whether other examples' padding leaks into an answer, as in the original.
 
     loops_over_rows: ClassVar[bool] = True
     presets: ClassVar[Presets] = {

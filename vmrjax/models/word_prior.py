@@ -31,11 +31,10 @@ class WordPrior(Prior):
     It is a ridge regression from the bag of words to each proposal's chance of being right.
     """
 
-    # Thirty clips fit DiDeMo's six segments too.
-    clips: Count = 30
-    most_words: Count = 2000
-    least_uses: Count = 3
-    penalty: Positive = 50.0
+    clips: Count = 30  # The clips of its grid. Thirty fit DiDeMo's six segments too.
+    most_words: Count = 2000  # How many of the commonest words it reads.
+    least_uses: Count = 3  # Rarer words are ignored.
+    penalty: Positive = 50.0  # The penalty of its ridge regression.
 
     @property
     def _grid(self) -> Grid:

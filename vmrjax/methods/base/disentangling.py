@@ -22,20 +22,19 @@ from vmrjax.ops.kernels.distance_correlation import best_product, distance_corre
 class Disentangling(Method):
     width: Annotated[int, FROM_THE_RUN] = 512
     precision: Annotated[str, FROM_THE_RUN] = "float32"
-    disentangle: bool = True
+    disentangle: bool = True  # Whether each proposal is split into content and location.
     # Whether the content starts as the proposal itself. A random layer more slows a backbone that has none there.
     identity_start: bool = False
     # Whether the location reads the proposals without training them. Its loss is over ten times the task's.
     detach_location: bool = False
-    # The papers' λ₁.
-    reconstruction_weight: NotNegative = 1.0
-    dependence: Literal["dcor", "club", "none"] = "dcor"
-    # The papers' λ₂.
-    dependence_weight: NotNegative = 1e-3
-    # On how many of a batch's proposals the dependence is measured. 0 is all. `dcor` costs their number squared.
+    reconstruction_weight: NotNegative = 1.0  # The papers' λ₁.
+    dependence: Literal["dcor", "club", "none"] = "dcor"  # The measure of dependence between content and location.
+    dependence_weight: NotNegative = 1e-3  # The papers' λ₂.
+    # On how many of a batch's proposals the dependence is measured. 0 is all. A few hundred make a narrow DCM much
+    # quicker.
     dependence_cells: Annotated[int, NOT_NEGATIVE] = 0
-    estimator_width: Count = 256
-    # Whether CLUB reads standardised rows. If not, a model can lower it by shrinking them, and hide nothing.
+    estimator_width: Count = 256  # The width of CLUB's two networks.
+    # Whether CLUB reads standardised vectors. If not, a model can lower it by shrinking them, and hide nothing.
     standardise: bool = False
 
     # At ten times a narrow model's rate, CLUB's estimator does not settle, and reads a third of the bound.

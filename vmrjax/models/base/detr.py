@@ -63,33 +63,31 @@ class Slots(NamedTuple):
 class Detr(Backbone):
     width: Count = 256
     whole_sentences: Annotated[bool, FROM_THE_RUN] = False
-    heads: Count = 8
-    feed_forward: Count = 1024
-    encoder_layers: Count = 2
-    decoder_layers: Count = 2
-    slots: Count = 10
-    dropout: BelowOne = 0.1
-    input_dropout: BelowOne = 0.5
-    # The rows of a longer video are averaged to fit.
-    max_clips: Count = 75
-    # The seconds that a row must cover, to which answers are rounded. At 0, any rate will do, and nothing is rounded.
+    heads: Count = 8  # The heads of each attention.
+    feed_forward: Count = 1024  # The width of the feed-forward layers.
+    encoder_layers: Count = 2  # The depth of the encoder.
+    decoder_layers: Count = 2  # The depth of the decoder.
+    slots: Count = 10  # How many windows it proposes.
+    dropout: BelowOne = 0.1  # Inside the transformer.
+    input_dropout: BelowOne = 0.5  # In the projections of clips and words.
+    max_clips: Count = 75  # The time steps of a longer video are averaged to fit.
+    # The seconds that a time step must cover, to which answers are rounded. At 0, any rate will do.
     clip_seconds: NotNegative = 0.0
-    # With `clip_seconds`, as in Lighthouse: rows past `max_clips` are cut off, yet answers are shares of the whole.
+    # As in Lighthouse: time steps past `max_clips` are cut off, yet answers are fractions of the whole video.
     cut_videos: bool = False
     # Answers are clamped to this second, unless it is 0, or to the end of a longer video that is not cut.
     latest_second: NotNegative = 0.0
-    # Whether rows, and the tokens of text features, are scaled to length 1.
-    unit_clips: bool = True
-    unit_tokens: bool = True
-    # How many streams of features were joined, each at length 1. At 0 it is taken from `data.features`.
+    unit_clips: bool = True  # Whether clip features are scaled to length 1.
+    unit_tokens: bool = True  # Whether the tokens of text features are.
+    # How many sets of features were joined, each at length 1. At 0 it is taken from `data.features`.
     streams: Annotated[int, NOT_NEGATIVE] = 0
-    max_windows: Annotated[int, _FEW] = 5
-    span_weight: NotNegative = 10.0
-    giou_weight: NotNegative = 1.0
-    label_weight: NotNegative = 4.0
-    background_weight: NotNegative = 0.1
-    saliency_weight: NotNegative = 1.0
-    margin: NotNegative = 0.2
+    max_windows: Annotated[int, _FEW] = 5  # The most true windows of a query that training uses.
+    span_weight: NotNegative = 10.0  # The weight of the L1 loss on windows.
+    giou_weight: NotNegative = 1.0  # The weight of their generalised IoU.
+    label_weight: NotNegative = 4.0  # The weight of the slots' cross-entropy.
+    background_weight: NotNegative = 0.1  # In that, the weight of a slot without a window.
+    saliency_weight: NotNegative = 1.0  # The weight of the saliency loss.
+    margin: NotNegative = 0.2  # The margin of its hinge.
 
     reads_tokens: ClassVar[bool] = True
     packs_rows: ClassVar[bool] = True

@@ -29,16 +29,15 @@ Logits = Float[Array, "queries proposals"]
 class MapBackbone(Backbone):
     """A backbone that scores a map of proposals. A subclass supplies only `match`, which returns their logits."""
 
-    # The defaults are what 2D-TAN set, and every model of this kind inherited.
-    rows: Count = 256
-    clips: Count = 16
-    # If not 0, a clip lasts this long instead, and the map grows with the video, as on DiDeMo.
-    clip_seconds: NotNegative = 0.0
-    sparse: bool = False
-    text_layers: Count = 3
-    iou_low: BelowOne = 0.5
-    iou_high: Proportion = 1.0
-    nms: Proportion = 0.45
+    rows: Count = 256  # The time steps that a video is resampled to. The defaults here are 2D-TAN's.
+    clips: Count = 16  # N, the clips that those are averaged into.
+    clip_seconds: NotNegative = 0.0  # If not 0, a clip lasts this long, and the map grows with the video, as on DiDeMo.
+    sparse: bool = False  # Whether proposals longer than 16 clips thin out.
+    text_layers: Count = 3  # The LSTMs that encode the query.
+    iou_low: BelowOne = 0.5  # The IoU whose label is 0.
+    iou_high: Proportion = 1.0  # The IoU whose label is 1.
+    nms: Proportion = 0.45  # The IoU threshold of non-maximum suppression.
+    # All paths have the same weights. `auto` is `winograd` on a CPU in float32, and otherwise `direct`.
     convolution: Algorithm = "auto"
 
     presets: ClassVar[Presets] = {
