@@ -79,11 +79,11 @@ class Disentangling(Method):
 
     def _sampled(self, values: Shaped[Array, "videos proposals *width"]) -> Shaped[Array, "*rows"]:
         """Takes the same places of every batch, whose videos are shuffled already."""
-        videos, encoded = values.shape[:2]
-        if not 0 < self.dependence_cells < videos * encoded:
+        videos, each = values.shape[:2]
+        if not 0 < self.dependence_cells < videos * each:
             return values
-        chosen = np.sort(np.random.default_rng(0).permutation(videos * encoded)[: self.dependence_cells])
-        return values[np.divmod(chosen, encoded)]
+        chosen = np.sort(np.random.default_rng(0).permutation(videos * each)[: self.dependence_cells])
+        return values[np.divmod(chosen, each)]
 
 
 class _ClubEstimator(nn.Module):
