@@ -33,9 +33,9 @@ class Searchable(Protocol):
 class ZeroShot(Prior):
     """No training: finds where the frames look most like the sentence. Both must come from one encoder."""
 
-    # The prior on a moment's length: its median, and its scale in log seconds. A median of 0 switches it off.
+    # The median of the prior on a moment's length. 0 switches the prior off.
     seconds: NotNegative = Decoder().typical_seconds
-    spread: Positive = Decoder().spread
+    spread: Positive = Decoder().spread  # That prior's scale, in log seconds.
     # `thresholds` is a plain baseline, which grows each peak of the cosine until it drops.
     rule: Literal["evidence", "thresholds"] = "evidence"
     decoding: Annotated[Decoding, FROM_THE_RUN] = "expected_iou"
