@@ -10,8 +10,8 @@ from .config.loading import load_config
 from .data.encoded import EncodedVideo
 from .data.library import Library
 from .data.prepare import prepare
-from .inference.predictor import Match
-from .inference.retriever import Found, Retriever
+from .inference.answers import Found, Match
+from .inference.retriever import Retriever
 from .storage.exports import export
 from .storage.loading import load
 from .storage.official.importing import import_checkpoint

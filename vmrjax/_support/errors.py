@@ -34,6 +34,10 @@ class NewerFormatError(UserError):
     """A later release wrote the file, so it is not damaged, and must be left as it is."""
 
 
+class UnreadableQueryError(UserError):
+    """A model can read nothing of the query, so it would give the same answer to any other such."""
+
+
 class MachineError(UserError):
     """The machine failed, perhaps only this once. Nothing may be skipped, replaced or called damaged because of it."""
 

@@ -1,8 +1,8 @@
 """Usage: vmrjax predict [--model=DIR] --video=FILE --query=TEXT [--all] [--json] [--html=FILE] [--clips=DIR]
-       vmrjax predict --video=LIBRARY --queries=FILE|--picture=FILE [--export=moments.otio]
+       vmrjax predict --video=LIBRARY --queries=FILE|--picture=FILE [--per_video=N] [--export=moments.otio]
 
-Finds the moments that a sentence describes. Without --model it needs no training, and scores by how much each frame
-looks like the sentence. Speech and motion are not searched.
+Finds the moments that a sentence describes, in the pictures and in what is said. Without --model it needs no training.
+A phrase in quotation marks is looked for word for word.
 
 --video may also be a file of features, or a folder that `vmrjax extract` wrote, which is searched as one.
 """
@@ -10,6 +10,7 @@ looks like the sentence. Speech and motion are not searched.
 import functools
 import json
 import logging
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,11 +20,10 @@ from vmrjax._support.extras import require
 from vmrjax._support.printing import clock_time, printable
 from vmrjax._support.tables import Table
 from vmrjax.cli.arguments import ENCODER_HELP, Flags
-from vmrjax.storage.results import presence_text
 
 if TYPE_CHECKING:
-    from vmrjax.inference.predictor import Match
-    from vmrjax.inference.retriever import Found, Query
+    from vmrjax.inference.answers import Found, Match
+    from vmrjax.inference.queries import Query
     from vmrjax.video.editing import Chosen
 
 FLAGS = Flags(__doc__, required=("video",), takes=["plugins"])
@@ -34,17 +34,25 @@ FLAGS.strings("picture", [], "A picture to look for, as a query. Can be repeated
 FLAGS.string("videos", None, "Where a library's videos are now, if they have moved.")
 FLAGS.string("model", None, "An export or a work directory.")
 FLAGS.integer("top_k", 5, "How many moments to give at most.")
-FLAGS.switch("all", False, "Give every occurrence, or none, in place of the best few.")
-FLAGS.number("threshold", None, "The presence that --all asks for: 0.5. It implies --all.")
+FLAGS.switch("all", False, "Give every occurrence, in place of the best few.")
+FLAGS.number("threshold", None, "The strength that --all asks for: half of the best. It implies --all.")
+FLAGS.integer("per_video", None, "How many moments to give of one video at most.")
+FLAGS.string("folder", None, "Search only this folder of a library.")
+FLAGS.string("after", None, "Search only videos recorded on this day or later, as in 2024-05-31.")
+FLAGS.string("before", None, "Search only videos recorded before this day.")
+FLAGS.string("streams", None, "pictures, speech, or both with a comma: all that there are.")
 FLAGS.switch("json", False, "Print the moments as JSON.")
 FLAGS.string("html", None, "Also write a page that plays them.")
 FLAGS.when_bare["--html"] = "--html=moments.html"
 FLAGS.string("clips", None, "Also cut them into this folder.")
 FLAGS.strings("export", [], "Also write them as .csv, .otio or .edl. Can be repeated.")
+FLAGS.number("handles", 0, "Seconds to add before and after each moment in clips, .otio and .edl.")
 FLAGS.switch("exact", False, "Encode every frame of a video, or search all of a library.")
 FLAGS.number("rate", None, "Frames for each second of video: the model's, or 1.")
 FLAGS.string("encoder", None, ENCODER_HELP)
 FLAGS.number("seconds_per_row", None, "For features that vmrjax did not extract.")
+
+_WORDS_WIDTH, _WORDS_LINES = 96, 3
 
 _log = logging.getLogger(__name__)
 
@@ -52,13 +60,14 @@ _log = logging.getLogger(__name__)
 def run() -> None:
     from vmrjax.data.library import Library
     from vmrjax.inference.answers import as_json
-    from vmrjax.inference.retriever import read_queries
+    from vmrjax.inference.queries import read_queries
     from vmrjax.storage.loading import load
 
     place = Path(FLAGS.video).expanduser()
     sentences = [*FLAGS.query, *(read_queries(Path(FLAGS.queries).expanduser()) if FLAGS.queries else ())]
-    threshold = 0.5 if FLAGS.all and FLAGS.threshold is None else FLAGS.threshold
-    _check_flags(place, sentences, threshold)
+    wants_all = FLAGS.all or FLAGS.threshold is not None
+    narrowing = FLAGS.given("per_video", "folder", "after", "before", "streams")
+    _check_flags(place, sentences, wants_all)
     FLAGS.load_plugins()
     retriever = load(FLAGS.model, encoder=FLAGS.encoder, rate=FLAGS.rate, exact=FLAGS.exact)
     is_library = place.is_dir()
@@ -70,15 +79,15 @@ def run() -> None:
     queries += [(picture, retriever.encode_picture(picture, library)) for picture in FLAGS.picture]
     answers = []
     for name, query in queries:
-        if threshold is None:
-            matches = retriever.search_library(library, query, FLAGS.top_k)
+        if wants_all:
+            matches = retriever.find_all(library, name, FLAGS.threshold, **narrowing)
         else:
-            matches = retriever.find_all(library, name, threshold)
+            matches = retriever.search_library(library, query, FLAGS.top_k, **narrowing)
         answers.append((name, matches))
         if FLAGS.clips:
             from vmrjax.video.editing import write_clips
 
-            write_clips(Path(FLAGS.clips).expanduser(), [one.match for one in _chosen(answers)], inputs=[place])
+            write_clips(FLAGS.clips, [one.match for one in _chosen(answers)], inputs=[place], handles=FLAGS.handles)
         if FLAGS.html:
             from vmrjax.serving.saved_page import write_page
 
@@ -92,7 +101,7 @@ def run() -> None:
 
         out = Path(name).expanduser()
         # A table can say what became of a video.
-        write_moments(out, _chosen(answers, must_play=out.suffix.lower() != ".csv"))
+        write_moments(out, _chosen(answers, must_play=out.suffix.lower() != ".csv"), FLAGS.handles)
 
 
 def _chosen(answers: "Sequence[tuple[str, Found[Match]]]", must_play: bool = True) -> "list[Chosen]":
@@ -105,9 +114,10 @@ def _chosen(answers: "Sequence[tuple[str, Found[Match]]]", must_play: bool = Tru
     return kept
 
 
-def _check_flags(place: Path, sentences: Sequence[str], threshold: float | None) -> None:
+def _check_flags(place: Path, sentences: Sequence[str], wants_all: bool) -> None:
     """Refuses what can be refused before a video is encoded."""
-    from vmrjax.inference.retriever import check_query, check_threshold
+    from vmrjax.data.library import read_days
+    from vmrjax.inference.queries import check_query, check_threshold, read_per_video, read_stream_names
 
     if FLAGS.picture or FLAGS.html or FLAGS.clips or FLAGS.export:
         require("video")
@@ -119,14 +129,18 @@ def _check_flags(place: Path, sentences: Sequence[str], threshold: float | None)
         from vmrjax.video.pictures import read_picture
 
         read_picture(Path(picture).expanduser())
-    if threshold is not None:
-        check_threshold(threshold)
+    read_per_video(FLAGS.per_video)
+    read_stream_names(FLAGS.streams)
+    if (read_days(FLAGS.after, FLAGS.before) or FLAGS.folder) and not place.is_dir():
+        raise UserError("--folder, --after and --before choose among a library's videos, so --video must name one.")
+    if wants_all:
+        check_threshold(FLAGS.threshold)
         if FLAGS["top_k"].present:
             raise UserError(
                 "--top_k asks for the best few, and --all or --threshold for every occurrence. Give only one."
             )
         if FLAGS.picture:
-            raise UserError("A picture gives no presence, so --all and --threshold do not apply. Use --top_k.")
+            raise UserError("A picture's answers have no strength, so --all and --threshold do not apply. Use --top_k.")
     if len(sentences) + len(FLAGS.picture) > 1 and (FLAGS.html or FLAGS.clips):
         raise UserError("--html and --clips take one --query. Repeat the command for each.")
     if FLAGS.videos and not place.is_dir():
@@ -135,6 +149,12 @@ def _check_flags(place: Path, sentences: Sequence[str], threshold: float | None)
         from vmrjax.serving.saved_page import check_page
 
         check_page(Path(FLAGS.html).expanduser())
+    if FLAGS.handles:
+        if not FLAGS.clips and all(name.lower().endswith(".csv") for name in FLAGS.export):
+            raise UserError("--handles lengthens clips and timelines. Give --clips, or --export as .otio or .edl.")
+        from vmrjax.video.editing import check_handles
+
+        check_handles(FLAGS.handles)
     for out in FLAGS.export:
         from vmrjax.video.editing import output_for
 
@@ -143,12 +163,30 @@ def _check_flags(place: Path, sentences: Sequence[str], threshold: float | None)
 
 def _as_table(matches: "Found[Match]", is_library: bool) -> str:
     from vmrjax.data.encoded import STATUS_NOTES
+    from vmrjax.inference.answers import strength_word
 
-    rows = [["", "start", "end", "score", "video" if is_library else ""]]
-    for rank, (video, start, end, score) in enumerate(matches, 1):
-        note = STATUS_NOTES[video.status()]
-        name = " ".join(filter(None, [printable(video.name) if is_library else "", note and f"({note})"]))
-        rows.append([str(rank), clock_time(start), clock_time(end), f"{score:.3f}", name])
-    table = Table.of(rows if any(row[-1] for row in rows) else [row[:-1] for row in rows], (4,)).as_text()
-    shown = table if matches else "No moment reaches the threshold."
-    return "\n".join(filter(None, [shown, presence_text(matches.presence, is_library)]))
+    if not matches:
+        return "\n".join(matches.notes or ["No moment is found."])
+    statuses = [STATUS_NOTES[match.video.status()] for match in matches]
+    figures = {
+        "": [str(rank) for rank in range(1, len(matches) + 1)],
+        "start": [clock_time(match.start) for match in matches],
+        "end": [clock_time(match.end) for match in matches],
+        "score": [f"{match.score:.3f}" for match in matches],
+    }
+    texts = {
+        "strength": [
+            "" if one.strength is None else f"{one.strength:.2f} {strength_word(one.strength)}" for one in matches
+        ],
+        "stream": [match.stream for match in matches],
+        "video": [
+            " ".join(filter(None, [printable(match.video.name) if is_library else "", note and f"({note})"]))
+            for match, note in zip(matches, statuses, strict=True)
+        ],
+    }
+    columns = figures | {name: cells for name, cells in texts.items() if any(cells)}
+    rows = [list(columns), *map(list, zip(*columns.values(), strict=True))]
+    header, *lines = Table.of(rows, tuple(range(len(figures), len(columns)))).as_text().splitlines()
+    said = (textwrap.wrap(printable(match.words), _WORDS_WIDTH, max_lines=_WORDS_LINES) for match in matches)
+    shown = ["\n    ".join([line, *words]) for line, words in zip(lines, said, strict=True)]
+    return "\n".join([header, *shown, *map(printable, matches.notes)])

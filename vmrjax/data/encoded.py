@@ -1,20 +1,25 @@
 """A video with its streams, ready to be searched."""
 
+import datetime
 import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from vmrjax.data.features.records import Origin, Record, Status
+from vmrjax.data.transcripts import SPEECH as SPEECH
+from vmrjax.data.transcripts import Speech
+from vmrjax.data.video_extra import video_extra
 from vmrjax.models.inputs.examples import Video
 from vmrjax.ops.evidence import Cues, cues_of
 from vmrjax.ops.resampling import Features, to_float32, unit_rows
 from vmrjax.ops.stretches import seconds_at
 
-PICTURES, SPEECH = "pictures", "speech"
+PICTURES = "pictures"
 # What stands beside a moment of such a video.
 STATUS_NOTES = {"there": "", "replaced": "replaced by other footage", "gone": "file not found"}
 
@@ -47,14 +52,16 @@ class EncodedVideo:
         self,
         name: str,
         duration: float,
-        features: Features | Mapping[str, Stream],
+        features: Features | Mapping[str, Stream | Speech],
         origin: Origin | None = None,
         path: Path | None = None,
         record: Record | None = None,
     ) -> None:
         """`features` are the pictures' rows, or all the streams. `path` is the video file, if it is known."""
         self.name, self.duration, self.path, self.record = name, duration, path, record
-        self.streams = features if isinstance(features, Mapping) else {PICTURES: Stream(features, origin)}
+        self.streams: Mapping[str, Any] = (
+            features if isinstance(features, Mapping) else {PICTURES: Stream(features, origin)}
+        )
 
     def __repr__(self) -> str:
         return f"EncodedVideo({self.name!r}, {self.duration:g} s, streams: {', '.join(self.streams)})"
@@ -69,7 +76,12 @@ class EncodedVideo:
 
     @property
     def origin(self) -> Origin | None:
-        return self.streams[PICTURES].origin
+        return self.streams[PICTURES].origin if PICTURES in self.streams else None
+
+    @functools.cached_property
+    def date(self) -> datetime.date | None:
+        """The day on which it was recorded, if that is known."""
+        return video_extra().recording_day(self.record) if self.record else None
 
     @property
     def directions(self) -> Features:

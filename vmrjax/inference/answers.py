@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from vmrjax.data.encoded import PICTURES, EncodedVideo
 
 Item = TypeVar("Item")
+Other = TypeVar("Other")
 
 # Nothing matches if even the best answer is weaker than this. `benchmarks/library.py` measures how often that is wrong.
 LEAST_STRENGTH = 0.01
@@ -44,6 +45,7 @@ class Found(list[Item]):
         unsearched: Iterable[str] = (),
         nothing_matches: bool = False,
         undated: int = 0,
+        remarks: Iterable[str] = (),
     ) -> None:
         super().__init__(items)
         # The probability that the moment is anywhere in the pictures that were searched, if a calibration gives one.
@@ -54,11 +56,16 @@ class Found(list[Item]):
         self.nothing_matches = nothing_matches
         # How many videos `after` or `before` left out for having no date.
         self.undated = undated
+        self._remarks = list(remarks)
+
+    def holding(self, items: Iterable[Other]) -> "Found[Other]":
+        """Returns the same search's outcome with other items."""
+        return Found(items, self.presence, self.unsearched, self.nothing_matches, self.undated, self._remarks)
 
     @property
     def notes(self) -> list[str]:
         """What to say beside the answers."""
-        notes = []
+        notes = self._remarks.copy()
         if self.nothing_matches:
             notes.append("Nothing matches. These are only the nearest." if self else "Nothing matches.")
         if self.undated:
@@ -83,6 +90,7 @@ def as_json(query: str, matches: Found[Match]) -> dict[str, Any]:
         "words": [match.words for match in matches],
         "strengths": [match.strength for match in matches],
         "nothing_matches": matches.nothing_matches,
+        "notes": matches.notes,
         "presence": matches.presence,
         "unsearched": matches.unsearched,
         "undated": matches.undated,

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from vmrjax._support.errors import MachineError, UserError, first_few
+from vmrjax._support.errors import MachineError, UnreadableQueryError, UserError, first_few
 from vmrjax._support.sharding import make_mesh, replicate
 from vmrjax.config.loading import build_model, for_search
 from vmrjax.data.dataset import Dataset
@@ -20,7 +20,7 @@ from vmrjax.data.features.records import Origin
 from vmrjax.data.text.sentences import sentence_vocabulary, vocabulary_for_queries
 from vmrjax.data.text.vocabulary import Vocabulary, tokenise
 from vmrjax.inference.network import CompiledNetwork, Network
-from vmrjax.inference.predictor import FittedPrior, Predictor, UnknownWordsError
+from vmrjax.inference.predictor import FittedPrior, Predictor
 from vmrjax.inference.presence import Calibration, Presence
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.inference.routed import Routed
@@ -202,7 +202,7 @@ class _QueryWords:
         words = [word for word in words if any(map(str.isalnum, word))]
         unknown = [word for word in words if not own.knows(word)]
         if len(unknown) == len(words):
-            raise UnknownWordsError(
+            raise UnreadableQueryError(
                 f"The model knows no word of the query: {first_few(unknown)}. Use words like those of its labels."
             )
         if 2 * len(unknown) >= len(words):

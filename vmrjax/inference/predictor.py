@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
-from vmrjax._support.errors import UserError
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.inference.answers import Match
 from vmrjax.metrics.highlights import saliency_of
@@ -27,10 +26,6 @@ Timeline = Float[np.ndarray, " points"]
 ScoreMap = Float[np.ndarray, "clips clips"]
 
 _TIMELINE_POINTS = 2000
-
-
-class UnknownWordsError(UserError):
-    """The model can read nothing of the query, so it would give the same answer to any other such."""
 
 
 class Content(NamedTuple):

@@ -1,6 +1,7 @@
 """`load`: from what is stored to a `Retriever`."""
 
-from vmrjax.inference.retriever import Place, Retriever
+from vmrjax.inference.footage import Place
+from vmrjax.inference.retriever import Retriever
 
 
 def load(

@@ -1,6 +1,10 @@
 from .containers import open_video as open_video
+from .dates import recording_day as recording_day
+from .editing import write_clips as write_clips
+from .editing import write_moments as write_moments
 from .encoders.encoder import Encoder as Encoder
 from .encoders.encoding import Extractor as Extractor
 from .encoders.video_files import VideoFiles as VideoFiles
 from .library import read_library as read_library
 from .pictures import read_picture as read_picture
+from .timecodes import start_at as start_at

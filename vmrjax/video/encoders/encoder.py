@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from vmrjax._support.compilation import WITH_EIGEN, Compiled
-from vmrjax._support.errors import UserError
+from vmrjax._support.errors import UnreadableQueryError, UserError
 from vmrjax.data.published_encoders import ENCODERS, PIECES, SETTINGS, short_name
 from vmrjax.video.encoders.clip import Clip, XclipText
 from vmrjax.video.encoders.family import Family, Part
@@ -85,7 +85,7 @@ class Encoder:
         """Raises if most letters are unknown. Letters are counted, since a run of unknown ones is a single piece."""
         letters = [letter for letter in sentence if letter.isalpha()]
         if letters and 2 * sum(map(self._model.knows, letters)) <= len(letters):
-            raise UserError(
+            raise UnreadableQueryError(
                 f"{self.name} does not know most of the letters in {sentence[:60]!r}, so no answer could be trusted. "
                 "Ask in English, or encode the videos with --encoder=siglip-multilingual."
             )
