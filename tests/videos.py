@@ -10,6 +10,7 @@ import sentencepiece
 import tokenizers
 from safetensors.numpy import save_file
 
+from vmrjax import EncodedVideo, Match
 from vmrjax.video.encoders.encoder import Encoder
 
 CODECS = {".mp4": "libx264", ".mov": "libx264", ".mkv": "libx264", ".webm": "libvpx", ".avi": "mpeg4", ".ts": "libx264"}
@@ -54,6 +55,11 @@ def write_scenes(path, scenes, rate=2, **options):
         for _ in range(length * rate)
     ]
     return write_video(path, ((index / rate, picture) for index, picture in enumerate(pictures)), rate, **options)
+
+
+def match_in(path, start, end, **about):
+    """An answer in a file, which is taken to last 7 seconds."""
+    return Match(EncodedVideo(path.name, 7, np.zeros((7, 1)), path=path), start, end, 0.5, **about)
 
 
 def write_encoder(folder, seed=0, width=16):

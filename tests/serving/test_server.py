@@ -148,7 +148,7 @@ def test_moments_are_exported_as_clips_and_as_files(client, library):
     def exported(kind):
         return client.post("/api/export", json={"format": kind, "moments": moments})
 
-    assert exported("csv").content.decode("utf-8-sig").splitlines()[1] == "a.mp4,4.0,9.0,'=x,0.0"
+    assert exported("csv").content.decode("utf-8-sig").splitlines()[1] == "a.mp4,4.0,9.0,'=x,0.0,,,pictures,"
     assert len(zipfile.ZipFile(io.BytesIO((edl := exported("edl")).content)).namelist()) == 2
     assert "a file for each" in edl.headers["Vmrjax-Export"]
     clips = zipfile.ZipFile(io.BytesIO(exported("clips").content))

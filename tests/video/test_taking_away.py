@@ -78,8 +78,16 @@ def test_moments_open_in_an_editor_at_each_videos_own_rate(predict, tmp_path):
     assert "01:00:02:00 01:00:06:00 00:00:00:00 00:00:04:00" in (tmp_path / "out" / "m_25fps.edl").read_text()
     assert "00:00:03:00 00:00:07:00" in (tmp_path / "out" / "m_29.97fps.edl").read_text()
     for name, rate, first in (("25", 25, 90_050), ("29.97", float(NTSC), 90)):
-        (clip,) = otio.adapters.read_from_file(f"out/m_{name}fps.edl", rate=rate).find_clips()
+        (clip,) = otio.adapters.read_from_file(f"out/m_{name}fps.edl", rate=rate).tracks[0]
         assert clip.source_range.start_time.to_frames() == first
+
+
+def test_handles_lengthen_clips_and_timelines(predict, tmp_path):
+    assert predict("--query=blue", "--handles=1.5", "--clips=clips", "--export=m.edl").status == 0
+    assert [path.name for path in (tmp_path / "clips").glob("*.mp4")] == ["1_pal_0.5-7.0s.mp4"]
+    assert "01:00:00:12 01:00:07:00" in (tmp_path / "m.edl").read_text()
+    assert predict("--query=blue", "--handles=-1", "--clips=clips").refused("handles=-1", "0 or more")
+    assert predict("--query=blue", "--handles=1", "--export=m.csv").refused("--handles", ".otio")
 
 
 def test_an_export_replaces_only_an_earlier_export(predict, tmp_path):

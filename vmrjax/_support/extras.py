@@ -8,7 +8,17 @@ from vmrjax._support.errors import UserError
 EXTRAS = {
     "video": (
         "Video files, encoders, libraries and the page need",
-        ("av", "cachetools", "faiss", "huggingface_hub", "onnxruntime", "opentimelineio", "starlette", "uvicorn"),
+        (
+            "av",
+            "cachetools",
+            "faiss",
+            "huggingface_hub",
+            "onnxruntime",
+            "opentimelineio",
+            "starlette",
+            "timecode",
+            "uvicorn",
+        ),
     ),
     "stablehlo": ("StableHLO needs", ("flatbuffers",)),
 }

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -27,6 +28,8 @@ class OutputFolder:
     recognise: Callable[[Path], Iterable[str]] = lambda folder: ()
     # Whether earlier results stay, as the clips of other queries do. Stale tables or figures would mislead.
     accumulates: bool = False
+    # A pattern for the names of those that go all the same, since the new results take their place.
+    supersedes: str = ""
 
     def check(self, names: Iterable[str] = ()) -> None:
         """Raises unless these files could be written now. Call it before the slow part."""
@@ -64,7 +67,7 @@ class OutputFolder:
             for name in new:
                 (staging / name).replace(self.path / name)
             for name in stale:
-                if self.accumulates or self._is_input(name):
+                if (self.accumulates and not re.fullmatch(self.supersedes, name)) or self._is_input(name):
                     new[name] = before[name]
                 else:
                     (self.path / name).unlink()

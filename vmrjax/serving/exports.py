@@ -13,7 +13,7 @@ from vmrjax._support.errors import UserError
 from vmrjax.video.editing import FORMATS, Chosen, at_hand, moment_files, write_clips
 
 
-def exported(chosen: Sequence[Chosen], kind: str, told: Callable[[int, int], object]) -> Response:
+def exported(chosen: Sequence[Chosen], kind: str, told: Callable[[int, int], object], handles: float = 0) -> Response:
     """Returns the moments in that format, in an archive if there are several files. `told` hears how many are done.
 
     The header `Vmrjax-Export` has the number of moments, and what its user should know.
@@ -25,14 +25,14 @@ def exported(chosen: Sequence[Chosen], kind: str, told: Callable[[int, int], obj
     folder = Path(scratch.name, "clips" if kind == "clips" else "moments")
     chosen, notes = (chosen, []) if kind == "csv" else at_hand(chosen)
     if kind == "clips":
-        write_clips(folder, [one.match for one in chosen], told=told)
+        write_clips(folder, [one.match for one in chosen], told=told, handles=handles)
     else:
-        files, more = moment_files(f"moments.{kind}", chosen)
+        files, more = moment_files(f"moments.{kind}", chosen, handles)
         notes += more
         folder.mkdir()
         for name, content in files.items():
             (folder / name).write_bytes(content)
-    out, *others = paths = sorted(folder.glob("*.mp4" if kind == "clips" else f"*.{kind}"))
+    out, *others = paths = sorted(folder.glob("[!.]*"))
     if others or kind == "clips":
         with zipfile.ZipFile(out := folder.with_suffix(".zip"), "w") as archive:
             for path in paths:

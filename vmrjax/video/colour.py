@@ -1,6 +1,6 @@
 """Gives a frame the colours that an ordinary screen shows: by the right matrix, and tone-mapped if it is HDR.
 
-PyAV's FFmpeg lacks zscale, and swscale takes seconds to prepare each tone mapping, so the table is computed here.
+PyAV's FFmpeg lacks zscale, and swscale takes seconds to prepare each tone mapping, so it is done in NumPy.
 """
 
 import functools
@@ -8,15 +8,14 @@ import functools
 import av
 import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, Interpolation
-from jaxtyping import Float, UInt16
+from jaxtyping import Float, UInt8
 
-from vmrjax.video.filters import looked_up
-
-Colours = Float[np.ndarray, "colours 3"]
+# Red, green and blue, linear in light.
+Light = Float[np.ndarray, "3 rows width"]
 
 # The code points of ITU-T H.273.
 UNSPECIFIED = 2
-_BT601_MATRICES = (5, 6)
+_RGB_MATRIX, _BT601_MATRICES = 0, (5, 6)
 _HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 _D65 = (0.3127, 0.3290)
 # The chromaticities of red, green, blue and white. Those of standard definition pass for BT.709's, as in players.
@@ -31,23 +30,23 @@ _WHITE, _PEAK = 203, 1000
 _KNEE = 0.5
 # Of an ordinary screen (ITU-R BT.1886).
 _GAMMA = 2.4
-# A Hald picture of level n holds a cube with n² steps a side.
-_LEVEL = 8
+# What swscale takes for white in 16 bits.
+_DEEP_WHITE = 0xFF00
+# So many pixels at a time stay in the processor's cache.
+_PIXELS_AT_ONCE = 1 << 14
 
 
 def converted(frame: av.VideoFrame, pixel_format: str, width: int, height: int, filtering: str | None) -> av.VideoFrame:
     """Returns the frame in RGB, or in limited-range YUV that states its matrix."""
-    if _needs_table(frame):
-        # Scaling comes first, since a small picture is quicker to look up.
-        deep = frame.reformat(width, height, "gbrp16le", _missing_matrix(frame), interpolation=filtering)
-        table = _table(frame.color_trc, frame.color_primaries).reshape(_LEVEL**3, _LEVEL**3, 3)
-        frame = looked_up(deep, av.VideoFrame.from_ndarray(table, "rgb48le"))
-        frame.color_trc, frame.color_primaries = ColorTrc.BT709, ColorPrimaries.BT709
-    source = _missing_matrix(frame)
-    if av.VideoFormat(pixel_format).is_rgb:
-        return frame.reformat(width, height, pixel_format, source, interpolation=filtering)
-    exactly = Interpolation[filtering or "BICUBIC"] | Interpolation.ACCURATE_RND
-    return frame.reformat(width, height, pixel_format, source, matrix_for(frame), exactly, None, ColorRange.MPEG)
+    is_rgb, flags = av.VideoFormat(pixel_format).is_rgb, Interpolation[filtering or "BILINEAR"]
+    if is_rgb and not is_corrected(frame):
+        return frame.reformat(width, height, pixel_format, interpolation=flags)
+    flags |= Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+    if _needs_mapping(frame):
+        # Scaling comes first, since a small picture is quicker to map.
+        frame = _in_bt709(frame.reformat(width, height, "gbrp16le", _missing_matrix(frame), interpolation=flags))
+    target = {} if is_rgb else {"dst_colorspace": matrix_for(frame), "dst_color_range": ColorRange.MPEG}
+    return frame.reformat(width, height, pixel_format, _missing_matrix(frame), interpolation=flags, **target)
 
 
 def matrix_for(frame: av.VideoFrame) -> Colorspace:
@@ -58,10 +57,10 @@ def matrix_for(frame: av.VideoFrame) -> Colorspace:
 
 def is_corrected(frame: av.VideoFrame) -> bool:
     """Returns whether FFmpeg's plain conversion to RGB would give other colours."""
-    return _needs_table(frame) or _missing_matrix(frame) is not None
+    return _needs_mapping(frame) or _missing_matrix(frame) is not None
 
 
-def _needs_table(frame: av.VideoFrame) -> bool:
+def _needs_mapping(frame: av.VideoFrame) -> bool:
     return frame.color_trc in _HDR or frame.color_primaries in _WIDE_GAMUTS
 
 
@@ -78,38 +77,57 @@ def _missing_matrix(frame: av.VideoFrame) -> Colorspace | None:
     return Colorspace.ITU709 if _is_hd(frame) else None
 
 
+def _in_bt709(deep: av.VideoFrame) -> av.VideoFrame:
+    shown = av.VideoFrame(deep.width, deep.height, "gbrp")
+    shown.colorspace, shown.color_range = _RGB_MATRIX, ColorRange.JPEG
+    shown.color_trc, shown.color_primaries = ColorTrc.BT709, ColorPrimaries.BT709
+    gamut = _WIDE_GAMUTS.get(ColorPrimaries.BT2020 if deep.color_primaries == UNSPECIFIED else deep.color_primaries)
+    narrowing = np.linalg.solve(_to_xyz(_BT709), _to_xyz(gamut or _BT709)).astype(np.float32)
+    sources, targets = _channels(deep, "<u2"), _channels(shown, "u1")
+    step = max(_PIXELS_AT_ONCE // deep.width, 1)
+    for top in range(0, deep.height, step):
+        light = _light_of_codes(deep.color_trc).take([channel[top : top + step] for channel in sources])
+        if deep.color_trc == ColorTrc.ARIB_STD_B67:
+            # HLG's OOTF on its reference screen: ITU-R BT.2100, table 5.
+            light *= _PEAK / _WHITE * (0.2627 * light[0] + 0.6780 * light[1] + 0.0593 * light[2]) ** 0.2
+        light = np.einsum("ij,j...->i...", narrowing, light)
+        light = np.clip(_tone_mapped(light) if deep.color_trc in _HDR else light, 0, 1)
+        for target, codes in zip(targets, _codes_of_light().take((light * 0xFFFF).astype(np.uint16)), strict=True):
+            target[top : top + step] = codes
+    return shown
+
+
+def _channels(frame: av.VideoFrame, dtype: str) -> list[np.ndarray]:
+    """Returns views of the red, green and blue planes."""
+    green, blue, red = (np.frombuffer(one, dtype).reshape(frame.height, -1)[:, : frame.width] for one in frame.planes)
+    return [red, green, blue]
+
+
 @functools.cache
-def _table(transfer: int, primaries: int) -> UInt16[np.ndarray, "colours 3"]:
-    """Returns the BT.709 colour for each point of the cube, with red changing fastest."""
-    signal = np.indices([_LEVEL**2] * 3, np.float32)[::-1].reshape(3, -1).T / (_LEVEL**2 - 1)
-    if transfer in _HDR:
-        light = (_pq_light(signal) if transfer == ColorTrc.SMPTE2084 else _hlg_light(signal)) / _WHITE
+def _light_of_codes(transfer: int) -> Float[np.ndarray, " 65536"]:
+    """White is 1. The curves are those of ITU-R BT.2100, tables 4 and 5, and HLG's gives the light of the scene."""
+    signal = np.minimum(np.arange(1 << 16) / _DEEP_WHITE, 1)
+    if transfer == ColorTrc.SMPTE2084:
+        root = signal ** (1 / 78.84375)
+        light = (np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)) ** (16384 / 2610) * 10_000 / _WHITE
+    elif transfer == ColorTrc.ARIB_STD_B67:
+        light = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12)
     else:
         light = signal**_GAMMA
-    gamut = _WIDE_GAMUTS.get(ColorPrimaries.BT2020 if primaries == UNSPECIFIED else primaries, _BT709)
-    light = np.maximum(light @ np.linalg.solve(_to_xyz(_BT709), _to_xyz(gamut)).T, 0)
-    light = _tone_mapped(light) if transfer in _HDR else np.minimum(light, 1)
-    return np.ascontiguousarray(np.round(light ** (1 / _GAMMA) * 0xFFFF), np.uint16)
+    return light.astype(np.float32)
 
 
-def _pq_light(signal: Colours) -> Colours:
-    """The EOTF of ITU-R BT.2100, table 4, in cd/m²."""
-    root = signal ** (1 / 78.84375)
-    return 10_000 * (np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.1593017578125)
+@functools.cache
+def _codes_of_light() -> UInt8[np.ndarray, " 65536"]:
+    return np.round(255 * np.linspace(0, 1, 1 << 16) ** (1 / _GAMMA)).astype(np.uint8)
 
 
-def _hlg_light(signal: Colours) -> Colours:
-    """The EOTF of ITU-R BT.2100, table 5, in cd/m² on its reference screen."""
-    scene = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12)
-    return _PEAK * (scene @ [0.2627, 0.6780, 0.0593])[:, None] ** 0.2 * scene
-
-
-def _tone_mapped(light: Colours) -> Colours:
+def _tone_mapped(light: Light) -> Light:
     """Bends what lies between the knee and the peak into the room under 1. All channels scale alike, so hues stay."""
-    brightest = np.maximum(light.max(axis=1, keepdims=True), _KNEE)
+    brightest = np.maximum(light.max(axis=0), _KNEE)
     most, room = _PEAK / _WHITE - _KNEE, 1 - _KNEE
     excess = np.minimum(brightest - _KNEE, most)
-    return light * (_KNEE + excess / (1 + excess * (1 / room - 1 / most))) / brightest
+    return light * ((_KNEE + excess / (1 + excess * (1 / room - 1 / most))) / brightest)
 
 
 def _to_xyz(chromaticities: tuple[tuple[float, float], ...]) -> Float[np.ndarray, "3 3"]:

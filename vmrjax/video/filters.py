@@ -1,14 +1,13 @@
-"""Runs frames through FFmpeg's filters: to deinterlace them, to turn them upright, and to look their colours up."""
+"""Runs frames through FFmpeg's filters: to deinterlace them, and to turn them upright."""
 
 import collections
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import av
 import numpy as np
 from av.filter import Graph
-from av.filter.context import FilterContext
 from jaxtyping import Float
 
 Timed = tuple[float, av.VideoFrame]
@@ -31,7 +30,8 @@ def _interlaced_form(frame: av.VideoFrame) -> tuple[int, int, str] | None:
 
 
 def _through_bwdif(timed: Iterator[Timed]) -> Iterator[Timed]:
-    graph = Graph()
+    first = next(timed)
+    graph = _graph(first[1], [("bwdif", "mode=send_frame")])
     # The filter holds a frame back until it has seen the next.
     seconds: collections.deque[float] = collections.deque()
 
@@ -41,9 +41,7 @@ def _through_bwdif(timed: Iterator[Timed]) -> Iterator[Timed]:
                 frame = graph.vpull()
                 yield seconds.popleft(), frame
 
-    for second, frame in timed:
-        if not graph.configured:
-            _link(graph, [_source(graph, frame), graph.add("bwdif", "mode=send_frame")])
+    for second, frame in itertools.chain([first], timed):
         seconds.append(second)
         graph.vpush(frame)
         yield from ready()
@@ -59,27 +57,15 @@ def upright(frame: av.VideoFrame, matrix: Float[np.ndarray, "2 2"]) -> av.VideoF
     needed = {"transpose": is_sideways, "hflip": across < 0, "vflip": down < 0}
     if not any(needed.values()):
         return frame
-    graph = Graph()
-    _link(graph, [_source(graph, frame), *(graph.add(name) for name in needed if needed[name])])
+    graph = _graph(frame, [(name, None) for name in needed if needed[name]])
     graph.vpush(frame)
     return graph.vpull()
 
 
-def looked_up(frame: av.VideoFrame, table: av.VideoFrame) -> av.VideoFrame:
-    """`table` is a cube of colours, laid out as a Hald picture."""
+def _graph(frame: av.VideoFrame, steps: Iterable[tuple[str, str | None]]) -> Graph:
+    """Returns those filters in a row, each with its arguments, for frames like this one."""
     graph = Graph()
-    sources, lookup = [_source(graph, one) for one in (frame, table)], graph.add("haldclut")
-    sources[1].link_to(lookup, 0, 1)
-    _link(graph, [sources[0], lookup])
-    for source, one in zip(sources, (frame, table), strict=True):
-        one.pts = 0
-        source.push(one)
-        source.push(None)
-    return graph.vpull()
-
-
-def _source(graph: Graph, frame: av.VideoFrame) -> FilterContext:
-    return graph.add(
+    source = graph.add(
         "buffer",
         video_size=f"{frame.width}x{frame.height}",
         pix_fmt=frame.format.name,
@@ -87,7 +73,5 @@ def _source(graph: Graph, frame: av.VideoFrame) -> FilterContext:
         range=str(frame.color_range),
         time_base="1/1",
     )
-
-
-def _link(graph: Graph, steps: Sequence[FilterContext]) -> None:
-    graph.link_nodes(*steps, graph.add("buffersink")).configure()
+    graph.link_nodes(source, *(graph.add(*step) for step in steps), graph.add("buffersink")).configure()
+    return graph

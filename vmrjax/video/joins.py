@@ -117,11 +117,11 @@ class Clock:
 def needs_measuring(file: VideoFile, kind: str) -> bool:
     """Returns whether the file must be read through to find joins. Raises if its header already shows one."""
     if kind == "mov":
-        boxes = collections.Counter(_boxes(file))
-        if boxes[b"ftyp"] > 1 and boxes[b"moov"] > 1:
+        counts = collections.Counter(name for name, _, _ in boxes(file))
+        if counts[b"ftyp"] > 1 and counts[b"moov"] > 1:
             raise _cannot_join(file)
         # Each fragment states its own time.
-        return b"moof" in boxes
+        return b"moof" in counts
     if kind == "matroska" and (end := _end_of_segment(file)):
         _check_between(file, kind, end, end + 64)
         return False
@@ -197,12 +197,12 @@ def _holds_pictures(content: bytes, kind: str) -> bool:
     return max(seconds.values(), default=0) > 1
 
 
-def _boxes(file: VideoFile) -> Iterator[bytes]:
-    """Yields the names of an mp4's outermost boxes."""
+def boxes(file: VideoFile) -> Iterator[tuple[bytes, int, int]]:
+    """Yields the name, place and size of an mp4's outermost boxes."""
     position = 0
     while len(head := file.read_at(position, 16)) == 16:
-        yield head[4:8]
         size = int.from_bytes(head[8:] if head[:4] == _LARGE_BOX else head[:4])
+        yield head[4:8], position, size
         if not 8 <= size < 1 << 48:
             return
         position += size

@@ -113,8 +113,10 @@ def _cameras(videos: Iterable[str], options: ReadOptions) -> dict[str, _Camera]:
         files = {video: one.path for video, one in records.items() if one.path.is_file() and not one.was_replaced()}
     cameras = {}
     for video, file in files.items():
-        open_video = video_extra().open_video
+        extra = video_extra()
         # A damaged video is reported where it is encoded, and may be skipped there.
-        with contextlib.suppress(UserError), open_video(file) as opened:
-            cameras[video] = _Camera(opened.timecode or _ZERO, opened.likely_seconds or math.inf)
+        with contextlib.suppress(UserError), extra.open_video(file) as opened:
+            # An impossible timecode stays as it is stated, and is named if the labels count from it.
+            cameras[video] = camera = _Camera(opened.timecode or _ZERO, opened.likely_seconds or math.inf)
+            cameras[video] = camera._replace(start=extra.start_at(opened, options.label_frame_rate))
     return cameras
