@@ -6,16 +6,21 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 from processes import run
+from tiny import ROOT
 from videos import COLOURS, plain, write_clip, write_scenes, write_video
 
 import vmrjax
+from benchmarks import screens
 from vmrjax.data.features.records import Origin
 from vmrjax.ops.resampling import unit_rows
+from vmrjax.video.containers import open_video
 from vmrjax.video.encoders import batching
 from vmrjax.video.encoders import encoder as encoder_module
 from vmrjax.video.encoders.encoder import Encoder
-from vmrjax.video.encoders.key_frames import Rule, filled, stretches
+from vmrjax.video.encoders.key_frames import Rule, Sampled, described, filled, stretches
+from vmrjax.video.frames import Decoder, sample
 
 
 def drifting(colour, count):
@@ -30,24 +35,70 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("VMRJAX_HOME", str(tmp_path / "home"))
 
 
+def grouped(pictures, rate=1):
+    return list(stretches(described(Sampled(picture, picture, 1) for picture in pictures), Rule().at(rate)))
+
+
+def rows_of(video, shown):
+    """Returns how many frames are encoded, and the rows if a frame's vector is the number of what it shows."""
+    with open_video(video) as opened:
+        sampled = [
+            Sampled(picture, np.asarray(Image.fromarray(picture).resize((32, 32))), rows)
+            for picture, rows in sample(Decoder(opened, shortest_side=448), 1)
+        ]
+    groups = list(stretches(described(sampled), Rule()))
+    rows = np.concatenate(list(filled((group, np.array([shown[group.key_row]], float)) for group in groups)))
+    return sum(group.needs_encoding for group in groups), rows[:, 0].tolist()
+
+
+def test_every_slide_is_encoded_once_and_no_row_mixes_two():
+    shown = [second // 12 for second in range(60)]
+    assert rows_of(ROOT / "tests" / "cases" / "slides.mp4", shown) == (5, shown)
+
+
+@pytest.mark.parametrize(
+    ("scene", "most"),
+    list(zip(screens.SCENES, (12, 7, 7, 4, 2, 2), strict=True)),
+    ids=lambda one: getattr(one, "__name__", ""),
+)
+def test_what_lasts_is_encoded_and_noise_is_not(scene, most, tmp_path):
+    video, shown = screens.write(scene, tmp_path)
+    encoded, rows = rows_of(video, shown)
+    assert rows == shown
+    assert encoded <= most
+
+
 def test_every_shot_gets_a_key_frame_and_no_row_mixes_two_shots():
     shots = [("red", 7), ("blue", 1), ("green", 9)]
-    groups = list(stretches([(picture, 1) for shot in shots for picture in drifting(*shot)], Rule()))
+    groups = grouped(picture for shot in shots for picture in drifting(*shot))
     assert [sum(group.rows) for group in groups] == [3, 3, 1, 1, 3, 3, 3]
     rows = np.concatenate(list(filled((group, np.median(group.key_frame, axis=(0, 1))) for group in groups)))
     np.testing.assert_allclose(rows, [COLOURS[colour] for colour, count in shots for _ in range(count)], atol=15)
 
 
 def test_rows_between_key_frames_move_from_one_to_the_next():
-    pictures = [(plain((value,) * 3), 1) for value in range(70, 124, 6)]
-    groups = list(stretches(pictures, Rule()))
+    groups = grouped(plain((value,) * 3) for value in range(70, 124, 6))
     rows = np.concatenate(list(filled((group, group.key_frame[0, 0, :1] / 1) for group in groups)))[:, 0]
     assert (len(groups), rows[1::3].tolist(), (np.diff(rows[1:-1]) > 0).all()) == (3, [76, 94, 112], True)
 
 
-def test_what_hardly_changes_is_seldom_encoded_and_never_all_held():
-    pictures = ((plain((100 + at % 2,) * 3), 1) for at in range(90))
-    assert [len(group.rows) for group in stretches(pictures, Rule())] == [30] * 3
+def test_what_hardly_changes_is_encoded_once_and_never_all_held():
+    groups = grouped(plain((100 + at % 2,) * 3) for at in range(90))
+    assert [(len(group.rows), group.needs_encoding) for group in groups] == [(30, True), (30, False), (30, False)]
+
+
+def test_a_slow_change_adds_up():
+    assert [len(group.rows) for group in grouped(plain((70 + at,) * 3) for at in range(21))] == [7] * 3
+
+
+def test_a_slide_of_one_row_is_seen_between_others_and_at_a_low_rate():
+    slides = drifting("red", 6)
+    assert [group.key_row for group in grouped(slides[at] for at in (0, 0, 1, 2, 2))] == [0, 2, 3]
+    assert (len(grouped(slides)), len(grouped(slides, rate=0.1))) == (2, 6)
+
+
+def test_pictures_may_change_their_size():
+    assert len(grouped([plain("red"), plain("red", 64, 20), plain("blue", 3, 3), plain("blue")])) == 2
 
 
 @pytest.mark.parametrize("family", ["siglip", "clip"])

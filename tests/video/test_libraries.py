@@ -240,9 +240,7 @@ def test_what_format_3_stored_under_another_videos_hash_is_made_again(shelf, oth
             fields = {"duration": wrong.duration, "features_sha256": wrong.record.features_sha256, "video_stamp": stamp}
             rows, record = wrong.features, dataclasses.replace(record, **fields)
         write_recorded(path, rows, dataclasses.replace(record, format=3))
-    shelf.encoded.clear()
-    assert extract()[:2] == (["a.mp4"], ["sound.mp4"])
-    assert (shelf.encoded, shelf.files()) == ([video], ["a.npy", "sound.npy"])
+    assert (extract().failed, shelf.files()) == ({}, ["a.npy", "sound.npy"])
     for path in (cached, shelf.out / "a.npy"):
         np.testing.assert_array_equal(np.load(path), right)
 
@@ -371,7 +369,7 @@ def test_what_version_0_1_made_of_joined_recordings_is_made_again(shelf):
     parts = [shelf.film(f"{colour}.ts", colour).read_bytes() for colour in ("red", "blue")]
     shelf.film("all/plain.mp4", "green")
     (shelf.root / "all" / "joined.ts").write_bytes(b"".join(parts))
-    shelf.extract("all")
+    shelf.extract("all", "--exact")
     for path in shelf.root.rglob("*.vmrjax.json"):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 1}))
     shelf.encoded.clear()

@@ -96,6 +96,7 @@ class DataSettings(ReadOptions):
     encoder: str = "siglip"  # The encoder of `videos`.
     frames_per_second: float = 1.0  # The rate at which `videos` are encoded.
     exact: bool = False  # Whether every frame of `videos` is encoded, or only key frames.
+    mend: bool = True  # Whether features of `videos` that an earlier version cached are brought up to date.
     # The seconds of one time step, for labels that give no durations.
     seconds_per_row: Annotated[float | None, _ROW_SECONDS] = None
     missing: Literal["error", "skip"] = "error"  # What becomes of videos without features.
@@ -176,7 +177,7 @@ class EvaluationSettings(Conventions):
     batch_size: Count = 64  # The videos or queries that are scored at once.
 
 
-_SECTIONS = {"data": DataSettings, "model": ModelSettings, "train": TrainSettings, "evaluation": EvaluationSettings}
+SECTIONS = {"data": DataSettings, "model": ModelSettings, "train": TrainSettings, "evaluation": EvaluationSettings}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -193,7 +194,7 @@ class Settings:
     @classmethod
     def of(cls, config: ConfigDict) -> "Settings":
         """Checks a user's config, and returns its values."""
-        if lacking := [name for name in _SECTIONS if name not in config]:
+        if lacking := [name for name in SECTIONS if name not in config]:
             raise UserError(f"The config has no '{lacking[0]}'. Start from vmrjax.load_config('DATASET:MODEL').")
         return cls.from_flat(flatten(config.to_dict()))
 
@@ -201,21 +202,21 @@ class Settings:
     def from_flat(cls, flat: Mapping[str, Any]) -> "Settings":
         """Checks values that are given by their dotted names. Those that are not given keep their defaults."""
         known, of_parts = cls().flat(), {}
-        given: dict[str, dict[str, Any]] = {section: {} for section in ("", *_SECTIONS)}
+        given: dict[str, dict[str, Any]] = {section: {} for section in ("", *SECTIONS)}
         for name, value in flat.items():
             section, _, field = name.rpartition(".")
             value = tuple(value) if isinstance(value, list) else value
             if name in known:
-                check_range(_SECTIONS.get(section, cls), field, name, value)
+                check_range(SECTIONS.get(section, cls), field, name, value)
                 given[section][field] = value
-            elif section in _SECTIONS and section != "model":
+            elif section in SECTIONS and section != "model":
                 raise UserError(f"Unknown setting '{name}'. {suggestion(name, known)}")
             else:
                 of_parts[name] = value
-        return cls(**given[""], **{name: kind(**given[name]) for name, kind in _SECTIONS.items()}, of_parts=of_parts)
+        return cls(**given[""], **{name: kind(**given[name]) for name, kind in SECTIONS.items()}, of_parts=of_parts)
 
     def flat(self) -> dict[str, Any]:
-        sections = {name: vars(getattr(self, name)) for name in _SECTIONS}
+        sections = {name: vars(getattr(self, name)) for name in SECTIONS}
         return flatten({"seed": self.seed, "init_from": self.init_from, **sections}) | dict(self.of_parts)
 
     def as_config(self) -> ConfigDict:
@@ -229,7 +230,7 @@ class Settings:
                 place = place[section]
             if value is None:
                 # An unset number must keep its type for an override.
-                is_whole = bool(sections) and int in type_parts(_SECTIONS.get(sections[0], object), field)
+                is_whole = bool(sections) and int in type_parts(SECTIONS.get(sections[0], object), field)
                 value = placeholder(int if is_whole else float)
             place[field] = value
         return config.lock()

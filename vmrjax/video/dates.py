@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 
@@ -35,18 +36,21 @@ def recording_time(*tags: Mapping[str, str]) -> str:
     return ""
 
 
-def recording_day(record: Record) -> datetime.date | None:
-    """Returns the day that the video states, or else that of its file's last change before it was extracted."""
-
+def stated_time(video: Path) -> str:
     def read() -> dict[str, np.ndarray]:
-        with open_video(record.path) as opened:
+        with open_video(video) as opened:
             return {"time": np.array(recording_time(opened.container.metadata, opened.stream.metadata))}
 
+    return str(remembered("recorded", [video.absolute()], (), read)["time"])
+
+
+def recording_day(record: Record) -> datetime.date | None:
+    """Returns the day that the video states, or else that of its file's last change before it was extracted."""
     stated, changed = record.recorded, record.video_stamp.partition(" ")[2]
     if record.format < 5 and record.status() == "there":
         with contextlib.suppress(UserError, OSError):
             changed = changed or str(record.path.stat().st_mtime_ns)
-            stated = str(remembered("recorded", [record.path], (), read)["time"])
+            stated = stated_time(record.path)
     if stated:
         return datetime.datetime.fromisoformat(stated).date()
     return datetime.datetime.fromtimestamp(int(changed) // 10**9).astimezone().date() if changed else None

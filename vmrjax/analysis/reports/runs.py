@@ -31,7 +31,7 @@ FAILURE_FILE = "failed.txt"
 _CAPTION_FILE = "row.json"
 _CAPTION_FORMAT = 1
 # These settings change no figure, or only through the data, which has its own fingerprints.
-_IMMATERIAL = ("seed", "train.log_every", "data.hold_out", "data.exact", *FOR_THE_MACHINE)
+_IMMATERIAL = ("seed", "train.log_every", "data.hold_out", "data.exact", "data.mend", *FOR_THE_MACHINE)
 # Only a method brings an estimator.
 _OF_AN_ESTIMATOR = ("train.estimator_speed", "train.estimator_limit")
 # These fingerprints describe a model, and not its data.

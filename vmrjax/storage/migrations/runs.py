@@ -69,6 +69,10 @@ def record_of(stored: Mapping[str, Any], config: Mapping[str, Any]) -> RunRecord
             flat = former | flat
             kept = {name: value for name, value in former.items() if flat[name] == value}
             run["kept_defaults"] = {**run.get("kept_defaults", {}), **kept}
+    if "data.mend" not in flat and flat["data.videos"]:
+        # It keeps the features that it began with.
+        flat["data.mend"] = False
+        run["kept_defaults"] = {**run.get("kept_defaults", {}), "data.mend": False}
     return RunRecord.from_stored(flat, stored["fingerprints"], run)
 
 

@@ -3,6 +3,7 @@
 PyAV and JAX are imported only once a video is opened, so that the plain install can name `vmrjax.extract`.
 """
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -10,7 +11,7 @@ import itertools
 import logging
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -34,13 +35,24 @@ from vmrjax.data.features.records import (
     write_recorded,
 )
 from vmrjax.ops.resampling import Features, to_float32, unit_rows
+from vmrjax.video.encoders import mending
 from vmrjax.video.encoders.batching import Encode, SharedBatches
-from vmrjax.video.encoders.key_frames import Rule, Stretch, Vector, filled, stretches
+from vmrjax.video.encoders.key_frames import (
+    REMEMBERED,
+    Rule,
+    Sampled,
+    Stretch,
+    Vector,
+    described,
+    each_alone,
+    filled,
+    stretches,
+)
 
 if TYPE_CHECKING:
     from vmrjax.video.containers import Opened
     from vmrjax.video.encoders.encoder import Encoder
-    from vmrjax.video.frames import Decoder, Picture
+    from vmrjax.video.frames import Decoder
 
 LEAST_RATE, MOST_RATE = 0.01, 4.0
 _SECONDS_BEFORE_AN_ESTIMATE = 5
@@ -52,8 +64,12 @@ _SHORTEST_SIDE = 448
 _TRIES = 2
 # Stored features are another video's if their length or their first key frame is further off than this.
 _SLACK_SECONDS, _LEAST_COSINE = 0.5, 0.95
+# Stretches that need no encoding wait for a full batch of those that do, but no more than this many batches of them.
+_MOST_BATCHES_HELD = 4
 
 Extracted = tuple[Features, Record]
+# Takes a video's hash, and gives the features that a library holds under it.
+Stored = Callable[[str], Iterable[Extracted]]
 
 _log = logging.getLogger(__name__)
 
@@ -68,11 +84,14 @@ class Progress(NamedTuple):
 
 
 class Extractor:
-    def __init__(self, encoder: "Encoder", rate: float, is_exact: bool, rate_flag: str = "--rate") -> None:
+    def __init__(
+        self, encoder: "Encoder", rate: float, is_exact: bool, rate_flag: str = "--rate", mends: bool = True
+    ) -> None:
+        """Unless it `mends` them, outdated features in the cache are taken as they are."""
         if not LEAST_RATE <= rate <= MOST_RATE:
             raise UserError(f"{rate_flag}={rate:g}: expected {LEAST_RATE:g} to {MOST_RATE:g} frames a second.")
         encoder.check_takes_pictures()
-        self._encoder, self._rate_flag = encoder, rate_flag
+        self._encoder, self._rate_flag, self._mends = encoder, rate_flag, mends
         self.origin = Origin(encoder.name, encoder.fingerprint, float(rate), is_exact)
         # On a CPU the encoder takes every core. An accelerator would wait for a single video to be decoded.
         self._decoders = min(max(usable_cores() // 2, 2), _MOST_DECODERS) if encoder.is_on_accelerator else 1
@@ -89,18 +108,22 @@ class Extractor:
         return outcome
 
     def each(
-        self, videos: Sequence[Path], told: Callable[[Progress], object] | None = None
+        self, videos: Sequence[Path], told: Callable[[Progress], object] | None = None, stored: Stored = lambda _: ()
     ) -> Iterator[tuple[Path, Extracted | UserError]]:
-        """Yields each video with its features or its error, starting with those that are in the cache."""
+        """Yields each video with its features or its error, starting with those that are in the cache.
+
+        Outdated features, in the cache or `stored`, are mended: only the frames that they lack are encoded.
+        """
         from vmrjax.video.containers import open_video
 
-        waiting = {}
+        waiting, outdated = {}, 0
         for video in track(videos, "Checking videos", "videos"):
             try:
                 with _blaming(video), open_video(video) as opened:
                     seconds = opened.likely_seconds
                     opened.warn_of_other_pictures()
-                cached = self._cached(video, content_of(video))
+                cached = self._cached(video, content := content_of(video))
+                outdated += not cached and any(stored(content.digest))
             except UserError as error:
                 yield video, error
                 continue
@@ -108,6 +131,8 @@ class Extractor:
                 yield video, cached
             else:
                 waiting[video] = seconds
+        if outdated:
+            _log.info("An earlier version extracted %d of these videos. What it missed is now encoded", outdated)
         total = sum(waiting.values())
         with progress_bar(round(total) or None, "Encoding", "s of video", unit_scale=True) as bar:
             start = Progress(len(videos) - len(waiting), len(videos), 0, total)
@@ -116,7 +141,7 @@ class Extractor:
 
             def outcome(video: Path) -> tuple[Path, Extracted | UserError]:
                 try:
-                    return video, self._encode_steady(video, functools.partial(meter.advance, video))
+                    return video, self._encode_steady(video, stored, functools.partial(meter.advance, video))
                 except UserError as error:
                     return video, error
 
@@ -130,7 +155,13 @@ class Extractor:
                 threads.shutdown(cancel_futures=True)
 
     def are_of(self, video: Path, rows: Features, record: Record) -> bool:
-        """Returns whether features that are stored under this video's hash were rightly made from it.
+        """Returns whether features that are stored under this video's hash are its own, and need no mending."""
+        with _blaming(video):
+            is_outdated = self._mends and mending.is_outdated(video, record)
+            return not is_outdated and self._were_made_from(video, rows, record)
+
+    def _were_made_from(self, video: Path, rows: Features, record: Record) -> bool:
+        """Returns whether the features were rightly made from this video.
 
         Those from before format 4 are tried, since they may be of a video that overwrote this one while it waited.
         """
@@ -143,11 +174,10 @@ class Extractor:
         def tried() -> dict[str, np.ndarray]:
             return {"is_true": np.array(self._resemble(video, rows, record))}
 
-        with _blaming(video):
-            question = (*pair, record.duration, record.format)
-            if not record.fits_size(video) or not remembered("tried", [video.absolute()], question, tried)["is_true"]:
-                self._refuted.add(pair)
-                return False
+        question = (*pair, record.duration, record.format)
+        if not record.fits_size(video) or not remembered("tried", [video.absolute()], question, tried)["is_true"]:
+            self._refuted.add(pair)
+            return False
         return content_of(video).digest == record.video_sha256
 
     def _resemble(self, video: Path, rows: Features, record: Record) -> bool:
@@ -159,27 +189,43 @@ class Extractor:
                 return False
             if opened.likely_seconds and abs(opened.likely_seconds - record.duration) > _SLACK_SECONDS:
                 return False
-            with contextlib.closing(_stretches_of(_decoder(opened, self.origin), self._encoder, self.origin)) as found:
-                first = next(found)
-        at = sum(first.rows[: first.key])
-        if at >= len(rows):
+            decoder = _decoder(opened, self.origin)
+            with contextlib.closing(distinct_pictures(decoder, self._encoder, self.origin.rate)) as pictures:
+                first = mending.first_key_frame(
+                    described(itertools.islice(pictures, 1 if self.origin.is_exact else None))
+                )
+        if (at := first.first_row) >= len(rows):
             return False
-        stored, made = unit_rows(
-            np.stack([to_float32(rows[at : at + 1])[0], *self._encode_pictures([first.key_frame])])
-        )
+        stored, made = unit_rows(np.stack([to_float32(rows[at : at + 1])[0], *self._encode_pictures([first.picture])]))
         return bool(stored @ made >= _LEAST_COSINE)
 
-    def _cached(self, video: Path, content: Content) -> Extracted | None:
-        """Returns the cached features, or None if there are none or the cache cannot be read."""
-        found = None
-        with contextlib.suppress(MachineError):
-            found = read_verified(self.cache_path(content.digest))
-        if not found or found[1].video_sha256 != content.digest or not self.are_of(video, *found):
-            return None
-        return found[0], dataclasses.replace(found[1], origin=self.origin).of(content).at(video, video.name)
+    def _in_cache(self, digest: str) -> Iterator[Extracted]:
+        """Yields the cached features, unless there are none or the cache cannot be read."""
+        for path in dict.fromkeys([self.cache_path(digest), *self._cache_paths(digest)]):
+            with contextlib.suppress(MachineError):
+                if (found := read_verified(path)) and found[1].video_sha256 == digest:
+                    yield found
 
-    def _encode_steady(self, video: Path, advance: Callable[[float], None]) -> Extracted:
+    def _cached(self, video: Path, content: Content) -> Extracted | None:
+        for rows, record in self._in_cache(content.digest):
+            if self.are_of(video, rows, record):
+                return rows, dataclasses.replace(record, origin=self.origin).of(content).at(video, video.name)
+        return None
+
+    def _encode(
+        self, video: Path, former: Iterable[Extracted], advance: Callable[[float], None]
+    ) -> tuple[Features, float]:
+        for rows, record in former:
+            if not mending.was_decoded_wrongly(video, record) and self._were_made_from(video, rows, record):
+                if self.origin.is_exact or record.format >= 5:
+                    return rows, record.duration
+                return encode_file(video, self._encoder, self._encode_pictures, self.origin, advance, rows)
+        return encode_file(video, self._encoder, self._encode_pictures, self.origin, advance)
+
+    def _encode_steady(self, video: Path, stored: Stored, advance: Callable[[float], None]) -> Extracted:
         """Hashes the video before and after it is decoded, and stores nothing unless it stayed as it was."""
+        from vmrjax.video.dates import stated_time
+
         for _ in range(_TRIES):
             content = content_of(video)
             # A copy of it may have been done meanwhile.
@@ -187,45 +233,73 @@ class Extractor:
                 return cached
             try:
                 with _blaming(video):
-                    rows, duration = encode_file(video, self._encoder, self._encode_pictures, self.origin, advance)
+                    former = itertools.chain(stored(content.digest), self._in_cache(content.digest))
+                    rows, duration = self._encode(video, former, advance)
+                    recorded = stated_time(video)
             except UserError:
                 if content_of(video) == content:
                     raise
                 continue
             if content_of(video) == content:
-                record = Record(self.origin, duration, "", "", content.digest, digest_of(rows))
+                record = Record(self.origin, duration, "", "", content.digest, digest_of(rows), recorded=recorded)
                 with contextlib.suppress(UserError):
                     write_recorded(self.cache_path(content.digest), rows, record)
                 return rows, record.of(content).at(video, video.name)
         raise ChangingError(video)
 
     def cache_path(self, digest: str) -> Path:
+        own, former = self._cache_paths(digest)
+        return former if not self._mends and former.exists() else own
+
+    def _cache_paths(self, digest: str) -> tuple[Path, Path]:
+        """Returns today's file, and that from before format 5, which is kept for the runs that began with it."""
         _, fingerprint, rate, is_exact = self.origin
-        return home_folder() / "features" / f"{fingerprint}-{rate!r}{'' if is_exact else '-key'}" / f"{digest}.npy"
+        folder = home_folder() / "features" / f"{fingerprint}-{rate!r}{'' if is_exact else '-key'}"
+        return folder / "5" / f"{digest}.npy", folder / f"{digest}.npy"
 
 
 def encode_file(
-    path: Path, encoder: "Encoder", encode: Encode, origin: Origin, advance: Callable[[float], None]
+    path: Path,
+    encoder: "Encoder",
+    encode: Encode,
+    origin: Origin,
+    advance: Callable[[float], None],
+    former: Features | None = None,
 ) -> tuple[Features, float]:
-    """Returns a video's float16 rows and its duration. `advance` is told the seconds of each batch that is done."""
+    """Returns a video's float16 rows and its duration. `advance` is told the seconds of each batch that is done.
+
+    `former` are its rows by the former rule of key frames, whose frames are not encoded again.
+    """
     from vmrjax.video.containers import open_video
 
     with open_video(path) as opened:
         decoder = _decoder(opened, origin)
-        grouped = _stretches_of(decoder, encoder, origin)
+        pictures = distinct_pictures(decoder, encoder, origin.rate)
+        shown = described(pictures) if former is None else mending.with_stored_vectors(described(pictures), former)
+        grouped = each_alone(pictures) if origin.is_exact else stretches(shown, Rule().at(origin.rate))
 
         def next_batch() -> list[Stretch]:
-            return list(itertools.islice(grouped, encoder.batch_size))
+            batch = []
+            for stretch in itertools.islice(grouped, _MOST_BATCHES_HELD * encoder.batch_size):
+                batch.append(stretch)
+                if sum(one.needs_encoding for one in batch) == encoder.batch_size:
+                    break
+            return batch
 
         def encoded() -> Iterator[tuple[Stretch, Vector]]:
-            coming = thread.submit(next_batch)
+            coming, recent = thread.submit(next_batch), collections.deque[tuple[int, Vector]](maxlen=REMEMBERED)
             while batch := coming.result():
                 coming = thread.submit(next_batch)
-                yield from zip(batch, encode([stretch.key_frame for stretch in batch]), strict=True)
+                new = [stretch.key_frame for stretch in batch if stretch.needs_encoding]
+                vectors = iter(encode(new) if new else ())
+                for stretch in batch:
+                    if not stretch.is_repeat:
+                        recent.append((stretch.key_row, next(vectors) if stretch.vector is None else stretch.vector))
+                    yield stretch, dict(recent)[stretch.key_row]
                 advance(sum(sum(stretch.rows) for stretch in batch) / origin.rate)
 
         # The next batch is decoded while this one is encoded.
-        with contextlib.closing(grouped), ThreadPoolExecutor(1) as thread:
+        with contextlib.closing(pictures), ThreadPoolExecutor(1) as thread:
             parts = [rows.astype(np.float16) for rows in filled(encoded())]
     return np.concatenate(parts), round(decoder.seconds, 6)
 
@@ -239,18 +313,13 @@ def _decoder(opened: "Opened", origin: Origin) -> "Decoder":
     return decoder
 
 
-def _stretches_of(decoder: "Decoder", encoder: "Encoder", origin: Origin) -> Generator[Stretch]:
-    with contextlib.closing(distinct_pictures(decoder, encoder, origin.rate)) as pictures:
-        yield from stretches(pictures, None if origin.is_exact else Rule())
-
-
-def distinct_pictures(decoder: "Decoder", encoder: "Encoder", rate: float) -> Generator[tuple["Picture", int]]:
-    """Yields resized pictures and their rows. One that stays exactly as it is, as a slide does, is yielded once."""
+def distinct_pictures(decoder: "Decoder", encoder: "Encoder", rate: float) -> Generator[Sampled]:
+    """Yields the sampled pictures. One that stays exactly as it is for the encoder, as a slide does, comes once."""
     from vmrjax.video.frames import sample
 
-    resized = ((encoder.resized(picture), rows) for picture, rows in sample(decoder, rate))
-    for _, run in itertools.groupby(resized, lambda both: both[0].tobytes()):
-        yield functools.reduce(lambda first, more: (first[0], first[1] + more[1]), run)
+    sampled = (Sampled(picture, encoder.resized(picture), rows) for picture, rows in sample(decoder, rate))
+    for _, run in itertools.groupby(sampled, lambda one: one.resized.tobytes()):
+        yield functools.reduce(lambda first, more: first._replace(rows=first.rows + more.rows), run)
 
 
 @contextlib.contextmanager

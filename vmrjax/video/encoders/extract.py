@@ -109,7 +109,7 @@ def extract(
                     waiting[video] = name
             settled += video not in waiting
             tell(Progress(0, 0, 0, 0))
-        for video, outcome in extractor.each(list(waiting), tell):
+        for video, outcome in extractor.each(list(waiting), tell, library.features_of):
             with _noting_failure(done, waiting[video]):
                 if isinstance(outcome, UserError):
                     raise outcome

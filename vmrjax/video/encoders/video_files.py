@@ -33,7 +33,7 @@ class VideoFiles:
         check_takes_pictures(self._data.encoder)
         encoder = Encoder(self._data.encoder, may_download=True)
         self._extractor = Extractor(
-            encoder, self._data.frames_per_second, self._data.exact, "--config.data.frames_per_second"
+            encoder, self._data.frames_per_second, self._data.exact, "--config.data.frames_per_second", self._data.mend
         )
         problems = []
         for path, outcome in self._extractor.each(self.paths):
