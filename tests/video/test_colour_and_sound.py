@@ -1,9 +1,11 @@
 """The colours, lines and sound of frames and clips, against FFmpeg's own program."""
 
 import subprocess
+from fractions import Fraction
 
 import av
 import numpy as np
+import opentimelineio as otio
 import pytest
 from processes import program
 from tiny import ROOT
@@ -14,6 +16,7 @@ from vmrjax.video import write_clips
 from vmrjax.video.clips import cut_clip
 from vmrjax.video.containers import open_video
 from vmrjax.video.frames import frames_between, is_corrected, pictures_at
+from vmrjax.video.timelines import Cut, as_otio
 
 CASES = ROOT / "tests" / "cases" / "videos"
 GREEN = (32, 192, 64)
@@ -95,6 +98,25 @@ def test_ordinary_video_is_read_as_ffmpeg_reads_it_and_its_clips_state_their_col
     assert tags(tmp_path / "clip.mp4") == expected
 
 
+def test_untagged_hd_that_needs_no_conversion_is_tagged_too(tmp_path):
+    path = green(tmp_path / "a.mkv", "1280x720", "scale=out_color_matrix=bt709,format=yuv420p", "-color_range tv")
+    cut_clip(path, 0, 0.4, tmp_path / "clip.mp4")
+    np.testing.assert_allclose(shown_by_ffmpeg(tmp_path / "clip.mp4"), GREEN, atol=3)
+    assert tags(tmp_path / "clip.mp4") == (BT709, 1, 1, 1)
+
+
+@pytest.mark.parametrize("suffix", [".mov", ".mkv", ".ts"])
+def test_a_clip_has_whole_frames_and_begins_on_the_one_that_a_timeline_names(tmp_path, suffix):
+    counting = "-f lavfi -i color=s=32x32:r=24000/1001:d=2,geq=lum=16+4*N:cb=128:cr=128 -f lavfi -i sine=d=2"
+    path = ffmpeg(counting, "-c:v libx264 -qp 0 -c:a aac", out=tmp_path / f"a{suffix}")
+    cut_clip(path, 0.5, 1.5, tmp_path / "clip.mp4")
+    with av.open(tmp_path / "clip.mp4") as clip:
+        assert clip.streams.video[0].average_rate == Fraction(24000, 1001)
+        assert [round((bytes(frame.planes[0])[0] - 16) / 4) for frame in clip.decode(video=0)] == [*range(12, 36)]
+    (cut,) = otio.adapters.read_from_string(as_otio("", [Cut("", match_in(path, 0, 2), 0.5, 1.5)]).decode()).tracks[0]
+    assert (cut.source_range.start_time.value, cut.duration().value) == (12, 24)
+
+
 def test_hdr_is_as_saturated_as_ffmpegs_tone_mapping_makes_it(tmp_path):
     path = CASES / "hdr_pq.mp4"
     mapping = "zscale=t=linear,format=gbrpf32le,zscale=p=bt709,tonemap=hable:desat=0,zscale=t=bt709,format=gbrp"
@@ -128,14 +150,13 @@ def test_highlights_of_hdr_stay_apart(tmp_path):
     assert (np.diff(greys) > 0).all()
 
 
-def combing(path, start):
-    """How much more a line differs from the next than from the one after, in each frame."""
+def combing(path):
     with av.open(path) as container:
-        greys = [frame.to_ndarray(format="gray") for frame in container.decode(video=0)][start:]
-    return [combing_of(grey) for grey in greys]
+        return [combing_of(frame.to_ndarray(format="gray")) for frame in container.decode(video=0)]
 
 
 def combing_of(grey):
+    """How much more a line differs from the next than from the one after."""
     grey = grey.astype(int)
     return abs(grey[1:] - grey[:-1]).mean() / abs(grey[2:] - grey[:-2]).mean()
 
@@ -145,14 +166,14 @@ def test_interlaced_footage_is_deinterlaced_and_keeps_its_times(tmp_path, order)
     moving = "-f lavfi -i color=s=128x64:r=50:d=0.8,geq=lum=if(lt(abs(X-10-2*N)\\,8)\\,235\\,16+2*Y):cb=128:cr=128"
     coding = f"-vf interlace=scan={order}:lowpass=0 -flags +ildct+ilme -top {int(order == 'tff')} -c:v mpeg2video -q 2"
     path = ffmpeg(moving, coding, out=tmp_path / "a.ts")
-    assert min(combing(path, 0)) > 1
+    assert min(combing(path)) > 1
     assert is_corrected(path)
     timed = [(second, frame.to_ndarray()) for second, frame in frames_between(path, 0, 0.8, "gray")]
     np.testing.assert_allclose([second for second, _ in timed], np.arange(20) / 25, atol=1e-3)
     bars = [np.flatnonzero(grey[30:32].min(axis=0) > 200).mean() for _, grey in timed]
     np.testing.assert_allclose(bars, 10 + 4 * np.arange(20), atol=1)
     cut_clip(path, 0.2, 0.6, tmp_path / "clip.mp4")
-    assert max(*combing(tmp_path / "clip.mp4", 0), *(combing_of(grey) for _, grey in timed)) < 0.75
+    assert max(*combing(tmp_path / "clip.mp4"), *(combing_of(grey) for _, grey in timed)) < 0.75
 
 
 def test_ffmpeg_finds_no_interlacing_in_a_camcorders_clip(tmp_path):

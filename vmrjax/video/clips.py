@@ -18,12 +18,15 @@ from av.video.stream import VideoStream
 from vmrjax._support.errors import UserError, file_errors
 from vmrjax._support.files import partial_path
 from vmrjax.video.colour import UNSPECIFIED, matrix_for
-from vmrjax.video.containers import Media, Opened, open_media
+from vmrjax.video.containers import CLOCK_STEP, Media, Opened, open_media
 from vmrjax.video.ffmpeg_io import raise_if_out_of_memory
 from vmrjax.video.frames import frames_between
 from vmrjax.video.sounds import sound_between
 
-_TICK_RATE = 90_000
+# A frame at any usual rate lasts a whole number of these ticks.
+_TICK_RATE = 120_000
+# Below this rate, moving a cut to the nearest frame would be noticed.
+_FLUID_RATE = 20
 _SAMPLE_RATE = 48_000
 _PREVIEW_SIDE = 360
 # The layouts that every decoder of AAC knows, by their channels.
@@ -52,6 +55,8 @@ def _write(video: Path, start: float, end: float, out: Path, is_preview: bool) -
     # Some of FFmpeg's errors are OSErrors too, and must not be blamed on the disk.
     try:
         with open_media(video) as media, out.open("wb") as file, av.open(file, "w", format="mp4") as clip:
+            if isinstance(media, Opened) and not is_preview:
+                start, end = _on_frames(media, start, end)
             tracks = [_add_pictures(media, start, end, clip, is_preview)] if isinstance(media, Opened) else []
             sounds = media.sounds[:1] if is_preview else media.sounds
             tracks += [_add_sound(media, track, start, end, clip, is_preview) for track in sounds]
@@ -68,6 +73,14 @@ def _write(video: Path, start: float, end: float, out: Path, is_preview: bool) -
         raise UserError(f"{video}: nothing can be read from {start:.1f} to {end:.1f} s. Copy or export it again.")
 
 
+def _on_frames(opened: Opened, start: float, end: float) -> tuple[float, float]:
+    """Moves the cuts to where a timeline has them. With parts of frames, a clip would have no constant frame rate."""
+    if (rate := float(opened.frame_rate)) < _FLUID_RATE:
+        return start, end
+    first, (_, phase) = round(start * rate), opened.lead
+    return phase + first / rate, phase + max(round(end * rate), first + 1) / rate
+
+
 def _add_pictures(
     opened: Opened, start: float, end: float, clip: OutputContainer, is_preview: bool
 ) -> Iterator[Packet]:
@@ -75,7 +88,7 @@ def _add_pictures(
     # An mp4's length is counted in decoding times, which lag by whole still stretches if frames are reordered.
     stream = clip.add_stream("libx264", opened.frame_rate, quality | {"bf": "0"})
     stream.time_base = stream.codec_context.time_base = Fraction(1, _TICK_RATE)
-    return _encode_pictures(stream, _frames(opened.path, start, end, _PREVIEW_SIDE if is_preview else None))
+    return _encode_pictures(stream, _frames(opened, start, end, _PREVIEW_SIDE if is_preview else None))
 
 
 def _encode_pictures(stream: VideoStream, frames: Iterator[tuple[av.VideoFrame, int, int]]) -> Iterator[Packet]:
@@ -109,14 +122,16 @@ def _stated(code: int, usual: int) -> int:
 
 
 def _frames(
-    path: Path, start: float, end: float, shortest_side: int | None
+    opened: Opened, start: float, end: float, shortest_side: int | None
 ) -> Iterator[tuple[av.VideoFrame, int, int]]:
     """Yields each frame, its tick and its duration. A still one is repeated each second, so every player shows it."""
-    done = 0
-    timed = itertools.chain(frames_between(path, start, end, "yuv420p", shortest_side), [(end, None)])
-    for (_, frame), (following, _) in itertools.pairwise(timed):
+    done, rate = 0, float(opened.frame_rate)
+    timed = itertools.chain(frames_between(opened.path, start, end, "yuv420p", shortest_side), [(end, None)])
+    for (_, frame), (following, after) in itertools.pairwise(timed):
         assert frame is not None
-        until = max(round((following - start) * _TICK_RATE), 1)
+        seconds = following - start
+        even = round(seconds * rate) / rate
+        until = max(round((even if abs(even - seconds) <= CLOCK_STEP else seconds) * _TICK_RATE), int(after is None))
         while done < until:
             duration = _TICK_RATE if until - done > 1.5 * _TICK_RATE else until - done
             yield frame, done, duration

@@ -16,6 +16,7 @@ Light = Float[np.ndarray, "3 rows width"]
 # The code points of ITU-T H.273.
 UNSPECIFIED = 2
 _RGB_MATRIX, _BT601_MATRICES = 0, (5, 6)
+_MATRIX_CODES = {Colorspace.ITU709: 1, Colorspace.ITU601: 6}
 _HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 _D65 = (0.3127, 0.3290)
 # The chromaticities of red, green, blue and white. Those of standard definition pass for BT.709's, as in players.
@@ -45,8 +46,13 @@ def converted(frame: av.VideoFrame, pixel_format: str, width: int, height: int, 
     if _needs_mapping(frame):
         # Scaling comes first, since a small picture is quicker to map.
         frame = _in_bt709(frame.reformat(width, height, "gbrp16le", _missing_matrix(frame), interpolation=flags))
-    target = {} if is_rgb else {"dst_colorspace": matrix_for(frame), "dst_color_range": ColorRange.MPEG}
-    return frame.reformat(width, height, pixel_format, _missing_matrix(frame), interpolation=flags, **target)
+    if is_rgb:
+        return frame.reformat(width, height, pixel_format, _missing_matrix(frame), interpolation=flags)
+    matrix = matrix_for(frame)
+    frame = frame.reformat(width, height, pixel_format, _missing_matrix(frame), matrix, flags, None, ColorRange.MPEG)
+    # A frame that needed no conversion comes back as untagged as it was.
+    frame.colorspace, frame.color_range = _MATRIX_CODES[matrix], ColorRange.MPEG
+    return frame
 
 
 def matrix_for(frame: av.VideoFrame) -> Colorspace:

@@ -20,6 +20,8 @@ from vmrjax.video import joins
 from vmrjax.video.ffmpeg_io import MOST_PIXELS, VideoFile, demux, kind_of, open_container, raise_if_out_of_memory
 
 MOST_SECONDS = 24 * 3600
+# Matroska rounds its timestamps to this many seconds.
+CLOCK_STEP = 1e-3
 
 _PLAYLISTS = (b"#EXTM3U", b"ffconcat", b"<?xml", b"<MPD", b"[playlist]", b"v=0")
 # The durations of other formats are estimates.
@@ -91,6 +93,13 @@ class Opened(Media):
     @property
     def frame_rate(self) -> Fraction:
         return self.stream.guessed_rate or _ASSUMED_FRAME_RATE
+
+    @property
+    def lead(self) -> tuple[int, float]:
+        """How long the sound runs before the pictures begin: in whole frames, and the seconds that remain."""
+        seconds = max(float((self.stream.start_time or 0) * (self.stream.time_base or 0)) - self.origin, 0)
+        frames = int((seconds + CLOCK_STEP) * self.frame_rate)
+        return frames, max(seconds - frames / self.frame_rate, 0)
 
     @property
     def stated_seconds(self) -> float:

@@ -168,8 +168,7 @@ def _source_of(video: EncodedVideo, rate: float) -> _Source:
             start = start_at(media, rate)
             counting = Counting.at(rate, ";" in start)
             first_frame = counting.frame(start)
-            begins = float((media.stream.start_time or 0) * (media.stream.time_base or 0))
-            lead = max(int((begins - media.origin) * rate + 0.01), 0)
+            lead = round(media.lead[0] / media.frame_rate * rate)
         else:
             # A Broadcast Wave file counts the samples since midnight.
             samples = media.container.metadata.get("time_reference", "")
