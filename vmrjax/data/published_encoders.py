@@ -42,6 +42,17 @@ WHISPERS = {
     )
 }
 
+# The index of speech holds its vectors, so another revision needs another name for that index.
+SENTENCE_ENCODER = Published(
+    "Xenova/all-MiniLM-L6-v2",
+    "24 MB",
+    "Apache-2.0",
+    (TOKENIZER, "onnx/model_quantized.onnx"),
+    width=384,
+    takes_pictures=False,
+    revision="751bff37182d3f1213fa05d7196b954e230abad9",
+)
+
 
 def short_name(encoder: str) -> str | None:
     """Returns a published encoder's key in `ENCODERS`, or None for a folder."""

@@ -7,4 +7,7 @@ from .encoders.encoding import Extractor as Extractor
 from .encoders.video_files import VideoFiles as VideoFiles
 from .library import read_library as read_library
 from .pictures import read_picture as read_picture
+from .speech.index import index_speech as index_speech
+from .speech.search import search_speech as search_speech
+from .speech.search import speech_timeline as speech_timeline
 from .timecodes import start_at as start_at

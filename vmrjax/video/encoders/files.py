@@ -15,19 +15,18 @@ def encoder_folder(encoder: str, may_download: bool) -> Path:
     name = short_name(encoder)
     if name is None:
         return _own_folder(encoder)
-    require("video")
-    from huggingface_hub import try_to_load_from_cache
-
     published = ENCODERS[name]
-    found = [try_to_load_from_cache(published.repository, file) for file in published.files]
-    if all(isinstance(path, str) for path in found):
-        return Path(str(found[0])).parent
-    if not may_download:
+    if not may_download and not _cached_folder(published):
         raise UserError(
             f"This needs the encoder {published.repository}, which is not on this machine. "
             f"Run `vmrjax fetch {name}`, a download of {published.size}."
         )
-    return _download(published)
+    return published_folder(published)
+
+
+def published_folder(published: Published) -> Path:
+    """Returns the folder of a model's first file, after a download if the model is not here."""
+    return _cached_folder(published) or _download(published)
 
 
 def first_file(folder: Path, *names: str) -> Path:
@@ -50,6 +49,16 @@ def no_pictures(encoder: str) -> UserError:
     )
 
 
+def _cached_folder(published: Published) -> Path | None:
+    require("video")
+    from huggingface_hub import try_to_load_from_cache
+
+    found = [
+        try_to_load_from_cache(published.repository, file, revision=published.revision) for file in published.files
+    ]
+    return Path(str(found[0])).parent if all(isinstance(path, str) for path in found) else None
+
+
 def _own_folder(encoder: str) -> Path:
     folder = Path(encoder).expanduser()
     if not folder.is_dir():
@@ -68,7 +77,9 @@ def _download(encoder: Published) -> Path:
     )
     try:
         # These models are public, and the hub may be anyone's mirror, so the user's token stays here.
-        paths = [hf_hub_download(encoder.repository, file, token=False) for file in encoder.files]
+        paths = [
+            hf_hub_download(encoder.repository, file, revision=encoder.revision, token=False) for file in encoder.files
+        ]
     except Exception as error:
         cause = first_line(error.__cause__ or error)
         raise UserError(
