@@ -19,6 +19,7 @@ from absl import app, flags, logging
 
 import vmrjax
 from vmrjax._support.tables import Table
+from vmrjax.data.encoders import Encoders
 from vmrjax.data.features.listing import read_records
 from vmrjax.data.features.records import Origin, Record, digest_of, write_recorded
 from vmrjax.ops.resampling import unit_rows
@@ -80,7 +81,7 @@ def timings(workdir: Path, hours: list[int], minutes: int = 10) -> str:
     for own in sorted(hours):
         generate(folder, own, 60 * minutes, Encoder("siglip", may_download=True))
         started = time.perf_counter()
-        Index(folder, read_records(folder)[0])
+        Index(folder, read_records(folder)[0], Encoders("siglip").bank)
         spent += time.perf_counter() - started
         # Or the gigabytes that were just generated would be written out while the queries are timed.
         os.sync()

@@ -64,7 +64,7 @@ def test_a_model_and_a_library_give_their_answers(stored, model, monkeypatch):
         # Nothing stores the search without a model, so it has today's rule and key frames unless told otherwise.
         former = ZeroShot(rule="thresholds")
         monkeypatch.setattr(
-            "vmrjax.inference.retriever.Similarity", lambda vector_of, **_: Similarity(vector_of, model=former)
+            "vmrjax.inference.searching.Similarity", lambda vector_of, **_: Similarity(vector_of, model=former)
         )
     retriever = vmrjax.load(model or None, encoder="encoder", exact=not model)
     library = retriever.open_library("library")

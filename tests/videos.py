@@ -11,6 +11,7 @@ import tokenizers
 from safetensors.numpy import save_file
 
 from vmrjax import EncodedVideo, Match
+from vmrjax.data.bank import Bank
 from vmrjax.video.encoders.encoder import Encoder
 
 CODECS = {".mp4": "libx264", ".mov": "libx264", ".mkv": "libx264", ".webm": "libvpx", ".avi": "mpeg4", ".ts": "libx264"}
@@ -154,3 +155,9 @@ def teach_colours(monkeypatch):
         return vector / np.linalg.norm(vector)
 
     monkeypatch.setattr(Encoder, "encode_sentence", encode_sentence)
+    without_bias(monkeypatch)
+
+
+def without_bias(monkeypatch):
+    """To random towers the bank's sentences mean nothing, and would add only noise."""
+    monkeypatch.setattr(Bank, "of", lambda encoder: Bank(np.zeros((1, encoder.width), np.float32)))

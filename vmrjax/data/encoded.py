@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from vmrjax.data.bank import Bank
 from vmrjax.data.features.records import Origin, Record, Status
 from vmrjax.data.transcripts import SPEECH as SPEECH
 from vmrjax.data.transcripts import Speech
@@ -27,6 +28,8 @@ STATUS_NOTES = {"there": "", "replaced": "replaced by other footage", "gone": "f
 class Stream:
     """One kind of a video's content, such as its pictures, as rows of features through time."""
 
+    _bias: Float[np.ndarray, " rows"] | None = None
+
     def __init__(self, features: Features, origin: Origin | None = None) -> None:
         self._features, self.origin = features, origin
 
@@ -43,6 +46,12 @@ class Stream:
     def cues(self) -> Cues:
         from_key_frames = bool(self.origin and not self.origin.is_exact)
         return cues_of(self.directions[None], np.ones((1, len(self.features)), bool), from_key_frames)
+
+    def bias(self, bank: Bank) -> Float[np.ndarray, " rows"]:
+        """Returns what is taken off each row's cosine. `bank` is that of the rows' own encoder."""
+        if self._bias is None:
+            self._bias = bank.bias(self.directions)
+        return self._bias
 
 
 class EncodedVideo:

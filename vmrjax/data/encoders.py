@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from vmrjax._support.errors import UserError
+from vmrjax.data.bank import Bank
 from vmrjax.data.features.records import Origin
 from vmrjax.data.published_encoders import short_name
 from vmrjax.data.video_extra import video_extra
@@ -28,7 +29,8 @@ class Encoders:
     def __init__(self, stored: str, asked: str | None = None) -> None:
         self._stored, self.asked = stored, asked
         self._loaded: dict[str, Encoder] = {}
-        self._loading = threading.Lock()
+        self._banks: dict[str, Bank] = {}
+        self._loading, self._banking = threading.Lock(), threading.Lock()
         # A page asks for the moments and then for each video's timeline, while other callers ask for theirs.
         self.sentence_vector = functools.lru_cache(_SENTENCES_KEPT)(self._sentence_vector)
 
@@ -57,6 +59,13 @@ class Encoders:
         if origin and origin.fingerprint != encoder.fingerprint:
             raise UserError(f"These features are by {origin}, not by {encoder.name}. Name their encoder in --encoder.")
         return encoder
+
+    def bank(self, origin: Origin | None) -> Bank:
+        encoder = self.of_features(origin)
+        with self._banking:
+            if encoder.fingerprint not in self._banks:
+                self._banks[encoder.fingerprint] = Bank.of(encoder)
+        return self._banks[encoder.fingerprint]
 
     def _sentence_vector(self, sentence: str, origin: Origin | None) -> Float[np.ndarray, " width"]:
         encoder = self.of_features(origin)

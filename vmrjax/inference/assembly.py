@@ -67,7 +67,10 @@ def for_any_video(saved: SavedModel, encoders: Encoders) -> Predictor:
     shares_text = _has_shared_text(saved)
     vector_of = _vectors_in(_QueryWords(saved, encoders)) if shares_text else encoders.sentence_vector
     similarity = Similarity(
-        vector_of, origin=run.origin, model=model if isinstance(model, ZeroShot) else ZeroShot(**run.zero_shot)
+        vector_of,
+        origin=run.origin,
+        model=zero_shot_of(run),
+        encoders=encoders if run.origin and not shares_text else None,
     )
     if isinstance(model, ZeroShot):
         return with_validation(run, similarity, None)
@@ -75,8 +78,14 @@ def for_any_video(saved: SavedModel, encoders: Encoders) -> Predictor:
         inner: Predictor = FittedPrior(model, saved.params, _SEARCH_ANSWERS)
     else:
         inner = network_for_search(model, saved, encoders)
-    as_untaught = dataclasses.replace(similarity, encoders=encoders) if run.origin and not shares_text else None
+    as_untaught = dataclasses.replace(similarity, has_own_presence=True) if similarity.encoders else None
     return with_validation(run, for_libraries(run, inner, similarity, encoders), similarity, as_untaught)
+
+
+def zero_shot_of(run: RunRecord) -> ZeroShot:
+    """Returns the search that the run is, or that chooses places for it."""
+    model = build_model(for_search(run.settings))
+    return model if isinstance(model, ZeroShot) else ZeroShot(**run.zero_shot)
 
 
 def network_for_search(model: Model, saved: SavedModel, encoders: Encoders) -> Network:
@@ -136,7 +145,7 @@ def with_validation(
         if not line:
             return predictor
         are_cosines, longest = isinstance(predictor, Similarity), run.longest_seconds or math.inf
-        presence = Presence(Calibration(*line), are_cosines, longest, run.is_validated_by_job)
+        presence = Presence(Calibration(*line), are_cosines, longest)
         return dataclasses.replace(predictor, calibrated=presence)
 
     fallback = run.fallback

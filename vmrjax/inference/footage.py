@@ -85,7 +85,9 @@ class Opener:
     def open_library(self, folder: Place, *, videos: Place | None = None) -> Library:
         """Opens a folder that `extract` wrote. `videos` is the folder where its videos are now, if they have moved."""
         moved_to = Path(videos).expanduser() if videos else None
-        library: Library = video_extra().read_library(Path(folder).expanduser(), moved_to, self._is_exact)
+        library: Library = video_extra().read_library(
+            Path(folder).expanduser(), moved_to, self._is_exact, self._encoders
+        )
         if self._run and (seen := library.in_memory or library.having(PICTURES)):
             self._check(folder, seen[0].features.shape[1], seen[0].origin)
         for video in library.in_memory:

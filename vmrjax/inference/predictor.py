@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.inference.answers import Match
+from vmrjax.inference.answers import LEAST_STRENGTH, Match
 from vmrjax.metrics.highlights import saliency_of
 from vmrjax.models.base.prior import Fitted, Prior
 from vmrjax.models.inputs.examples import Example
@@ -45,10 +45,27 @@ class Predictor:
         """Returns each example's moments, in the seconds of its video. `description` labels the progress bar."""
         raise NotImplementedError
 
-    def search(self, videos: Sequence[EncodedVideo], sentence: str, count: int) -> list[Match]:
-        """Returns the best moments for one sentence among all these videos."""
+    def search(
+        self,
+        videos: Sequence[EncodedVideo],
+        sentence: str,
+        count: int,
+        per_video: int | None = None,
+        in_pieces: bool = False,
+    ) -> list[Match]:
+        """Returns the best moments for one sentence among all these videos, of each at most `per_video`.
+
+        Zero-shot search gives one answer for a shot, unless it is asked for them `in_pieces`.
+        """
         answers = self.predict([Example(video.as_video(), sentence, ()) for video in videos], "Searching")
-        return best_matches(zip(videos, answers, strict=True), count)
+        return self.with_strengths(best_matches(zip(videos, answers, strict=True), count, per_video))
+
+    def with_strengths(self, matches: list[Match]) -> list[Match]:
+        """Gives each match its calibrated chance. A run's labels may be too few to back that nothing matches."""
+        if not self.calibrated:
+            return matches
+        chances = np.maximum(self.calibrated.of([[match] for match in matches]), LEAST_STRENGTH).tolist()
+        return [dataclasses.replace(match, strength=own) for match, own in zip(matches, chances, strict=True)]
 
     def timeline(self, video: EncodedVideo, sentence: str) -> Timeline:
         """Returns scores at even steps through the video."""
@@ -91,11 +108,13 @@ class FittedPrior(Predictor):
         return self.prior.predict(self.params, examples, self.count)
 
 
-def best_matches(found: Iterable[tuple[EncodedVideo, Sequence[Moment]]], count: int) -> list[Match]:
+def best_matches(
+    found: Iterable[tuple[EncodedVideo, Sequence[Moment]]], count: int, per_video: int | None
+) -> list[Match]:
     matches = [
         Match(video, start, min(end, video.duration), score)
         for video, moments in found
-        for start, end, score in moments
+        for start, end, score in moments[:per_video]
     ]
     return sorted(matches, key=lambda match: -match.score)[:count]
 

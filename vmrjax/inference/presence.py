@@ -10,7 +10,7 @@ from jaxtyping import Float
 from scipy import special
 
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.inference.predictor import Match
+from vmrjax.inference.answers import Match
 from vmrjax.models.inputs.examples import Example, Video
 from vmrjax.ops.spans import Span
 
@@ -44,16 +44,12 @@ class Presence(NamedTuple):
     scores_are_cosines: bool
     # Footage beyond this length brings more chances of a high score without the moment.
     longest_seconds: float
-    # If not, only the best match's video counts.
-    allows_for_library: bool = True
 
     def of(self, answers: Sequence[Sequence[Sequence[Any]]], chances: float = 1) -> Scores:
         return self.calibration(best_scores(answers, self.scores_are_cosines), max(1, chances))
 
     def among(self, videos: Sequence[EncodedVideo], matches: Sequence[Match]) -> Scores:
-        chances = matches[0].video.duration / self.longest_seconds
-        if self.allows_for_library:
-            chances = (sum(video.duration for video in videos) / self.longest_seconds) ** FOOTAGE_POWER
+        chances = (sum(video.duration for video in videos) / self.longest_seconds) ** FOOTAGE_POWER
         return self.of([[match] for match in matches], chances)
 
 

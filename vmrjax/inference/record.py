@@ -54,7 +54,7 @@ class RunRecord:
     keeps_zero_shot: bool = False
     # The slope and the intercept that turn the best answer's score into the probability that the moment is there.
     presence: Sequence[float] | None = None
-    # Whether each job is validated, and presence allows for a library's size.
+    # Whether each job is validated.
     is_validated_by_job: bool = True
     # The fields of the `ZeroShot` that the run is compared with, and that shortlists for it.
     zero_shot: Mapping[str, Any] = dataclasses.field(default_factory=dict)

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.inference.predictor import Answers, Match, Predictor, ScoreMap, Timeline
+from vmrjax.inference.answers import Match
+from vmrjax.inference.predictor import Answers, Predictor, ScoreMap, Timeline
 from vmrjax.models.inputs.examples import Example
 
 
@@ -35,14 +36,21 @@ class Routed(Predictor):
         chances = self._each(examples, ask)
         return None if None in chances else np.array(chances)
 
-    def search(self, videos: Sequence[EncodedVideo], sentence: str, count: int) -> list[Match]:
+    def search(
+        self,
+        videos: Sequence[EncodedVideo],
+        sentence: str,
+        count: int,
+        per_video: int | None = None,
+        in_pieces: bool = False,
+    ) -> list[Match]:
         ranker = self._ranker(videos, sentence)
-        matches = ranker.search(videos, sentence, count)
+        matches = ranker.search(videos, sentence, count, per_video, in_pieces)
         if ranker is self._answerer(sentence):
             return matches
         counts = collections.Counter(match.video for match in matches)
         placed = {video: iter(self.trained.search([video], sentence, wanted)) for video, wanted in counts.items()}
-        # The scores stay those that ranked the videos.
+        # The scores and strengths stay those that ranked the videos.
         return [
             dataclasses.replace(match, start=own.start, end=own.end)
             for match in matches

@@ -19,9 +19,8 @@ from vmrjax.inference.predictor import Predictor, Timeline
 from vmrjax.inference.queries import Query, Streams, check_query, check_threshold, read_per_video, read_stream_names
 from vmrjax.inference.record import SavedModel
 from vmrjax.inference.similarity import Similarity
-from vmrjax.models.zero_shot import DECODED
+from vmrjax.inference.windowed import SHORTLISTED
 from vmrjax.ops.spans import Moment
-from vmrjax.ops.stretches import GROWN
 
 _FIRST_OCCURRENCES = 16
 # Without a threshold, an occurrence needs this share of the best one's strength.
@@ -47,11 +46,12 @@ class Searcher(Opener):
         self._saved = trained
         self._predictor: Predictor
         if trained:
-            from vmrjax.inference.assembly import for_any_video
+            from vmrjax.inference.assembly import for_any_video, zero_shot_of
 
-            self._predictor = for_any_video(trained, self._encoders)
+            self._predictor, self._zero_shot = for_any_video(trained, self._encoders), zero_shot_of(trained.run)
         else:
-            self._predictor = Similarity(self._encoders.sentence_vector, encoders=self._encoders)
+            search = Similarity(self._encoders.sentence_vector, encoders=self._encoders, has_own_presence=True)
+            self._predictor, self._zero_shot = search, search.model
 
     @overload
     def search(self, video: Footage, query: list[str], top_k: int = 5, **more: Any) -> list[Found[Moment]]: ...
@@ -148,7 +148,11 @@ class Searcher(Opener):
 
     def _asking(self, query: Query) -> tuple[Predictor, str]:
         """Returns who answers the query, and its sentence. No model has learned to read a picture."""
-        return (self._predictor, query) if isinstance(query, str) else (Similarity(lambda *_: query), "")
+        return (
+            (self._predictor, query)
+            if isinstance(query, str)
+            else (Similarity(lambda *_: query, model=self._zero_shot), "")
+        )
 
     def _search(
         self,
@@ -197,17 +201,13 @@ class Searcher(Opener):
         def vector() -> Float[np.ndarray, " width"]:
             return self._encoders.sentence_vector(query, seen[0].origin) if isinstance(query, str) else query
 
-        # A model may have the rule `thresholds`, which looks at more videos.
-        videos = library.candidates(vector, max(count, GROWN if self._run else DECODED))
+        # With a second video, the moments are found as in any library.
+        wanted = self._zero_shot.videos_needed(max(count, SHORTLISTED if self._run else 2))
+        videos = library.candidates(vector, wanted, by_bank=bool(sentence) and self._zero_shot.is_by_peaks)
         self._check(videos[0].name, videos[0].features.shape[1], videos[0].origin, warns=False)
-        matches = predictor.search(videos, sentence, count)
-        chances = predictor.presence_in(seen, sentence, matches[:1])
-        if chances is not None:
-            matches = [
-                dataclasses.replace(m, strength=float(s))
-                for m, s in zip(matches, predictor.presence_in(seen, sentence, matches))
-            ]
-        return _at_most(matches, per_video), None if chances is None else float(chances[0])
+        matches = predictor.search(videos, sentence, count, per_video, in_pieces)
+        presence = predictor.presence_in(seen, sentence, matches[:1])
+        return matches, None if presence is None else float(presence[0])
 
 
 def _streams(library: Library, query: Query, asked: Streams) -> list[str]:

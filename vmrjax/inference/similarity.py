@@ -9,11 +9,13 @@ import numpy as np
 from jaxtyping import Float
 
 from vmrjax._support.errors import UserError
-from vmrjax.data.encoded import EncodedVideo
+from vmrjax.data.encoded import PICTURES, EncodedVideo
 from vmrjax.data.encoders import Encoders
 from vmrjax.data.features.records import Origin
-from vmrjax.inference.predictor import Answers, Match, Predictor, Timeline
+from vmrjax.inference.answers import Match
+from vmrjax.inference.predictor import Answers, Predictor, Timeline
 from vmrjax.inference.presence import Calibration, Presence
+from vmrjax.inference.strength import strengths_of
 from vmrjax.models.inputs.examples import Example
 from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.ops.spans import Moment
@@ -36,29 +38,46 @@ class Similarity(Predictor):
     # That of the examples' features. An `EncodedVideo` knows its own.
     origin: Origin | None = None
     model: ZeroShot = dataclasses.field(default_factory=ZeroShot)
-    # With these, it gives a presence although no labels have calibrated it.
+    # Those that `vector_of` asks, if it does. With them, it takes off the rows' bias, and its answers have a strength.
     encoders: Encoders | None = None
+    # Whether it gives the encoder's presence, which no labels have calibrated.
+    has_own_presence: bool = False
 
     def predict(self, examples: Sequence[Example], description: str = "Scoring") -> Answers:
-        answers = []
+        """A benchmark's further answers are further guesses at one moment, so a shot may give several."""
+        answers, plain = [], dataclasses.replace(self, encoders=None)
         for video, queries in itertools.groupby(examples, lambda example: example.video):
             encoded = [EncodedVideo(video.name, video.duration, video.read(), self.origin)]
-            answers += [
-                [Moment(*found[1:]) for found in self.search(encoded, one.sentence, self.count)] for one in queries
-            ]
+            found = (plain.search(encoded, one.sentence, self.count, in_pieces=True) for one in queries)
+            answers += [[Moment(*match[1:]) for match in matches] for matches in found]
         return answers
 
-    def search(self, videos: Sequence[EncodedVideo], sentence: str, count: int) -> list[Match]:
-        vector = self.vector_of(sentence, videos[0].origin)
+    def search(
+        self,
+        videos: Sequence[EncodedVideo],
+        sentence: str,
+        count: int,
+        per_video: int | None = None,
+        in_pieces: bool = False,
+    ) -> list[Match]:
+        origin = videos[0].origin
+        vector = self.vector_of(sentence, origin)
         if len(vector) != (width := videos[0].features.shape[1]):
             raise UserError(
                 f"{videos[0].name}: the features have width {width}, and the encoder's {len(vector)}. "
                 "Without a model, only the encoder's own features can be searched."
             )
-        return [
-            Match(videos[index], videos[index].seconds_at(first), videos[index].seconds_at(stop), score)
-            for index, (first, stop, score) in self.model.find(videos, vector, count)
+        bank = self.encoders and self.encoders.bank(origin)
+        biases = [video.streams[PICTURES].bias(bank) for video in videos] if bank else None
+        places = self.model.find(videos, vector, count, biases, per_video, in_pieces)
+        matches = [
+            Match(videos[at], videos[at].seconds_at(first), videos[at].seconds_at(stop), score)
+            for at, first, stop, score, _ in places
         ]
+        if not self.encoders:
+            return self.with_strengths(matches)
+        strengths = strengths_of(np.array([place.height for place in places]), sentence, self.encoders.of(origin))
+        return [dataclasses.replace(match, strength=own) for match, own in zip(matches, strengths, strict=True)]
 
     def timeline(self, video: EncodedVideo, sentence: str) -> Timeline:
         return video.similarity(self.vector_of(sentence, video.origin))
@@ -66,7 +85,7 @@ class Similarity(Predictor):
     def presence_in(
         self, videos: Sequence[EncodedVideo], sentence: str, matches: Sequence[Match]
     ) -> Float[np.ndarray, " matches"] | None:
-        if self.encoders is None:
+        if not (self.encoders and self.has_own_presence):
             return super().presence_in(videos, sentence, matches)
         calibration = untrained_calibration(self.encoders.of(videos[0].origin))
         return Presence(calibration, True, CLIP_SECONDS).among(videos, matches)

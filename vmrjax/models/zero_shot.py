@@ -1,10 +1,12 @@
 """Zero-shot search, as a model. `predict` with no model is the same code."""
 
+import collections
 import dataclasses
 import heapq
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Annotated, ClassVar, Literal, Protocol
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Float
@@ -15,18 +17,35 @@ from vmrjax.models.base.prior import Fitted, Prior
 from vmrjax.models.inputs.examples import Example
 from vmrjax.ops.evidence import Cues, Decoder
 from vmrjax.ops.expected_iou import Decoding
-from vmrjax.ops.stretches import GROWN, Stretch, find_stretches, peaks
+from vmrjax.ops.shots import shot_around
+from vmrjax.ops.stretches import GROWN, find_stretches, peaks
 
-# In a library, only the videos with the highest peaks are decoded: this many, unless more answers are asked for.
-DECODED = 24
+# Where moments are ranked by their means, only the videos with the highest peaks are decoded: this many at least.
+_DECODED = 24
+
+Curve = Float[np.ndarray, " rows"]
 
 
 class Searchable(Protocol):
     @property
     def duration(self) -> float: ...
     @property
+    def directions(self) -> Float[np.ndarray, "rows width"]: ...
+    @property
     def cues(self) -> Cues: ...
-    def similarity(self, sentence: Float[np.ndarray, " width"]) -> Float[np.ndarray, " rows"]: ...
+    def similarity(self, sentence: Float[np.ndarray, " width"]) -> Curve: ...
+
+
+class Place(NamedTuple):
+    """A moment, by the index of its video and by its rows."""
+
+    video: int
+    first: int
+    stop: int
+    # The mean cosine inside, but never above that of a better moment.
+    score: float
+    # How high the smoothed cosine, less the rows' bias, peaks there. It too is never above a better moment's.
+    height: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +57,9 @@ class ZeroShot(Prior):
     spread: Positive = Decoder().spread  # That prior's scale, in log seconds.
     # `thresholds` is a plain baseline, which grows each peak of the cosine until it drops.
     rule: Literal["evidence", "thresholds"] = "evidence"
+    # Videos are compared by their `peaks`, less their rows' bias, and a shot gives one answer. `means` is a baseline,
+    # which compares the mean cosines inside all moments.
+    ranking: Literal["peaks", "means"] = "peaks"
     decoding: Annotated[Decoding, FROM_THE_RUN] = "expected_iou"
 
     uses_video: ClassVar[bool] = True
@@ -55,20 +77,56 @@ class ZeroShot(Prior):
         """Learns nothing. A checkpoint must hold something, so it holds the prior."""
         return {"seconds": np.float32(self.seconds)}
 
-    def find(
-        self, videos: Sequence[Searchable], sentence: Float[np.ndarray, " width"], count: int
-    ) -> list[tuple[int, Stretch]]:
-        """Returns up to `count` disjoint moments, best first, each with the index of its video."""
-        curves = [video.similarity(sentence) for video in videos]
-        if self.rule == "thresholds":
-            return find_stretches(curves, max(GROWN, count))[:count]
-        likeliest = np.argsort([-peaks(curve).max() for curve in curves], kind="stable")[: max(DECODED, count)]
-        each = (zip(itertools.repeat(int(at)), self._moments(videos[at], curves[at])) for at in likeliest)
-        return list(itertools.islice(heapq.merge(*each, key=lambda found: -found[1].score), count))
+    @property
+    def is_by_peaks(self) -> bool:
+        return self.rule == "evidence" and self.ranking == "peaks"
 
-    def _moments(self, video: Searchable, cosines: Float[np.ndarray, " rows"]) -> Iterator[Stretch]:
-        """Yields one video's moments. A score is the mean cosine inside, but never above that of a better moment."""
-        decoder, score = Decoder(self.seconds, self.spread, self.decoding == "expected_iou"), np.inf
-        for first, stop in decoder.spans(cosines, video.cues, video.duration / len(cosines)):
-            score = min(score, float(cosines[first:stop].mean(dtype=np.float64)))
-            yield Stretch(first, stop, score)
+    def videos_needed(self, count: int) -> int:
+        """Returns how many of the videos with the highest peaks can give one of the best `count` moments."""
+        return count if self.is_by_peaks else max(count, GROWN if self.rule == "thresholds" else _DECODED)
+
+    def find(
+        self,
+        videos: Sequence[Searchable],
+        sentence: Float[np.ndarray, " width"],
+        count: int,
+        biases: Sequence[Curve] | None = None,
+        per_video: int | None = None,
+        in_pieces: bool = False,
+    ) -> list[Place]:
+        """Returns up to `count` disjoint moments, best first. With `in_pieces`, one shot may give several."""
+        cosines = [video.similarity(sentence) for video in videos]
+        fair = [own - bias for own, bias in zip(cosines, biases, strict=True)] if biases else cosines
+        # The bias makes videos compare. Within one it places moments no better.
+        curves = fair if self.is_by_peaks and len(videos) > 1 else cosines
+
+        def moments(at: int) -> Iterator[Place]:
+            video, free, smooth, heights = videos[at], np.ones(len(fair[at]), bool), peaks(curves[at]), peaks(fair[at])
+            decoder = Decoder(self.seconds, self.spread, self.decoding == "expected_iou")
+            row_seconds, peak = video.duration / len(free), smooth.argmax()
+            for first, stop in decoder.spans(curves[at], video.cues, row_seconds, free):
+                yield Place(
+                    at, first, stop, float(cosines[at][first:stop].mean(dtype=np.float64)), float(heights[peak])
+                )
+                if self.is_by_peaks and not in_pieces:
+                    free[slice(*shot_around((first, stop), smooth, video.directions, video.cues, row_seconds))] = False
+                peak = np.where(free, smooth, -np.inf).argmax()
+
+        if self.rule == "thresholds":
+            grown = collections.defaultdict(list)
+            for at, (first, stop, score) in find_stretches(cosines, max(GROWN, count)):
+                grown[at].append(Place(at, first, stop, score, float(peaks(fair[at])[first:stop].max())))
+            each: list[Iterable[Place]] = list(grown.values())
+        else:
+            likeliest = np.argsort([-peaks(curve).max() for curve in curves], kind="stable")
+            each = [moments(at) for at in likeliest[: self.videos_needed(count)].tolist()]
+        key = operator.attrgetter("height" if self.is_by_peaks else "score")
+        merged = heapq.merge(*(itertools.islice(_in_order(own), per_video) for own in each), key=key, reverse=True)
+        return list(_in_order(itertools.islice(merged, count)))
+
+
+def _in_order(places: Iterable[Place]) -> Iterator[Place]:
+    """Lowers each score and height to those before it."""
+    return itertools.accumulate(
+        places, lambda last, own: own._replace(score=min(last.score, own.score), height=min(last.height, own.height))
+    )

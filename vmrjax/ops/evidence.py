@@ -171,20 +171,27 @@ class Decoder(NamedTuple):
     by_expected_iou: bool = True
     weights: Weights = Weights()
 
-    def spans(self, cosines: PerRow, cues: Cues, row_seconds: float) -> Iterator[tuple[int, int]]:
-        """Yields disjoint spans, best first, as their first row and the row after their last, until no row is left."""
-        free = np.ones(len(cosines), bool)
+    def spans(
+        self, cosines: PerRow, cues: Cues, row_seconds: float, free: Bool[np.ndarray, " rows"] | None = None
+    ) -> Iterator[tuple[int, int]]:
+        """Yields disjoint spans, best first, as their first row and the row after their last, until no row is left.
+
+        Each span's rows are cleared in `free`, where the caller may clear more before it asks for the next.
+        """
+        every = np.ones((1, len(cosines)), bool)
+        free = every[0].copy() if free is None else free
         if np.ptp(cosines) < _LEAST_SPREAD:
+            free[:] = False
             yield 0, len(cosines)
             return
-        likeness = likeness_of(cosines[None].astype(np.float64), cues, free[None], self.weights)
-        opens, closes = (logits[0] for logits in end_logits(cues, free[None], self.weights))
-        scanned = np.concatenate([[0], np.cumsum(scan_curve(likeness, free[None], self.weights))])
+        likeness = likeness_of(cosines[None].astype(np.float64), cues, every, self.weights)
+        opens, closes = (logits[0] for logits in end_logits(cues, every, self.weights))
+        scanned = np.concatenate([[0], np.cumsum(scan_curve(likeness, every, self.weights))])
         while free.any():
             evidence = row_evidence(likeness, free[None], self.weights)[0] * min(row_seconds, 1)
             first, stop = self._best(evidence, scanned, (opens, closes), free, row_seconds)
-            yield first, stop
             free[first:stop] = False
+            yield first, stop
 
     def _best(
         self,

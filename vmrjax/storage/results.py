@@ -114,15 +114,6 @@ def _source_text(found: Mapping[str, Any]) -> str:
     return source
 
 
-def presence_text(probability: float | None, is_library: bool) -> str:
-    if probability is None:
-        return ""
-    shown = min(max(round(100 * probability), 1), 99)
-    where = "there" if is_library else "in this video"
-    chance = f"The chance that the moment is {where} at all: {shown}%."
-    return f"{chance} It is probably not there." if probability < 0.5 else chance
-
-
 def score_table(found: Mapping[str, Any]) -> str:
     """Returns a table of recalls by threshold for one set of predictions, followed by its other figures."""
     figures = {name: value for name, value in found.items() if isinstance(value, float)}

@@ -4,38 +4,39 @@ The index is derived data, in the library's hidden folder `.index`. Each of its 
 and names its videos by their features' hashes. So writers need no lock, and a lost or damaged file is made again.
 """
 
-import collections
 import contextlib
 import hashlib
+import heapq
 import logging
 import os
 import time
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from vmrjax._support.errors import MachineError, UserError, damage_errors
 from vmrjax._support.files import LEFTOVERS, write_arrays
 from vmrjax._support.progress import track
-from vmrjax.data.features.records import Record, read_verified
+from vmrjax.data import bank
+from vmrjax.data.features.records import Origin, Record, read_verified
 from vmrjax.ops.resampling import Features, to_float32, unit_rows
 from vmrjax.ops.stretches import peaks
 
 FOLDER = ".index"
 # Fewer rows than the first, ten hours' at one a second, are searched exactly. One file takes about the second.
 FEWEST_ROWS, _ROWS_IN_A_FILE = 36_000, 180_000
-_SUFFIX = ".v1.npz"
+_SUFFIX = f".v2.{bank.VERSION}.npz"
 # Rows are smoothed over three, so every second one still has something of them all.
 _STRIDE = 2
 # Product quantisation gives four bits to each pair of dimensions.
 _DIMENSIONS_IN_A_CODE, _BITS = 2, 4
 _TRAINING_ROWS, _TRAINING_ROUNDS = 4096, 10
-# So many times the videos that are wanted are looked at exactly, each at its best few places.
-_SPARE, _PLACES = 10, 3
+# So many more videos than are wanted are looked at exactly, each at its best few places.
+_SPARE, _PLACES = 240, 3
 _ABANDONED_SECONDS = 3600
 
 _log = logging.getLogger(__name__)
@@ -49,18 +50,20 @@ class _Part(NamedTuple):
     rows: list[int]
     # Where each video's codes begin, and where the last one's end.
     edges: Int[np.ndarray, " videos+1"]
-    # For each code, a checksum of the rows around it. The first files of this format have none.
-    checks: Int[np.ndarray, " codes"] | None
+    # For each code, a checksum of the rows around it.
+    checks: Int[np.ndarray, " codes"]
+    biases: Float[np.ndarray, " rows"]
 
 
 class Index:
-    def __init__(self, folder: Path, records: Mapping[Path, Record]) -> None:
+    def __init__(self, folder: Path, records: Mapping[Path, Record], bank_of: Callable[[Origin], bank.Bank]) -> None:
         """Opens the index of a library with these features, and first brings it up to date."""
-        self._folder = folder / FOLDER
+        self._folder, self._bank_of = folder / FOLDER, bank_of
+        records = {path: record for path, record in records.items() if record.has_pictures}
         self._files = {record.features_sha256: path for path, record in records.items()}
         self._parts: list[_Part] = []
-        # How many rows each of the indexed features has.
-        self.covered: dict[str, int] = {}
+        # The bias of each row of the indexed features.
+        self.covered: dict[str, Float[np.ndarray, " rows"]] = {}
         self._checks: dict[str, Int[np.ndarray, " codes"]] = {}
         self._read_parts()
         waiting = {
@@ -74,73 +77,68 @@ class Index:
                 self._take(part)
                 is_writable = is_writable and self._write(part)
 
-    def best_videos(self, vector: Float[np.ndarray, " width"], count: int) -> list[str]:
-        """Returns the hashes of the videos whose smoothed similarity to the vector peaks highest, best first.
+    def best_videos(
+        self, vector: Float[np.ndarray, " width"], count: int, among: Collection[str], by_bank: bool
+    ) -> list[str]:
+        """Returns those of the hashes `among` whose smoothed similarity to the vector peaks highest, best first.
 
         After them come those that might have, but whose files are not as they were indexed.
         """
-        digests, around, are_inside, changed = [], [], [], []
-        for digest, places in self._likely_places(vector, _SPARE * count).items():
+        if len(among) <= count:
+            return list(among)
+        digests, around, near, are_inside, changed = [], [], [], [], []
+        query = _joined(vector[None], np.array([-float(by_bank)]))
+        # The codes of the last of a few videos would lie very far down.
+        likely = self._likely_places(query, max(count, min(count + _SPARE, len(among) // 2)), among)
+        for digest, places in likely.items():
             if not (read := self._read_checked(digest, len(vector), places)):
                 changed.append(digest)
                 continue
             around += read
-            are_inside += [(place > 0, True, place + 1 < self.covered[digest]) for place in places]
+            biases = self.covered[digest]
+            near.append(biases.take(np.add.outer(places, range(-_STRIDE, _STRIDE + 1)), mode="clip"))
+            are_inside += [(place > 0, True, place + 1 < len(biases)) for place in places]
             digests += [digest] * len(places)
         if not around:
             return changed
         rows = np.frombuffer(b"".join(around), np.float16).reshape(-1, len(vector))
-        cosines = np.vecdot(unit_rows(to_float32(rows)), vector)
-        heights = np.where(are_inside, peaks(cosines.reshape(len(digests), -1).T)[1:-1].T, -np.inf).max(axis=1)
-        return list(dict.fromkeys(digests[at] for at in np.argsort(-heights, kind="stable")))[:count] + changed
+        cosines = np.vecdot(unit_rows(to_float32(rows)), vector).reshape(len(digests), -1)
+        heights = peaks((cosines - by_bank * np.concatenate(near)).T)[1:-1].T
+        order = np.argsort(-np.where(are_inside, heights, -np.inf).max(axis=1), kind="stable")
+        return list(dict.fromkeys(digests[at] for at in order))[:count] + changed
 
     def _read_checked(self, digest: str, width: int, places: Sequence[int]) -> list[bytes] | None:
         """Returns the rows around those places, or None unless they are the rows that were indexed."""
-        if digest not in self._checks:
-            whole = read_verified(self._files[digest])
-            if not whole or whole[1].features_sha256 != digest:
-                return None
-            self._checks[digest] = _checksums(whole[0])
         try:
-            read = _rows_around(self._files[digest], (self.covered[digest], width), places)
+            read = _rows_around(self._files[digest], (len(self.covered[digest]), width), places)
         except OSError:
             return None
         expected = [self._checks[digest][place // _STRIDE] for place in places]
         return read if list(map(zlib.crc32, read)) == expected else None
 
-    def _likely_places(self, vector: Float[np.ndarray, " width"], count: int) -> dict[str, list[int]]:
-        """Returns the videos with the best codes, each with the rows of its best few."""
-        total, wanted = sum(part.codes.ntotal for part in self._parts), _PLACES * count
+    def _likely_places(self, query: Features, count: int, among: Collection[str]) -> dict[str, list[int]]:
+        """Returns the `count` videos with the best codes, each with the rows of its best few."""
+        asked = [(part, np.array([digest in among for digest in part.digests])) for part in self._parts]
+        asked = [(part, are_among) for part, are_among in asked if are_among.any()]
+        total = sum(part.edges[-1] for part, _ in asked)
+        share = sum(np.diff(part.edges)[are_among].sum() for part, are_among in asked) / total
+        wanted = int(_PLACES * count / share)
         while True:
-            places: dict[str, list[int]] = collections.defaultdict(list)
-            for digest, row in self._hits(vector, wanted):
+            places: dict[str, list[int]] = {}
+            for digest, row in _hits(asked, query, wanted):
                 if digest not in places and len(places) == count:
                     return places
-                if len(places[digest]) < _PLACES:
-                    places[digest].append(row)
+                if len(own := places.setdefault(digest, [])) < _PLACES:
+                    own.append(row)
             if wanted >= total:
                 return places
             # A few long videos took all the places.
             wanted *= 8
 
-    def _hits(self, vector: Float[np.ndarray, " width"], count: int) -> Iterator[tuple[str, int]]:
-        """Yields the video and the row of the best codes, best first."""
-        query = _padded(vector[None])
-        scores, entries = zip(
-            *(part.codes.search(query, min(count, part.codes.ntotal)) for part in self._parts), strict=True
-        )
-        homes = np.repeat(np.arange(len(scores)), [own.size for own in scores])
-        order = np.argsort(-np.hstack(scores)[0], kind="stable")[:count]
-        for home, entry in zip(homes[order].tolist(), np.hstack(entries)[0, order].tolist(), strict=True):
-            _, digests, _, edges, _ = self._parts[home]
-            video = int(edges.searchsorted(entry, "right")) - 1
-            if entry >= 0 and digests[video] in self._files:
-                yield digests[video], _STRIDE * (entry - int(edges[video]))
-
     def _read_parts(self) -> None:
-        """Takes each file that is whole, and of which at least half is of use. The others are deleted."""
-        for path in sorted(self._folder.glob(f"*{_SUFFIX}")):
-            part = _read_part(path)
+        """Takes each whole file of this version of which at least half is of use. The others are deleted."""
+        for path in sorted(self._folder.glob("*.v[12].*npz")):
+            part = _read_part(path) if path.name.endswith(_SUFFIX) else None
             is_of_use = [one in self._files and one not in self.covered for one in part.digests] if part else []
             if part and 2 * np.diff(part.edges)[is_of_use].sum() >= part.edges[-1]:
                 self._take(part)
@@ -154,20 +152,20 @@ class Index:
 
     def _take(self, part: _Part) -> None:
         self._parts.append(part)
-        self.covered.update(zip(part.digests, part.rows, strict=True))
-        if part.checks is not None:
-            self._checks.update(zip(part.digests, np.split(part.checks, part.edges[1:-1]), strict=True))
+        self.covered.update(zip(part.digests, np.split(part.biases, np.cumsum(part.rows[:-1], dtype=int)), strict=True))
+        self._checks.update(zip(part.digests, np.split(part.checks, part.edges[1:-1]), strict=True))
 
     def _encode(self, digests: Sequence[str]) -> _Part | None:
         """Returns a part for those of the videos that can be read."""
         import faiss
 
-        entries, lengths, checks = {}, [], []
+        entries, biases, checks = {}, [], []
         for digest in digests:
             whole = read_verified(self._files[digest])
             if whole and whole[1].features_sha256 == digest and whole[0].dtype == np.float16:
-                entries[digest] = _padded(peaks(unit_rows(to_float32(whole[0])))[::_STRIDE])
-                lengths.append(len(whole[0]))
+                directions = unit_rows(to_float32(whole[0]))
+                biases.append(self._bank_of(whole[1].origin).bias(directions))
+                entries[digest] = _joined(peaks(directions)[::_STRIDE], peaks(biases[-1])[::_STRIDE])
                 checks.append(_checksums(whole[0]))
         if not entries:
             return None
@@ -177,7 +175,9 @@ class Index:
         codes.pq.cp.niter = _TRAINING_ROUNDS
         codes.train(rows[np.linspace(0, len(rows) - 1, _TRAINING_ROWS).astype(int)])
         codes.add(rows)
-        return _Part(codes, list(entries), lengths, edges, np.concatenate(checks))
+        return _Part(
+            codes, list(entries), list(map(len, biases)), edges, np.concatenate(checks), np.concatenate(biases)
+        )
 
     def _write(self, part: _Part) -> bool:
         import faiss
@@ -190,12 +190,30 @@ class Index:
                 digests=np.array(part.digests),
                 rows=np.array(part.rows),
                 edges=part.edges,
-                checks=np.asarray(part.checks),
+                checks=part.checks,
+                biases=part.biases,
             )
         except UserError as error:
             _log.warning("%s Until it can be, the index is made again each time that the library is opened", error)
             return False
         return True
+
+
+def _hits(
+    parts: Sequence[tuple[_Part, Bool[np.ndarray, " videos"]]], query: Features, count: int
+) -> Iterator[tuple[str, int]]:
+    """Yields the video and the row of the best `count` codes, best first, but only for the videos that are marked."""
+    found = [part.codes.search(query, min(count, part.codes.ntotal)) for part, _ in parts]
+    scores = np.hstack([own for own, _ in found])[0]
+    least = np.partition(scores, max(len(scores) - count, 0))[max(len(scores) - count, 0)]
+    each = []
+    for (part, are_marked), ((own,), (entries,)) in zip(parts, found, strict=True):
+        own, entries = (values[(own >= least) & (entries >= 0)] for values in (own, entries))
+        videos = part.edges.searchsorted(entries, "right") - 1
+        kept, rows = are_marked[videos], _STRIDE * (entries - part.edges[videos])
+        digests = map(part.digests.__getitem__, videos[kept].tolist())
+        each.append(zip((-own[kept]).tolist(), digests, rows[kept].tolist(), strict=True))
+    return ((digest, row) for _, digest, row in heapq.merge(*each))
 
 
 def _groups(rows: Mapping[str, float]) -> Iterator[list[str]]:
@@ -222,7 +240,8 @@ def _read_part(path: Path) -> _Part | None:
                 stored["digests"].tolist(),
                 stored["rows"].tolist(),
                 stored["edges"],
-                stored.get("checks"),
+                stored["checks"],
+                stored["biases"],
             )
     except MachineError:
         raise
@@ -252,5 +271,11 @@ def _checksums(rows: Features) -> Int[np.ndarray, " codes"]:
     return np.array([zlib.crc32(padded[place : place + 2 * _STRIDE + 1].data) for place in places], np.uint32)
 
 
-def _padded(rows: Features) -> Features:
-    return np.pad(rows.astype(np.float32, copy=False), ((0, 0), (0, -rows.shape[1] % _DIMENSIONS_IN_A_CODE)))
+def _joined(rows: Features, biases: Float[np.ndarray, " rows"]) -> Features:
+    """Returns the rows with their bias as one more dimension, which has a code to itself."""
+    joined = np.pad(
+        rows.astype(np.float32, copy=False),
+        ((0, 0), (0, -rows.shape[1] % _DIMENSIONS_IN_A_CODE + _DIMENSIONS_IN_A_CODE)),
+    )
+    joined[:, -1] = biases
+    return joined

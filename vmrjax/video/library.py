@@ -14,11 +14,13 @@ from jaxtyping import Float
 
 from vmrjax._support.errors import MachineError, NewerFormatError, UserError, first_few
 from vmrjax._support.progress import track
-from vmrjax.data.encoded import PICTURES, EncodedVideo, Stream
+from vmrjax.data.encoded import PICTURES, SPEECH, EncodedVideo, Stream
+from vmrjax.data.encoders import Encoders
 from vmrjax.data.features.listing import list_videos, read_records
 from vmrjax.data.features.records import Record, read_verified, record_path
 from vmrjax.data.features.selection import is_in_system_folder
 from vmrjax.data.library import Library
+from vmrjax.data.transcripts import Speech, Transcripts
 from vmrjax.data.video_ids import NameIndex
 from vmrjax.ops.evidence import Cues
 from vmrjax.ops.resampling import Features
@@ -36,8 +38,8 @@ _log = logging.getLogger(__name__)
 class _OnDisk(Stream):
     """An indexed video's pictures. They are read when they are needed, and kept only for a while."""
 
-    def __init__(self, file: Path, record: Record) -> None:
-        self.file, self._record, self.origin = file, record, record.origin
+    def __init__(self, file: Path, record: Record, bias: Float[np.ndarray, " rows"]) -> None:
+        self.file, self._record, self.origin, self._bias = file, record, record.origin, bias
 
     @property
     def features(self) -> Features:
@@ -69,26 +71,32 @@ class IndexedLibrary(Library):
 
     @functools.cached_property
     def in_memory(self) -> list[EncodedVideo]:
-        return [video for video in self.videos if not isinstance(video.streams[PICTURES], _OnDisk)]
+        return [video for video in self.having(PICTURES) if not isinstance(video.streams[PICTURES], _OnDisk)]
 
-    def candidates(self, vector: Callable[[], Float[np.ndarray, " width"]], count: int) -> Sequence[EncodedVideo]:
+    def candidates(
+        self, vector: Callable[[], Float[np.ndarray, " width"]], count: int, by_bank: bool = False
+    ) -> Sequence[EncodedVideo]:
         """Returns those in memory, and the `count` that the index picks."""
-        best = self.index.best_videos(vector(), count)
-        picked = [video for digest in best for video in self._by_features.get(digest, ())]
+        chosen, among = set(self.in_memory), set(self._by_features)
         with ThreadPoolExecutor(_READERS) as threads:
-            chosen = {*filter(None, threads.map(self._if_readable, picked)), *self.in_memory}
-        return [video for video in self.videos if video in chosen] or self.videos[:1]
+            # Others take the places of those that turn out to be damaged.
+            while among and (lacking := count + len(self.in_memory) - len(chosen)) > 0:
+                among -= set(best := self.index.best_videos(vector(), lacking, among, by_bank))
+                picked = [video for digest in best for video in self._by_features[digest]]
+                chosen.update(filter(None, threads.map(self._if_readable, picked)))
+        return [video for video in self.videos if video in chosen] or self.having(PICTURES)[:1]
 
     @functools.cached_property
     def _by_features(self) -> dict[str, list[EncodedVideo]]:
+        """The indexed videos, by their features' hashes."""
         found: dict[str, list[EncodedVideo]] = {}
         for video in self.videos:
-            found.setdefault(video.record.features_sha256 if video.record else "", []).append(video)
+            if video.record and isinstance(video.streams.get(PICTURES), _OnDisk):
+                found.setdefault(video.record.features_sha256, []).append(video)
         return found
 
     def _if_readable(self, video: EncodedVideo) -> EncodedVideo | None:
-        if not isinstance(pictures := video.streams[PICTURES], _OnDisk):
-            return video
+        pictures = video.streams[PICTURES]
         try:
             video.cues  # noqa: B018  (made here, beside the other readers)
         except (MachineError, NewerFormatError):
@@ -109,34 +117,48 @@ def file_of(video: EncodedVideo) -> Path:
     return video.path
 
 
-def read_library(folder: Path, moved_to: Path | None = None, exact: bool = False) -> Library:
+def read_library(
+    folder: Path, moved_to: Path | None = None, exact: bool = False, encoders: Encoders | None = None
+) -> Library:
     """Opens a folder, taking each video once whatever its names. `moved_to` is the folder where the videos are now."""
     records, damaged = read_records(folder)
-    _check_alike(folder, list(records.values()))
-    index = None if exact else Index(folder, records)
-    files = NameIndex((str(path), path) for path in list_videos(moved_to.resolve()).values()) if moved_to else None
+    _check_alike(folder, [record for record in records.values() if record.has_pictures])
+    index, transcripts = None if exact else Index(folder, records, (encoders or Encoders("")).bank), Transcripts(folder)
+    moved = list_videos(moved_to.resolve(), with_sound=True) if moved_to else {}
+    files = NameIndex((str(path), path) for path in moved.values()) if moved_to else None
     by_content: dict[str, EncodedVideo] = {}
-    copies, passed_over = [], []
+    copies, notes, passed_over = [], [], []
     for path, record in track(list(records.items()), "Loading", "videos"):
         if is_in_system_folder(record.video):
             passed_over.append(record.video)
             continue
         located = _moved(record, files) if files else record
+        speech = transcripts.speech(record.video_sha256)
+        streams: dict[str, Stream | Speech] = {SPEECH: speech} if speech else {}
         if index and record.features_sha256 in index.covered:
-            pictures: Stream = _OnDisk(path, record)
-        elif (whole := read_verified(path)) and whole[1].features_sha256 == record.features_sha256:
-            pictures = Stream(whole[0], record.origin)
-        else:
-            damaged.append(path)
+            streams = {PICTURES: _OnDisk(path, record, index.covered[record.features_sha256]), **streams}
+        elif record.has_pictures:
+            if (whole := read_verified(path)) and whole[1].features_sha256 == record.features_sha256:
+                streams = {PICTURES: Stream(whole[0], record.origin), **streams}
+            else:
+                damaged.append(path)
+        if not streams:
             continue
-        video = EncodedVideo(record.video, record.duration, {PICTURES: pictures}, path=located.path, record=located)
+        video = EncodedVideo(record.video, record.duration, streams, path=located.path, record=located)
         first = by_content.setdefault(record.video_sha256, video)
         if first is not video:
-            copies.append(f"{video.name} is {first.name}")
-            if not first.is_at_hand() and video.is_at_hand():
-                by_content[record.video_sha256] = video
+            notes.append(f"{video.name} is {first.name}")
+            if len(streams) > len(first.streams) or (not first.is_at_hand() and video.is_at_hand()):
+                by_content[record.video_sha256], video = video, first
+            copies.append(video)
     if copies:
-        _log.info("Copies of one video are searched once: %s", first_few(copies, 3))
+        _log.info("Copies of one video are searched once: %s", first_few(notes, 3))
+    if old := [record.video for record in records.values() if record.format < 5 and not record.origin.is_exact]:
+        _log.info(
+            "An earlier version may have missed slides and small changes in these. Repeat `vmrjax extract` to mend "
+            "them: %s",
+            first_few(old, 3),
+        )
     if passed_over:
         _log.info("Videos in the system's own folders are not searched: %s", first_few(passed_over, 3))
     if damaged:
@@ -144,7 +166,7 @@ def read_library(folder: Path, moved_to: Path | None = None, exact: bool = False
         _log.warning("These are damaged, and are not searched; repeat `vmrjax extract`: %s", shown)
     if not by_content:
         raise UserError(f"{folder}: nothing extracted there. Run `vmrjax extract --videos=DIR --out=DIR` first.")
-    found = tuple(by_content.values()), set(damaged)
+    found = tuple(by_content.values()), set(damaged), tuple(copies)
     return IndexedLibrary(*found, index=index) if index and index.covered else Library(*found)
 
 

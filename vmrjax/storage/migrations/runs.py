@@ -64,6 +64,10 @@ def record_of(stored: Mapping[str, Any], config: Mapping[str, Any]) -> RunRecord
         flat, run["kept_defaults"] = _settings_of_format_1(flat)
         run = _facts_of_format_1(run, flat)
     if stored["format"] < 3:
+        run["zero_shot"] = {"ranking": "means", **run["zero_shot"]}
+        if flat["model.backbone"] == "zero_shot":
+            flat["model.ranking"] = "means"
+            run["kept_defaults"] = {**run.get("kept_defaults", {}), "model.ranking": "means"}
         for method in flat["model.methods"]:
             former = _BEFORE_FORMAT_3.get(method, {})
             flat = former | flat
@@ -97,10 +101,8 @@ def record_as_begun(run: RunRecord, earlier: RunRecord | None) -> RunRecord:
     """Carries over what a migration found out about the run that this one resumes."""
     if earlier is None:
         return run
-    run = dataclasses.replace(run, kept_defaults=earlier.kept_defaults)
-    if earlier.is_validated_by_job:
-        return run
-    return dataclasses.replace(run, is_validated_by_job=False, zero_shot=earlier.zero_shot)
+    run = dataclasses.replace(run, kept_defaults=earlier.kept_defaults, zero_shot=earlier.zero_shot)
+    return dataclasses.replace(run, is_validated_by_job=earlier.is_validated_by_job)
 
 
 def _settings_of_format_1(flat: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -15,7 +15,7 @@ from vmrjax._support.extras import require
 from vmrjax._support.files import making_folder
 from vmrjax._support.progress import track
 from vmrjax.config.settings import DataSettings
-from vmrjax.data.encoders import Encoders
+from vmrjax.data.encoders import Encoders, Encoders
 from vmrjax.data.features.folder import SET_ASIDE, LibraryFolder, OtherOriginError
 from vmrjax.data.features.listing import Listing, read_records
 from vmrjax.data.features.records import Content, Record, content_of, read_verified
@@ -116,7 +116,7 @@ def extract(
                 library.add(waiting[video], video, *outcome, keep)
                 done.written.append(waiting[video])
         _tidy(library, out)
-        Index(out, library.records)
+        Index(out, library.records, Encoders("", encoder).bank)
     return done
 
 
