@@ -2,10 +2,11 @@
 
     python -m benchmarks.indexing --data=DIR --workdir=DIR [--parts=speed,recall,rules,sizes]
 
-`rules` tunes on MSR-VTT's `val` clips, with their exact vectors. `recall` asks the library of those, and the joined
-`test` clips. Features are cached as they are for users, but never where a time is taken.
+`rules` counts the frames that a rule encodes, and what it misses. `recall` asks the library of MSR-VTT's `val` clips,
+and the joined `test` clips. Features are cached as they are for users, but never where a time is taken.
 """
 
+import os
 import shutil
 import tempfile
 import time
@@ -21,37 +22,37 @@ import numpy as np
 from absl import app, flags, logging
 
 import vmrjax
-from benchmarks import decoder, msrvtt
+from benchmarks import decoder, msrvtt, screens
 from benchmarks.workers import peak_bytes
 from vmrjax._support.tables import Table
-from vmrjax.data.encoded import EncodedVideo
 from vmrjax.models.zero_shot import ZeroShot
-from vmrjax.ops.evidence import Decoder
+from vmrjax.ops.resampling import to_float32, unit_rows
 from vmrjax.ops.spans import iou
 from vmrjax.video.containers import open_video
 from vmrjax.video.encoders.encoder import Encoder
-from vmrjax.video.encoders.encoding import Extractor
-from vmrjax.video.encoders.key_frames import Rule, filled, stretches
-from vmrjax.video.frames import Decoder as Frames
-from vmrjax.video.frames import sample
+from vmrjax.video.encoders.encoding import Extractor, decoder_for, distinct_pictures
+from vmrjax.video.encoders.key_frames import Rule, Shown, described, filled, stretches
 
 WAYS = {"exact": True, "key frames": False}
-RULES = [Rule(change, rows) for rows in (3, 4) for change in (0.3, 0.45, 0.6)]
+RULES = {
+    "the rule": Rule(),
+    "near=0.1": Rule(near=0.1),
+    "far=0.35": Rule(far=0.35),
+    "ratio=16": Rule(ratio=16),
+    "rows=4": Rule(rows=4),
+}
 _TIMED_CLIPS = 12
 # A width, a height, and the seconds of video that are timed. Memory is also taken at four times that length.
 _SIZES = {"1080p": (1920, 1080, 20), "4K": (3840, 2160, 10)}
 _FRAME_RATE = 30
 
 
-def seconds_to_encode(videos: Sequence[Path], encoder: Encoder, is_exact: bool) -> tuple[float, float]:
-    """Returns the seconds that it took, with decoding and without a cache, and the seconds of video."""
-    with (
-        tempfile.TemporaryDirectory() as home,
-        mock.patch.object(Extractor, "cache_path", lambda _, name: Path(home, name)),
-    ):
-        extractor, started = Extractor(encoder, 1, is_exact), time.perf_counter()
-        length = sum(extractor.one(video)[1].duration for video in videos)
-        return time.perf_counter() - started, length
+def seconds_to_encode(video: Path, encoder: Encoder, is_exact: bool) -> tuple[float, float, float]:
+    """Returns the seconds that it took and those of the CPU, with decoding and without a cache, and the video's."""
+    with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, VMRJAX_HOME=home):
+        extractor, started, used = Extractor(encoder, 1, is_exact), time.perf_counter(), time.process_time()
+        length = extractor.one(video)[1].duration
+        return time.perf_counter() - started, time.process_time() - used, length
 
 
 def warmed_up(ways: Sequence[bool]) -> Encoder:
@@ -66,12 +67,13 @@ def speed(data: Path, workdir: Path) -> str:
     """The two ways take turns, clip by clip."""
     encoder, names = warmed_up(list(WAYS.values())), list(msrvtt.captions(data / "msrvtt", "test"))[:_TIMED_CLIPS]
     turns = [
-        [seconds_to_encode([data / "msrvtt" / "videos" / name], encoder, way) for way in WAYS.values()]
-        for name in names
+        [seconds_to_encode(data / "msrvtt" / "videos" / name, encoder, way) for way in WAYS.values()] for name in names
     ]
-    rates = [length / spent for spent, length in np.sum(turns, axis=0)]
-    rows = [[name, f"{rate:.1f}", f"{rate / rates[0]:.1f}"] for name, rate in zip(WAYS, rates, strict=True)]
-    return Table.of([[f"{len(names)} MSR-VTT clips", "hours of video an hour", "times"], *rows]).as_text()
+    spent, used, length = np.sum(turns, axis=0).T
+    figures = zip(WAYS, length / spent, spent[0] / spent, used / length, used[0] / used, strict=True)
+    header = [f"{len(names)} MSR-VTT clips", "hours of video an hour", "times", "CPU seconds a second", "times"]
+    rows = [[name, *(f"{value:.2f}" for value in values)] for name, *values in figures]
+    return Table.of([header, *rows]).as_text()
 
 
 def library_figures(asked: Sequence[decoder.Asked]) -> list[str]:
@@ -96,29 +98,37 @@ def recall(data: Path, workdir: Path) -> str:
     return Table.of(rows).as_text()
 
 
+def _shown(video: Path, encoder: Encoder) -> list[Shown]:
+    with open_video(video) as opened:
+        return list(described(distinct_pictures(decoder_for(opened, is_exact=False, rate=1), encoder, 1)))
+
+
+def _share(videos: Sequence[Sequence[Shown]], rule: Rule) -> str:
+    keys = sum(stretch.needs_encoding for video in videos for stretch in stretches(video, rule))
+    return f"{100 * keys / sum(one.rows for video in videos for one in video):.0f}%"
+
+
+def _rows_from(exact: np.ndarray, video: Sequence[Shown], rule: Rule) -> np.ndarray:
+    return np.concatenate(list(filled((stretch, exact[stretch.key_row]) for stretch in stretches(video, rule))))
+
+
 def rules(data: Path, workdir: Path) -> str:
-    encoder = Encoder("siglip", may_download=True)
-    clips, pictures = decoder.clips(data, encoder), []
-    for one in clips:
-        with open_video(one.video.path) as opened:
-            sampled = sample(Frames(opened), 1)
-            pictures.append([(encoder.resized(picture), 1) for picture, rows in sampled for _ in range(rows)])
-
-    def thinned(members: Sequence[int], rule: Rule | None) -> tuple[EncodedVideo, int]:
-        exact = np.concatenate([clips[at].video.features for at in members]).astype(np.float32)
-        groups = list(stretches((one for at in members for one in pictures[at]), rule))
-        keys = np.cumsum([0, *(len(group.rows) for group in groups[:-1])]) + [group.key for group in groups]
-        rows = np.concatenate(list(filled(zip(groups, exact[keys], strict=True))))
-        return EncodedVideo("", len(rows), rows, clips[0].video.origin._replace(is_exact=rule is None)), len(keys)
-
-    rows = [["change", "rows", "frames encoded", "library, first", "among five", "joined, R@1 at 0.5"]]
-    for rule in (None, *RULES):
-        videos, keys = zip(*(thinned([at], rule) for at in range(len(clips))), strict=True)
-        alone = [one._replace(video=video) for one, video in zip(clips, videos, strict=True)]
-        joined = decoder.joined(clips, lambda members, rule=rule: thinned(members, rule)[0])
-        share = f"{100 * sum(keys) / sum(map(len, pictures)):.0f}%"
-        named = map(str, rule[:2]) if rule else ("exact", "")
-        rows.append([*named, share, *library_figures(alone), decoder.recall(joined, None, Decoder())])
+    """Encodes only the talks, whose rows by each rule are compared with their exact ones."""
+    encoder, talks = Encoder("siglip", may_download=True), sorted((data / "talks" / "videos").iterdir())
+    real = {
+        split: [_shown(data / "msrvtt" / "videos" / name, encoder) for name in msrvtt.captions(data / "msrvtt", split)]
+        for split in ("val", "test")
+    } | {"talks": [_shown(talk, encoder) for talk in talks]}
+    exact = [unit_rows(to_float32(Extractor(encoder, 1, True).one(talk)[0])) for talk in talks]
+    written = [screens.write(scene, workdir) for scene in screens.SCENES]
+    generated = [(_shown(path, encoder), np.eye(max(shown) + 1)[shown]) for path, shown in written]
+    rows = [["", *real, "talks: least cosine", "rows under 0.95", "generated: wrong rows"]]
+    for name, rule in RULES.items():
+        made = [unit_rows(_rows_from(own, video, rule)) for own, video in zip(exact, real["talks"], strict=True)]
+        cosines = (np.concatenate(made) * np.concatenate(exact)).sum(axis=1)
+        wrong = sum((_rows_from(shown, video, rule) != shown).any(axis=1).sum() for video, shown in generated)
+        shares = (_share(videos, rule) for videos in real.values())
+        rows.append([name, *shares, f"{cosines.min():.2f}", f"{100 * np.mean(cosines < 0.95):.0f}%", str(wrong)])
     return Table.of(rows).as_text()
 
 
@@ -155,7 +165,7 @@ def _alone(videos: Sequence[Path], is_exact: bool) -> list[tuple[float, float]]:
     encoder, found = warmed_up([is_exact]), []
     peak_bytes()
     for video in videos:
-        spent, length = seconds_to_encode([video], encoder, is_exact)
+        spent, _, length = seconds_to_encode(video, encoder, is_exact)
         found.append((length / spent, peak_bytes() / 2**30))
     return found
 

@@ -81,6 +81,8 @@ class Progress(NamedTuple):
     videos: int
     seconds_done: float
     seconds: float
+    # Or "transcribing", which comes after it and counts anew.
+    stage: str = "encoding"
 
 
 class Extractor:
@@ -189,7 +191,7 @@ class Extractor:
                 return False
             if opened.likely_seconds and abs(opened.likely_seconds - record.duration) > _SLACK_SECONDS:
                 return False
-            decoder = _decoder(opened, self.origin)
+            decoder = decoder_for(opened, self.origin.is_exact, self.origin.rate)
             with contextlib.closing(distinct_pictures(decoder, self._encoder, self.origin.rate)) as pictures:
                 first = mending.first_key_frame(
                     described(itertools.islice(pictures, 1 if self.origin.is_exact else None))
@@ -273,7 +275,7 @@ def encode_file(
     from vmrjax.video.containers import open_video
 
     with open_video(path) as opened:
-        decoder = _decoder(opened, origin)
+        decoder = decoder_for(opened, origin.is_exact, origin.rate)
         pictures = distinct_pictures(decoder, encoder, origin.rate)
         shown = described(pictures) if former is None else mending.with_stored_vectors(described(pictures), former)
         grouped = each_alone(pictures) if origin.is_exact else stretches(shown, Rule().at(origin.rate))
@@ -304,12 +306,12 @@ def encode_file(
     return np.concatenate(parts), round(decoder.seconds, 6)
 
 
-def _decoder(opened: "Opened", origin: Origin) -> "Decoder":
+def decoder_for(opened: "Opened", is_exact: bool, rate: float) -> "Decoder":
     from vmrjax.video.frames import Decoder
 
-    decoder = Decoder(opened, shortest_side=None if origin.is_exact else _SHORTEST_SIDE)
-    if not origin.is_exact:
-        decoder.pass_over_unreferenced(origin.rate)
+    decoder = Decoder(opened, shortest_side=None if is_exact else _SHORTEST_SIDE)
+    if not is_exact:
+        decoder.pass_over_unreferenced(rate)
     return decoder
 
 

@@ -43,8 +43,8 @@ def first_key_frame(pictures: Iterable[Shown]) -> Shown:
 def with_stored_vectors(pictures: Iterable[Shown], stored: Features) -> Iterator[Shown]:
     """Gives the former rule's key frames their vectors.
 
-    Another machine may decode a little differently, and so have chosen other frames. A vector is therefore taken only
-    if the rows that were filled in around it come out as they are stored.
+    Another machine may decode a little differently, and so have chosen other frames. Vectors are therefore taken only
+    for as long as the rows between them come out as they are stored.
     """
 
     def rows_at(first: int, count: int) -> Features:
@@ -59,9 +59,11 @@ def with_stored_vectors(pictures: Iterable[Shown], stored: Features) -> Iterator
             waiting.append((held, key))
             yield stretch_of(held, key, held[key]), rows_at(held[key].first_row, 1)[0]
 
+    is_as_stored = True
     for rows in filled(encoded()):
         held, key = waiting.popleft()
         errors = np.linalg.norm(rows - rows_at(held[0].first_row, len(rows)), axis=1)
-        if (errors <= _TOLERANCE * np.linalg.norm(rows, axis=1)).all():
+        is_as_stored &= bool((errors <= _TOLERANCE * np.linalg.norm(rows, axis=1)).all())
+        if is_as_stored:
             held[key] = held[key]._replace(vector=rows_at(held[key].first_row, 1)[0])
         yield from held
