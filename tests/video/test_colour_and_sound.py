@@ -232,8 +232,5 @@ def test_a_clip_of_sound_alone_starts_on_its_sample_and_has_its_handles(tmp_path
         pass
     write_clips(tmp_path / "clips", [match_in(path, 2.75, 3.25)], handles=0.25)
     samples = np.frombuffer(ffmpeg("-i", tmp_path / "clips" / "1_talk_2.5-3.5s.m4a", "-f f32le"), "f")
-    # Opus starts at a timestamp of its own, 6.5 ms early.
-    assert np.flatnonzero(abs(samples) > 0.25)[0] / 48_000 == pytest.approx(
-        0.5, abs=0.007 if suffix == ".opus" else 0.001
-    )
+    assert np.flatnonzero(abs(samples) > 0.25)[0] / 48_000 == pytest.approx(0.5, abs=0.001)
     assert len(samples) / 48_000 == pytest.approx(1, abs=1024 / 48_000)

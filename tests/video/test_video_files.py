@@ -80,7 +80,9 @@ def test_a_phones_video_comes_out_upright(tmp_path, turns, mirrored):
     turn = lambda stream: stream.set_display_rotation(90 * turns, hflip=mirrored)  # noqa: E731
     (found,), _ = read(write_video(tmp_path / "a.mov", [(0, stored)], prepare=turn))
     expected = np.rot90(stored, turns)
-    np.testing.assert_array_equal(found > 128, (expected[:, ::-1] if mirrored else expected) > 128)
+    cut_clip(tmp_path / "a.mov", 0, 0.1, tmp_path / "clip.mp4")
+    for shown in (found, *pictures_at(tmp_path / "clip.mp4", [0])):
+        np.testing.assert_array_equal(shown > 128, (expected[:, ::-1] if mirrored else expected) > 128)
 
 
 @pytest.mark.parametrize(

@@ -150,11 +150,11 @@ def _add_sound(
     for _ in range(channels if is_split else 1):
         stream = clip.add_stream("aac", _SAMPLE_RATE, layout="mono" if is_split else layout)
         stream.bit_rate = _BITS_A_CHANNEL * stream.layout.nb_channels
-        stream.disposition = (track.disposition & ~Disposition.default).value
+        stream.disposition = track.disposition & ~Disposition.default
         stream.metadata.update({name: track.metadata[name] for name in _TRACK_TAGS if name in track.metadata})
         streams.append(stream)
     if track is media.sounds[0]:
-        streams[0].disposition = (streams[0].disposition | Disposition.default).value
+        streams[0].disposition |= Disposition.default
     return _encode_sound(media.path, track.index, start, end, layout, streams)
 
 

@@ -105,7 +105,8 @@ def _in_bt709(deep: av.VideoFrame) -> av.VideoFrame:
 
 def _channels(frame: av.VideoFrame, dtype: str) -> list[np.ndarray]:
     """Returns views of the red, green and blue planes."""
-    green, blue, red = (np.frombuffer(one, dtype).reshape(frame.height, -1)[:, : frame.width] for one in frame.planes)
+    planes = (np.frombuffer(memoryview(plane), dtype) for plane in frame.planes)
+    green, blue, red = (plane.reshape(frame.height, -1)[:, : frame.width] for plane in planes)
     return [red, green, blue]
 
 

@@ -1,4 +1,7 @@
-"""Runs frames through FFmpeg's filters: to deinterlace them, and to turn them upright."""
+"""Runs frames through FFmpeg's filters: to deinterlace them, and to turn them upright.
+
+A graph keeps its frames' memory until the garbage collector comes, so one serves all the frames of a video.
+"""
 
 import collections
 import contextlib
@@ -18,20 +21,16 @@ _SMALLEST_INTERLACED = 8
 
 def deinterlaced(timed: Iterator[Timed]) -> Iterator[Timed]:
     """Gives a whole picture for each frame that is marked as interlaced, and the others as they are."""
-    for is_interlaced, run in itertools.groupby(timed, lambda both: _interlaced_form(both[1])):
-        yield from (_through_bwdif if is_interlaced else iter)(run)
+    for form, run in itertools.groupby(timed, lambda both: _form(both[1])):
+        for second, frame in run:
+            if frame.interlaced_frame and min(frame.width, frame.height) >= _SMALLEST_INTERLACED:
+                yield from _through_bwdif(form, itertools.chain([(second, frame)], run))  # noqa: B031
+            else:
+                yield second, frame
 
 
-def _interlaced_form(frame: av.VideoFrame) -> tuple[int, int, str] | None:
-    """A graph takes frames of one size and format."""
-    if frame.interlaced_frame and min(frame.width, frame.height) >= _SMALLEST_INTERLACED:
-        return frame.width, frame.height, frame.format.name
-    return None
-
-
-def _through_bwdif(timed: Iterator[Timed]) -> Iterator[Timed]:
-    first = next(timed)
-    graph = _graph(first[1], [("bwdif", "mode=send_frame")])
+def _through_bwdif(form: str, timed: Iterator[Timed]) -> Iterator[Timed]:
+    graph = _graph(form, [("bwdif", "mode=send_frame:deint=interlaced")])
     # The filter holds a frame back until it has seen the next.
     seconds: collections.deque[float] = collections.deque()
 
@@ -41,7 +40,7 @@ def _through_bwdif(timed: Iterator[Timed]) -> Iterator[Timed]:
                 frame = graph.vpull()
                 yield seconds.popleft(), frame
 
-    for second, frame in itertools.chain([first], timed):
+    for second, frame in timed:
         seconds.append(second)
         graph.vpush(frame)
         yield from ready()
@@ -49,29 +48,33 @@ def _through_bwdif(timed: Iterator[Timed]) -> Iterator[Timed]:
     yield from ready()
 
 
-def upright(frame: av.VideoFrame, matrix: Float[np.ndarray, "2 2"]) -> av.VideoFrame:
-    """`matrix` takes a stored point (x, y) to the shown one."""
-    (a, b), (c, d) = matrix
-    is_sideways = abs(b) > abs(a)
-    across, down = (c, b) if is_sideways else (a, d)
-    needed = {"transpose": is_sideways, "hflip": across < 0, "vflip": down < 0}
-    if not any(needed.values()):
-        return frame
-    graph = _graph(frame, [(name, None) for name in needed if needed[name]])
-    graph.vpush(frame)
-    return graph.vpull()
+class Upright:
+    def __init__(self, matrix: Float[np.ndarray, "2 2"]) -> None:
+        """`matrix` takes a stored point (x, y) to the shown one."""
+        (a, b), (c, d) = matrix
+        is_sideways = abs(b) > abs(a)
+        across, down = (c, b) if is_sideways else (a, d)
+        needed = {"transpose": is_sideways, "hflip": across < 0, "vflip": down < 0}
+        self._steps = [(name, None) for name in needed if needed[name]]
+        self._graphs: dict[str, Graph] = {}
+
+    def __call__(self, frame: av.VideoFrame) -> av.VideoFrame:
+        if not self._steps:
+            return frame
+        if (form := _form(frame)) not in self._graphs:
+            self._graphs[form] = _graph(form, self._steps)
+        self._graphs[form].vpush(frame)
+        return self._graphs[form].vpull()
 
 
-def _graph(frame: av.VideoFrame, steps: Iterable[tuple[str, str | None]]) -> Graph:
-    """Returns those filters in a row, each with its arguments, for frames like this one."""
+def _form(frame: av.VideoFrame) -> str:
+    """Returns what the frames of one graph must share, as the arguments of its source."""
+    size, colours = f"{frame.width}x{frame.height}", f"colorspace={frame.colorspace}:range={frame.color_range}"
+    return f"video_size={size}:pix_fmt={frame.format.name}:{colours}:time_base=1"
+
+
+def _graph(form: str, steps: Iterable[tuple[str, str | None]]) -> Graph:
+    """Returns those filters in a row, each with its arguments."""
     graph = Graph()
-    source = graph.add(
-        "buffer",
-        video_size=f"{frame.width}x{frame.height}",
-        pix_fmt=frame.format.name,
-        colorspace=str(frame.colorspace),
-        range=str(frame.color_range),
-        time_base="1/1",
-    )
-    graph.link_nodes(source, *(graph.add(*step) for step in steps), graph.add("buffersink")).configure()
+    graph.link_nodes(*(graph.add(*step) for step in [("buffer", form), *steps, ("buffersink", None)])).configure()
     return graph

@@ -40,7 +40,7 @@ class Decoder:
         self._opened, self._path, self._shortest_side = opened, opened.path, shortest_side
         self.has_sought = start > 0 and seek(opened, start)
         self._start = start
-        self._matrix: np.ndarray | None = None
+        self._upright: filters.Upright | None = None
         # Where the latest picture or sound that has been read ends.
         self.seconds = 0.0
 
@@ -97,8 +97,8 @@ class Decoder:
                     )
                 lasts = (frame.duration or 0) * unit or usual
                 self._advance_to(shown)
-                if self._matrix is None:
-                    self._matrix = _display_matrix(frame)
+                if self._upright is None:
+                    self._upright = filters.Upright(_display_matrix(frame))
                 count += 1
                 yield shown, frame
         # Where frames are reordered, their durations can be each other's.
@@ -115,9 +115,9 @@ class Decoder:
         width = max(1, round(frame.width * min(max(ratio, 1 / _WIDEST_PIXEL), _WIDEST_PIXEL)))
         scale = min((self._shortest_side or math.inf) / min(width, frame.height), 1)
         width, height, filtering = round(scale * width), round(scale * frame.height), "AREA" if scale < 1 else None
-        assert self._matrix is not None
+        assert self._upright is not None
         try:
-            return filters.upright(colour.converted(frame, pixel_format, width, height, filtering), self._matrix)
+            return self._upright(colour.converted(frame, pixel_format, width, height, filtering))
         except (av.FFmpegError, ValueError) as error:
             raise_if_out_of_memory(error)
             raise UserError(f"{self._path}: its colours cannot be turned into RGB. Convert it to H.264.") from None

@@ -49,8 +49,7 @@ def _resampled(
             resampler = av.AudioResampler("fltp", layout, rate, options={"rematrix_maxval": "1"})
             source_form = form
         for made in resampler.resample(frame):
-            is_timed = frame.time is not None and made.time is not None
-            yield made.time - media.origin if is_timed else None, np.asarray(made.to_ndarray(), np.float32)
+            yield None if made.time is None else made.time - media.origin, np.asarray(made.to_ndarray(), np.float32)
 
 
 def _frames_from(media: Media, track: AudioStream, start: float) -> Iterator[av.AudioFrame]:

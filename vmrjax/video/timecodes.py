@@ -31,15 +31,16 @@ class Counting(NamedTuple):
         return cls(base, drops and base % 30 == 0)
 
     def frame(self, timecode: str) -> int:
-        return self._timecode(start_timecode=timecode).frame_number
+        return Timecode(self._rate, timecode).frame_number
 
     def timecode(self, frame: int) -> str:
         """It starts again from 0 at midnight."""
-        return str(self._timecode(frames=frame + 1))
+        return str(Timecode(self._rate, frames=frame + 1))
 
-    def _timecode(self, **moment: str | int) -> Timecode:
+    @property
+    def _rate(self) -> str:
         # The library drops frames by the rate alone, though a camera may do so at exactly 30 or 60 too.
-        return Timecode(f"{self.base * 1000}/1001" if self.drops else str(self.base), **moment)
+        return f"{self.base * 1000}/1001" if self.drops else str(self.base)
 
 
 def start_at(opened: Opened, rate: float) -> str:
