@@ -41,8 +41,10 @@ class Weights(NamedTuple):
     deviation: float
 
 
-WITH_MEANING = Weights((5, 3, 5, 0.8, 0.9, -1, -1.3, 0.3, 1, 0.45, -1.3), (4.4, 9.1, 6.4, 1.7), 9, 2.3)
-WORDS_ALONE = Weights((0, 0, 9, 1, 1, -1, -1.3, 0.3, 1, 0.45, 0), (0, 0, 15, 1.7), 5, 2.3)
+WITH_MEANING = Weights(
+    (4.25, 4.03, 5.29, 0.88, 0.85, -0.86, -1.29, 0.31, 0.33, 0.48, -1.4), (5.49, 8.98, 6.74, 1.81), 12.18, 3.05
+)
+WORDS_ALONE = Weights((0, 0, 10.27, 1.21, 0.92, -0.66, -1.23, 0.31, 0.21, 0.51, 0), (0, 0, 14.45, 2.73), 7.15, 3.14)
 
 _USUAL_SECONDS, _LONGEST_SECONDS, _MOST_SENTENCES = 30, 90, 40
 # BM25's usual constants, and the words in half a minute.
