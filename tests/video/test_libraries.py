@@ -315,7 +315,7 @@ def test_progress_counts_every_video(shelf):
     (shelf.root / "all" / "empty.mp4").touch()
     told = []
     vmrjax.extract(shelf.root / "all", shelf.out, encoder=str(shelf.encoder), progress=told.append)
-    assert (told[-1], {one.videos for one in told}, told) == ((5, 5, 6, 6), {5}, sorted(told))
+    assert (told[-1], {one.videos for one in told}, told) == ((5, 5, 6, 6, "encoding"), {5}, sorted(told))
 
 
 def test_every_output_marks_or_leaves_out_a_video_that_is_gone_or_replaced(shelf):

@@ -97,7 +97,7 @@ def test_a_download_is_announced_and_its_failure_named(tmp_path):
         features = [f"--video={tmp_path / 'a.npy'}", "--seconds_per_row=1", "--encoder=siglip"]
         unasked = run(*COMMAND, "predict", *features, "--query=red", status=2, **hub).stderr
         server.shutdown()
-    assert "Downloading the encoder google/siglip-base-patch16-224 (813 MB, Apache-2.0)" in message
+    assert "Downloading the model google/siglip-base-patch16-224 (813 MB, Apache-2.0)" in message
     assert "Error: The download of google/siglip-base-patch16-224 failed: " in message
     assert "403" in message
     assert "Run `vmrjax fetch siglip`" in unasked

@@ -16,10 +16,11 @@ from vmrjax._support.stopping import stopping_at_once
 from vmrjax.cli.huge_pages import restart_with_huge_pages
 
 # Summaries stand here so that `--help` imports no command.
-_COMMANDS = {
+COMMANDS = {
     "predict": "Find the moments that a sentence describes, in a video or a library",
     "extract": "Turn a folder of videos into features",
     "serve": "Search, label and teach a library from a browser",
+    "subtitles": "Write what is said in a library or a video as .srt or .vtt",
     "demo": "Run the whole job on built-in data, offline",
     "check": "Try this machine's GPUs or TPUs against its CPU",
     "train": "Prepare data, train or resume, and score every test split",
@@ -35,7 +36,7 @@ _COMMANDS = {
     "list": "Show the datasets, backbones and methods, or one preset's settings",
     "fetch": "Download GloVe vectors, a dataset's annotations or an encoder",
 }
-_COMPUTING = ("demo", "check", "train", "sweep", "audit", "evaluate", "extract", "predict", "serve")
+_COMPUTING = ("demo", "check", "train", "sweep", "audit", "evaluate", "extract", "predict", "serve", "subtitles")
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
@@ -90,17 +91,17 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if command == "help" and len(arguments) > 1:
         _dispatch([arguments[1], "--help"])
     elif command in ("--help", "-h", "help"):
-        listing = "\n".join(f"  {name:<10}{summary}" for name, summary in _COMMANDS.items())
+        listing = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
         print(f"Video moment retrieval in JAX.\n\nUsage: vmrjax COMMAND [FLAGS]\n\nCommands:\n{listing}\n")
         print("`vmrjax COMMAND --help` lists a command's flags.")
     elif command == "--version":
         print(f"vmrjax {__version__}")
-    elif command in _COMMANDS:
+    elif command in COMMANDS:
         module = importlib.import_module(f"vmrjax.cli.{command}")
         module.FLAGS.parse(arguments[1:])
         module.run()
     else:
-        raise UserError(f"Unknown command '{command}'. {suggestion(command, _COMMANDS)}")
+        raise UserError(f"Unknown command '{command}'. {suggestion(command, COMMANDS)}")
 
 
 class _AboveTheBar(logging.Handler):

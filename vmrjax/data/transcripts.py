@@ -105,6 +105,11 @@ class Transcripts:
     def __iter__(self) -> Iterator[str]:
         return iter(self._stored)
 
+    @property
+    def version(self) -> list[str]:
+        """What differs once any video's words do."""
+        return sorted(one.file.name for own in self._stored.values() for one in own)
+
     def speech(self, video_sha256: str) -> Speech | None:
         """Returns the stream, without reading it, or None if the video has no words."""
         return next((one for one in self._stored.get(video_sha256, ()) if one.digest != _digest_of_silence(one)), None)

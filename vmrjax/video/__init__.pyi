@@ -10,4 +10,5 @@ from .pictures import read_picture as read_picture
 from .speech.index import index_speech as index_speech
 from .speech.search import search_speech as search_speech
 from .speech.search import speech_timeline as speech_timeline
+from .speech.words import read_video as read_video
 from .timecodes import start_at as start_at

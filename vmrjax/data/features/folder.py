@@ -12,7 +12,7 @@ import filelock
 
 from vmrjax._support.errors import MachineError, NewerFormatError, UserError, file_errors
 from vmrjax._support.files import unused_path
-from vmrjax.data.features.listing import read_records
+from vmrjax.data.features.listing import is_named_as_sound, read_records
 from vmrjax.data.features.records import SUFFIX, Origin, Record, read_record, read_verified, record_path, write_recorded
 from vmrjax.data.features.selection import is_in_system_folder
 from vmrjax.ops.resampling import Features
@@ -22,8 +22,8 @@ _LOCK = ".lock"
 
 
 class LibraryFolder:
-    def __init__(self, out: Path, origin: Origin, coming: Iterable[str]) -> None:
-        """`coming` are the names of the videos that may be added."""
+    def __init__(self, out: Path, origin: Origin | None, coming: Iterable[str]) -> None:
+        """`coming` are the names of the videos that may be added. If all are sound alone, there is no `origin`."""
         self._out, self._origin = out, origin
         self._lock = filelock.FileLock(out / _LOCK)
         self.records: dict[Path, Record] = {}
@@ -34,11 +34,14 @@ class LibraryFolder:
         self._stems = collections.Counter(_stem(name).lower() for name in {*coming, *self._names})
         self._aside: dict[str, list[Path]] = collections.defaultdict(list)
         for path, record in (read_records(out / SET_ASIDE)[0] if (out / SET_ASIDE).is_dir() else {}).items():
-            if record.origin.agrees_with(origin):
+            if self._fits(record):
                 self._aside[record.video_sha256].append(path)
 
     def own_file(self, video: Path, digest: str) -> Path | None:
         return next((path for path in self._by_video[video] if self.records[path].video_sha256 == digest), None)
+
+    def records_of(self, digest: str) -> list[Record]:
+        return [self.records[path] for path in self._by_content[digest]]
 
     def features_of(self, digest: str) -> Iterator[tuple[Features, Record]]:
         """Yields the features of a video's copies, and its own from before it was renamed or set aside."""
@@ -166,10 +169,13 @@ class LibraryFolder:
         write_recorded(path, rows, record)
         self._note(path, record)
 
+    def _fits(self, record: Record) -> bool:
+        return not (self._origin and record.has_pictures) or record.origin.agrees_with(self._origin)
+
     def _note(self, path: Path, record: Record | None) -> None:
         if record == self.records.get(path):
             return
-        if record and not record.origin.agrees_with(self._origin):
+        if record and not self._fits(record):
             raise OtherOriginError(
                 f"{path} was made by {record.origin}, and these would be by {self._origin}. "
                 "Choose another --out, or leave out --encoder, --rate and --exact."
@@ -194,4 +200,5 @@ def _is_listed(name: str) -> bool:
 
 
 def _stem(name: str) -> str:
-    return str(Path(name).with_suffix(""))
+    """Sound keeps its extension, so that it never takes the name of the video that it was recorded with."""
+    return name if is_named_as_sound(name) else str(Path(name).with_suffix(""))

@@ -12,6 +12,14 @@ from vmrjax.data.features.records import SUFFIX, Record, read_record
 from vmrjax.data.features.selection import Selection
 from vmrjax.data.video_ids import has_video_extension
 
+SOUND_SUFFIXES = (
+    *(".aac", ".aif", ".aiff", ".flac", ".m4a", ".m4b", ".mka"),
+    *(".mp3", ".oga", ".ogg", ".opus", ".wav", ".wma"),
+)
+SUBTITLE_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
+# That of a file of features without rows.
+_EMPTY_BYTES = 128
+
 _log = logging.getLogger(__name__)
 
 
@@ -31,11 +39,12 @@ class Listing:
         else:
             place.stat()
 
-    def videos(self) -> dict[str, Path]:
+    def videos(self, with_sound: bool = False) -> dict[str, Path]:
         """Returns the videos by their names within the folder, and raises if there is none."""
         if not self._place.is_dir():
             return {self._place.name: self._place}
-        if found := {self.name_of(Path(file)): Path(file) for file in self.files if has_video_extension(file)}:
+        files = (file for file in self.files if has_video_extension(file) or (with_sound and is_named_as_sound(file)))
+        if found := {self.name_of(Path(file)): Path(file) for file in files}:
             return found
         only_others = f", only other files ({self.other_kinds()})" if self.other_kinds() else ""
         skipped = first_few(list(map(self.name_of, self.passed_over + self.unreadable)))
@@ -44,8 +53,10 @@ class Listing:
             f"like.{f' These were passed over: {skipped}.' if skipped else ''}"
         )
 
-    def other_kinds(self) -> str:
-        others = (file for file in self.files if not has_video_extension(file) and not file.endswith((".npy", SUFFIX)))
+    def other_kinds(self, *known: str) -> str:
+        """Counts the files that are neither videos nor features, and end in none of those suffixes."""
+        known += (".npy", SUFFIX)
+        others = (file for file in self.files if not has_video_extension(file) and not file.lower().endswith(known))
         kinds = collections.Counter(Path(file).suffix.lower() or "without an extension" for file in others)
         return first_few([f"{count:,} {kind}" for kind, count in kinds.most_common()], 20)
 
@@ -69,12 +80,24 @@ class Listing:
                 self._walk(path, above)
 
 
-def list_videos(place: Path) -> dict[str, Path]:
+def is_named_as_sound(name: str) -> bool:
+    return name.lower().endswith(SOUND_SUFFIXES)
+
+
+def is_of_sound(features: Path) -> bool:
+    """Returns whether this is the empty file that stands for a file of sound alone."""
+    with contextlib.suppress(OSError, UserError):
+        record = read_record(features) if features.stat().st_size <= _EMPTY_BYTES else None
+        return bool(record and not record.has_pictures)
+    return False
+
+
+def list_videos(place: Path, with_sound: bool = False) -> dict[str, Path]:
     with file_errors(place, "open the videos"):
         listing = Listing(place)
     for folder in listing.unreadable:
         _log.warning("%s may not be read, so whatever is in it is left out", folder)
-    return listing.videos()
+    return listing.videos(with_sound)
 
 
 def recorded_files(folder: Path) -> list[Path]:

@@ -1,11 +1,14 @@
-"""Which videos belong in a library: never a NAS's own copies, and otherwise as `--exclude` and `--keep` last said."""
+"""Which videos belong in a library: never a NAS's own copies, and otherwise as `--exclude` and `--keep` last said.
+
+The library's settings for speech are kept with those.
+"""
 
 import glob
 import json
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path, PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vmrjax._support.errors import UserError, check_format, file_errors
 from vmrjax._support.files import write_atomic
@@ -32,6 +35,10 @@ def matches(path: PurePath, pattern: str) -> bool:
 class Selection(NamedTuple):
     exclude: tuple[str, ...] = ()
     keep: bool = False
+    transcribe: bool = False
+    # Empty for whichever is spoken, and for the default model.
+    language: str = ""
+    whisper: str = ""
 
     @classmethod
     def of(cls, library: Path) -> "Selection":
@@ -43,16 +50,20 @@ class Selection(NamedTuple):
         try:
             stored = json.loads(content)
             check_format(path, stored["format"], _FORMAT)
-            return cls(tuple(map(str, stored["exclude"])), bool(stored["keep"]))
+            speech = bool(stored.get("transcribe")), str(stored.get("language", "")), str(stored.get("whisper", ""))
+            return cls(tuple(map(str, stored["exclude"])), bool(stored["keep"]), *speech)
         except (ValueError, KeyError, TypeError):
-            raise UserError(f"{path} is damaged. Delete it, and give --exclude and --keep again.") from None
+            raise UserError(
+                f"{path} is damaged. Delete it, and give --exclude, --keep and --transcribe again."
+            ) from None
 
-    def changed(self, exclude: str | Sequence[str] | None, keep: bool | None) -> "Selection":
-        """Returns this selection with whichever of the two is given."""
+    def changed(self, exclude: str | Sequence[str] | None, **others: Any) -> "Selection":
+        """Returns this selection with each setting that is not None."""
         if exclude is not None:
             patterns = [exclude] if isinstance(exclude, str) else exclude
             exclude = tuple(_anchored(pattern) for pattern in patterns if PurePath(pattern).parts)
-        return Selection(self.exclude if exclude is None else exclude, self.keep if keep is None else keep)
+        given = {"exclude": exclude, **others}
+        return self._replace(**{name: value for name, value in given.items() if value is not None})
 
     def save(self, library: Path) -> None:
         if self != self.of(library):

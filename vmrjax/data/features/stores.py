@@ -13,7 +13,7 @@ from vmrjax._support.errors import UserError, damage_errors, file_errors, first_
 from vmrjax._support.pickles import PickledArray, read_pickled_arrays
 from vmrjax._support.torch_files import read_torch_file
 from vmrjax.data.features.arrays import VIDEO, Kind, as_features, check_shape, features_key
-from vmrjax.data.features.listing import recorded_files
+from vmrjax.data.features.listing import is_of_sound, recorded_files
 from vmrjax.ops.resampling import Features
 
 ADVICE = VIDEO.advice
@@ -44,9 +44,9 @@ def list_entries(path: Path, kind: Kind = VIDEO) -> list[Entry]:
             path.stat()
             return _entries_in(path, kind)
         # Hidden files include the `._NAME` that macOS leaves beside each copy.
-        files = sorted(file for file in path.iterdir() if not file.name.startswith("."))
+        files = sorted(file for file in path.iterdir() if not file.name.startswith(".") and not is_of_sound(file))
         # `extract` mirrors the subfolders of its videos. Other subfolders are not ours to guess about.
-        deeper = [file for file in recorded_files(path) if file.parent != path]
+        deeper = [file for file in recorded_files(path) if file.parent != path and not is_of_sound(file)]
     entries = [_file_entry(file.stem, file, kind) for file in files if file.suffix.lower() in FOR_ONE_VIDEO]
     entries += [_file_entry(file.relative_to(path).with_suffix("").as_posix(), file, kind) for file in deeper]
     if not entries:

@@ -17,7 +17,7 @@ from vmrjax._support.memo import remembered
 from vmrjax._support.progress import track
 from vmrjax.config.settings import DataSettings
 from vmrjax.data.encoders import Encoders, is_folder_of
-from vmrjax.data.features.listing import recorded_files
+from vmrjax.data.features.listing import is_of_sound, recorded_files
 from vmrjax.data.features.records import read_record
 from vmrjax.data.published_encoders import short_name
 from vmrjax.data.text.precomputed import Rows, direction_of, read_text_features
@@ -173,7 +173,7 @@ def with_settled_words(data: DataSettings) -> DataSettings:
     origin = None
     if data.features and folder.is_dir():
         with file_errors(folder, "open the features"):
-            record = next(map(read_record, recorded_files(folder)), None)
+            record = next((read_record(file) for file in recorded_files(folder) if not is_of_sound(file)), None)
         origin = record.origin if record else None
     if not data.videos:
         data = dataclasses.replace(data, exact=origin is None or origin.is_exact)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vmrjax._support.errors import UserError, first_line, suggestion
 from vmrjax._support.extras import require
-from vmrjax.data.published_encoders import ENCODERS, SETTINGS, Published, short_name
+from vmrjax.data.published_encoders import ENCODERS, SETTINGS, WHISPERS, Published, short_name
 
 _log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ def _download(encoder: Published) -> Path:
     from huggingface_hub import constants, hf_hub_download
 
     _log.info(
-        "Downloading the encoder %s (%s, %s) from %s into %s. This happens once",
+        "Downloading the model %s (%s, %s) from %s into %s. This happens once",
         *(encoder.repository, encoder.size, encoder.licence, constants.ENDPOINT, constants.HF_HUB_CACHE),
     )
     try:
@@ -82,8 +82,9 @@ def _download(encoder: Published) -> Path:
         ]
     except Exception as error:
         cause = first_line(error.__cause__ or error)
+        flag = "as the encoder" if short_name(encoder.repository) else "in --whisper" * (encoder in WHISPERS.values())
+        by_hand = f", or put {', '.join(encoder.files)} in a folder and name that {flag}" if flag else ""
         raise UserError(
-            f"The download of {encoder.repository} failed: {cause}. Repeat the command to try again, or "
-            f"put {', '.join(encoder.files)} in a folder and name that as the encoder."
+            f"The download of {encoder.repository} failed: {cause}. Repeat the command to try again{by_hand}."
         ) from None
     return Path(paths[0]).parent
