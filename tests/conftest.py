@@ -11,6 +11,7 @@ import jax
 import pytest
 from mirror import Site, archive, vectors
 from processes import program
+from said import bag_of_words
 from tiny import Finished, TinyFiles
 
 from vmrjax.cli.main import main
@@ -55,6 +56,13 @@ def optimisations(request, monkeypatch):
         monkeypatch.delenv(UNOPTIMISED, raising=False)
         monkeypatch.delenv("XLA_FLAGS", raising=False)
     jax.config.update(UNOPTIMISED.lower(), UNOPTIMISED in os.environ)
+
+
+@pytest.fixture(autouse=True)
+def sentence_encoder(request, monkeypatch):
+    """Only slow tests download the real one."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr("vmrjax.video.speech.sentences.sentence_encoder", lambda: bag_of_words)
 
 
 @pytest.fixture

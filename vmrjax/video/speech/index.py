@@ -253,6 +253,8 @@ def _add_missing(database: sqlite3.Connection, streams: dict[str, Speech]) -> No
             except UserError as error:
                 _warn_once(f"{error} Until then, its words are not searched")
                 continue
+            # If the database cannot be written, this says so before anything is encoded for it.
+            database.executescript("BEGIN IMMEDIATE; PRAGMA user_version = 1; ROLLBACK")
             said = sentences_of(cues)
             needs_vectors = is_english(tokens_of(text_of(cues)), stream.language)
             encode = sentences.sentence_encoder() if needs_vectors else None

@@ -100,7 +100,7 @@ def _answers(passages: Passages, query: str, count: int, per_video: int) -> Iter
     if (words := length_in_words(tokens)) >= _WHOLE_CUE_WORDS:
         yield from _quotations(passages, order, [tokens], per_video, as_whole_cues=words < _QUOTATION_WORDS)
     if phrases := list(filter(None, map(tokens_of, quoted_phrases(query)))):
-        yield from _quotations(passages, order, sorted(phrases, key=len, reverse=True), per_video)
+        yield from _quotations(passages, order, phrases, per_video)
         return
 
     def answers(first: int, last: int) -> Iterator[Placed]:

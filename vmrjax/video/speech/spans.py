@@ -31,6 +31,7 @@ SIGNS = (
     *("pause", "full_stop", "signpost", "same_topic"),
 )
 OF_THE_QUERY = 4
+Signs = Float[np.ndarray, " signs"]
 
 
 class Weights(NamedTuple):
@@ -52,6 +53,8 @@ _K1, _B, _USUAL_WORDS = 1.2, 0.75, 90
 _SHORTEST_SECONDS, _SHORT_PAUSE, _LONG_PAUSE = 0.1, 0.3, 3.0
 _TOPIC_SENTENCES = 3
 _SIGNPOST = re.compile(r"^(now|next|another|okay|finally|first)\b|\blet (s|me)\b")
+# Where a query is one word, such as a name, the places that say it come before any that only mean the like.
+_ONLY_TERM = 10
 # Only a quotation is stronger.
 _STRONGEST = 0.99
 
@@ -85,7 +88,7 @@ def answers_in(stretch: Stretch, asked: Asked) -> Iterator[Answer]:
     """Yields answers that share no sentence. None is stronger than the one before it."""
     spans, strongest = spans_of(stretch, asked), 1.0
     weights = WITH_MEANING if spans.has_meaning else WORDS_ALONE
-    for span, signs in decoded(spans, weights):
+    for span, signs in decoded(spans, weights, is_one_term=len(asked.shares) == 1):
         strength = _STRONGEST * float(ndtr((np.vecdot(signs, weights.evidence) - weights.mean) / weights.deviation))
         # The encoder makes little of a name or a number, but an answer that has all that was asked for is not weak.
         if spans.has_all[span]:
@@ -95,9 +98,9 @@ def answers_in(stretch: Stretch, asked: Asked) -> Iterator[Answer]:
         yield Answer(*spans.seconds[span].tolist(), words, strongest)
 
 
-def decoded(spans: Spans, weights: Weights) -> Iterator[tuple[int, Float[np.ndarray, " signs"]]]:
+def decoded(spans: Spans, weights: Weights, is_one_term: bool = False) -> Iterator[tuple[int, Signs]]:
     """Yields each answer's span, and the signs of the query as the spans that voted for it have them on average."""
-    logits = np.vecdot(spans.signs, weights.logit)
+    logits = np.vecdot(spans.signs, weights.logit) + _ONLY_TERM * is_one_term * spans.has_all
     left = np.argsort(-logits, kind="stable")
     left = left if spans.has_meaning else left[spans.has_any[left]]
     while len(left):
@@ -153,8 +156,11 @@ def spans_of(stretch: Stretch, asked: Asked) -> Spans:
         has_meaning = True
         # A span's vector is the sum of its sentences', of which the long ones count for more.
         weighed = stretch.vectors * np.sqrt(np.maximum(words, 1, dtype=np.float32))[:, None]
-        norms = np.linalg.norm(inside(weighed), axis=1)
-        signs["cosine"] = inside(np.vecdot(weighed, asked.vector)) / norms
+        sums = _running_sums(weighed)
+        # One length at a time, which keeps the memory small.
+        wholes = (sums[reached[:, more] + 1] - sums[:-1] for more in range((last - first).max() + 1))
+        cosines = np.stack([np.vecdot(unit_rows(whole), asked.vector) for whole in wholes], axis=1)
+        signs["cosine"] = cosines[first, last - first]
         signs["nearest"] = np.maximum.accumulate(np.vecdot(stretch.vectors, asked.vector)[reached], axis=1)[is_span]
         signs["same_topic"] = at_ends(_likeness_across(weighed))
     table, is_said = np.stack(list(signs.values()), axis=1), counts > 0
