@@ -14,7 +14,7 @@ from vmrjax.ops.spans import iou
 
 # Unrelated queries score far lower in speech than in pictures, so of two equally strong answers the spoken one is
 # more often right. Speech is given this many standard deviations. `benchmarks/speech.py` measures the effect.
-SPEECH_LEAD = 1.0
+SPEECH_LEAD = 0.75
 _SAME_MOMENT_IOU = 0.5
 _NORMAL = statistics.NormalDist()
 # A mark directly after a letter or digit opens nothing, as in 5" by 7". Single ones must hold the whole query, since
