@@ -19,12 +19,16 @@ from absl import app, flags, logging
 
 import vmrjax
 from vmrjax._support.tables import Table
+from vmrjax.data.bank import SENTENCES, Bank
+from vmrjax.data.encoded import PICTURES
 from vmrjax.data.encoders import Encoders
 from vmrjax.data.features.listing import read_records
 from vmrjax.data.features.records import Origin, Record, digest_of, write_recorded
+from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.ops.resampling import unit_rows
 from vmrjax.video.encoders.encoder import Encoder
 from vmrjax.video.index import Index
+from vmrjax.video.library import read_library
 
 _SCENE_SECONDS, _COMPARED, _TOP = 10, 300, 10
 # They are unlike each other, or their videos would be in memory from the query before.
@@ -95,18 +99,21 @@ def agreement(data: Path, workdir: Path, queries: int = _COMPARED) -> np.ndarray
     folder = workdir / "charades"
     for path in sorted((data / "charades_clip").glob("*.npy")):
         store(folder / path.name, np.load(path), Origin("clip", "public", 1.0))
-    retrievers = [vmrjax.load(exact=is_exact) for is_exact in (True, False)]
-    libraries = [retriever.open_library(folder) for retriever in retrievers]
-    assert not libraries[1].in_memory
     with np.load(data / "charades_clip_text.npz") as stored:
-        vectors = unit_rows(np.random.default_rng(0).permutation(stored["vectors"])[:queries].astype(np.float32))
-    shared = []
-    for vector in vectors:
-        exact, indexed = (
-            {(match.video.name, match.start, match.end) for match in retriever.search_library(library, vector, _TOP)}
-            for retriever, library in zip(retrievers, libraries, strict=True)
-        )
-        shared.append(len(exact & indexed) / _TOP)
+        vectors = unit_rows(np.random.default_rng(0).permutation(stored["vectors"]).astype(np.float32))
+    # Other sentences of Charades stand in for the bank, so that no encoder is needed.
+    bank, shared = Bank(vectors[-len(SENTENCES) :]), []
+    Index(folder, read_records(folder)[0], lambda _: bank)
+    libraries = [read_library(folder, exact=is_exact) for is_exact in (True, False)]
+    assert not libraries[1].in_memory
+
+    def best(library: vmrjax.Library, vector: np.ndarray) -> set[tuple[str, int, int]]:
+        videos = library.candidates(lambda: vector, _TOP, by_bank=True)
+        places = ZeroShot().find(videos, vector, _TOP, [video.streams[PICTURES].bias(bank) for video in videos])
+        return {(videos[place.video].name, place.first, place.stop) for place in places}
+
+    for vector in vectors[:queries]:
+        shared.append(len(best(libraries[0], vector) & best(libraries[1], vector)) / _TOP)
     return np.array(shared)
 
 

@@ -100,7 +100,7 @@ def recall(queries: Sequence[Asked], weights: np.ndarray | None, decoder: Decode
         if decoder is None:
             span = best_window(video.similarity(vector), video.duration)
         elif isinstance(decoder, ZeroShot):
-            span = step * np.array(decoder.find([video], vector, 1)[0][1][:2])
+            span = step * np.array(decoder.find([video], vector, 1)[0][1:3])
         else:
             span = step * np.array(next(decoder.spans(video.similarity(vector), video.cues, step)))
         hits.append(iou(span, truth) > 0.5)
@@ -111,7 +111,7 @@ def presence_line(queries: Sequence[Asked], scale: float, bias: float) -> str:
     """Fits the log odds of presence to the encoder's own logit, from each query's video and from three others."""
     scores = [
         [
-            ZeroShot().find([queries[(row + shift) % len(queries)].video], one.vector, 1)[0][1].score
+            ZeroShot().find([queries[(row + shift) % len(queries)].video], one.vector, 1)[0].score
             for row, one in enumerate(queries)
         ]
         for shift in (0, *(len(queries) * np.arange(1, 4) // 4))
@@ -125,7 +125,9 @@ def footage_power(queries: Sequence[Asked], encoder: Encoder) -> float:
     library = [one.video for one in queries]
     present, absent = (
         [
-            ZeroShot().find([video for video in library if holds or video is not one.video], one.vector, 1)[0][1].score
+            ZeroShot(ranking="means")
+            .find([video for video in library if holds or video is not one.video], one.vector, 1)[0]
+            .score
             for one in queries
         ]
         for holds in (True, False)

@@ -21,12 +21,13 @@ from vmrjax._support.tables import Table
 from vmrjax.data import bank
 from vmrjax.data.encoded import PICTURES, EncodedVideo
 from vmrjax.data.encoders import Encoders
-from vmrjax.inference.answers import LEAST_STRENGTH, strength_word
+from vmrjax.inference.answers import strength_word
 from vmrjax.inference.strength import Scale, logits_of
 from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.ops.stretches import peaks
 
 NOUNS = Path(__file__).with_name("nouns.txt").read_text("utf-8").split()
+_UNDER_THE_FLOOR = 0.01
 _OTHER_VIDEOS, _CHARADES_VIDEOS = 3, 100
 
 
@@ -70,7 +71,7 @@ def verdicts(videos: Sequence[EncodedVideo], kinds: dict[str, list[Asked]]) -> s
     retriever, random = vmrjax.load(), np.random.default_rng(0)
     rows = [["", "", "", "n", "nothing matches", "--all is empty", "weak", "fair", "strong", "answers of --all"]]
     for kind, asked in kinds.items():
-        cases: dict[tuple[str, str], list[tuple[float, int]]] = {
+        cases: dict[tuple[str, str], list[tuple[float, bool, int]]] = {
             (where, truth): [] for where in ("one clip", "the library") for truth in ("true", "absent")
         }
         for query, own in asked:
@@ -82,12 +83,13 @@ def verdicts(videos: Sequence[EncodedVideo], kinds: dict[str, list[Asked]]) -> s
             places += [(("the library", "absent"), others)] if kind == "sentences" or not own else []
             for case, searched in places:
                 library = vmrjax.Library(tuple(searched))
-                best = retriever.search_library(library, query, 1, streams=PICTURES)[0]
-                cases[case].append((best.strength, len(retriever.find_all(library, query, streams=PICTURES))))
+                best = retriever.search_library(library, query, 1, streams=PICTURES)
+                every = retriever.find_all(library, query, streams=PICTURES)
+                cases[case].append((best[0].strength, best.nothing_matches, len(every)))
         for case, found in cases.items():
-            strengths, counts = np.transpose(found)
+            strengths, denials, counts = np.transpose(found)
             words = np.array(list(map(strength_word, strengths)))
-            shares = [strengths < LEAST_STRENGTH, counts == 0, *(words == word for word in rows[0][6:9])]
+            shares = [denials, counts == 0, *(words == word for word in rows[0][6:9])]
             rows.append([kind, *case, str(len(found)), *map(_percent, shares), f"{np.median(counts):.0f}"])
     return Table.of(rows, (0, 1, 2)).as_text()
 
@@ -102,7 +104,7 @@ def scale(videos: Sequence[EncodedVideo], asked: Sequence[Asked], encoders: Enco
         in_library.append(max(heights.values()))
         in_own += [heights[video] for video in own]
     best, right = (logits_of(np.array(values), encoders.of(origin)) for values in (in_library, in_own))
-    floor = right.mean() + special.ndtri(LEAST_STRENGTH) * right.std()
+    floor = right.mean() + special.ndtri(_UNDER_THE_FLOOR) * right.std()
     return Scale(*(round(float(value), 1) for value in (best.mean(), best.std(), floor)))
 
 

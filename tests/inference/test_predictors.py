@@ -11,8 +11,9 @@ from tiny import TinyModel, example
 from vmrjax._support.sharding import make_mesh
 from vmrjax.config.loading import build_model, preset
 from vmrjax.data.encoded import EncodedVideo
+from vmrjax.inference.answers import Match
 from vmrjax.inference.network import CompiledNetwork, Network
-from vmrjax.inference.predictor import FittedPrior, Match
+from vmrjax.inference.predictor import FittedPrior
 from vmrjax.inference.presence import Calibration, Presence
 from vmrjax.inference.routed import Routed
 from vmrjax.inference.similarity import Similarity
@@ -43,8 +44,15 @@ def predictors():
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_search_gives_the_answer_that_is_scored(predictors, kind):
     for asked, moments in zip(EXAMPLES, predictors[kind].predict(EXAMPLES), strict=True):
-        matches = predictors[kind].search([as_encoded(asked)], asked.sentence, 5)
+        matches = predictors[kind].search([as_encoded(asked)], asked.sentence, 5, in_pieces=True)
         np.testing.assert_allclose([match[1:] for match in matches], moments, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_video_gives_more_than_its_share(predictors, kind):
+    videos = [as_encoded(asked) for asked in EXAMPLES]
+    found = predictors[kind].search(videos, EXAMPLES[0].sentence, 5, per_video=1)
+    assert sorted(match.video.name for match in found) == sorted(video.name for video in videos)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -76,7 +84,8 @@ def test_only_a_calibrated_one_gives_a_presence_which_more_footage_lowers(predic
     assert plain.presence(EXAMPLES, answers) is plain.presence_in(videos, "", best) is None
     alone = calibrated.presence(EXAMPLES, answers)[0]
     assert calibrated.presence_in(videos * 9, "", best) < calibrated.presence_in(videos[:1], "", best) == alone
-    assert calibrated.calibrated._replace(allows_for_library=False).among(videos * 9, best) == alone
+    unsure, (strong,) = (one.search(videos[:1], EXAMPLES[0].sentence, 1) for one in (plain, calibrated))
+    assert (unsure[0].strength, strong.strength, strong.is_faint) == (None, pytest.approx(alone), False)
 
 
 def test_a_routed_one_leaves_unlike_sentences_and_the_choice_of_videos_to_the_untrained_search(predictors):

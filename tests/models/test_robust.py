@@ -284,6 +284,6 @@ def test_a_custom_run_keeps_zero_shot_only_where_validation_prefers_it(
     assert iou(retriever.search(hour, "it is yellow")[0][:2], (2711, 2716)) > 0.5
 
     asked = ["predict", f"--model={tmp_path / 'run'}", f"--video={hundred_labels / 'new.mp4'}", "--query=it is blue"]
-    assert "It is probably not there" in cli(*asked, f"--html={tmp_path / 'page.html'}").out
-    assert "It is probably not there" in (tmp_path / "page.html").read_text()
+    said = cli(*asked).out
+    assert ("strength" in said, "Nothing matches" in said) == (True, False)
     assert json.loads(cli(*asked, "--json").out)["presence"] == pytest.approx(absent.presence, abs=1e-3)

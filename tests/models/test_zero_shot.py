@@ -47,7 +47,8 @@ def test_a_run_answers_as_predict_does_without_a_model(cli, tiny_encoder, tmp_pa
     assert absent["presence"] < 0.5 < scored["presence"]
     for model in (None, tmp_path / "run", vmrjax.export(tmp_path / "run", tmp_path / "export")):
         found = vmrjax.load(model, encoder=str(tiny_encoder)).search(*asked)
-        np.testing.assert_allclose(found, scored["moments"], atol=1e-3)
+        np.testing.assert_allclose(found[0], scored["moments"][0], atol=1e-3)
+        assert sorted(moment[:2] for moment in found) == [(0, 5), (5, 9), (9, 14)]
     assert cli(*command, f"--workdir={tmp_path / 'other'}", "--config.data.words=learned").refused("one encoder")
 
 

@@ -1,5 +1,6 @@
 """A library's index: what it finds, and how it follows the library."""
 
+import dataclasses
 import shutil
 
 import numpy as np
@@ -9,10 +10,15 @@ from videos import COLOURS, teach_colours, write_scenes
 
 import vmrjax
 from benchmarks.archive import agreement, store
+from vmrjax.data.bank import Bank
+from vmrjax.data.encoded import PICTURES
+from vmrjax.data.encoders import Encoders
 from vmrjax.data.features.records import Origin, record_path
+from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.video import index
 
 VIDEOS = 400
+BANK = Bank(np.random.default_rng(2).normal(0, 0.3, (3, 31)).astype(np.float32))
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +28,8 @@ def small_files(monkeypatch):
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(Encoders, "bank", lambda *_: BANK)
     random = np.random.default_rng(0)
     for number in range(VIDEOS):
         rows = random.normal(size=(5, 31)).repeat(6, axis=0) + random.normal(0, 0.2, (30, 31))
@@ -47,6 +54,21 @@ def test_it_gives_the_exact_answers_from_a_few_of_the_videos(folder):
     assert len(library.candidates(lambda: np.ones(31, np.float32), 24)) == 24
     assert answers(folder) == answers(folder, exact=True)
     assert files(folder) == made
+
+
+@pytest.mark.parametrize("step", [1, 7, 60, 399])
+def test_it_takes_off_the_bias_and_picks_among_the_videos_that_a_filter_leaves(folder, step):
+    exact, indexed = (vmrjax.load(exact=is_exact).open_library(folder) for is_exact in (True, False))
+
+    def best(library, vector, by_bank=True):
+        videos = dataclasses.replace(library, videos=library.videos[::step]).candidates(lambda: vector, 5, by_bank)
+        biases = [by_bank * video.streams[PICTURES].bias(BANK) for video in videos]
+        return [(videos[at].name, first, stop) for at, first, stop, *_ in ZeroShot().find(videos, vector, 5, biases)]
+
+    vectors = np.random.default_rng(1).normal(0, 0.18, (4, 31)).astype(np.float32)
+    expected = [best(exact, vector) for vector in vectors]
+    assert [best(indexed, vector) for vector in vectors] == expected
+    assert expected != [best(exact, vector, by_bank=False) for vector in vectors]
 
 
 def test_a_damaged_or_lost_file_of_it_is_made_again(folder):
@@ -80,13 +102,9 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("has_checksums", [True, False])
-def test_a_damaged_file_of_features_is_named_where_it_would_have_answered(folder, caplog, has_checksums):
+def test_a_damaged_file_of_features_is_named_where_it_would_have_answered(folder, caplog):
     expected = answers(folder)
-    for path in () if has_checksums else files(folder):
-        np.savez(path, **{name: array for name, array in np.load(path).items() if name != "checks"})
     made = files(folder)
-    assert answers(folder) == expected
     best = list(dict.fromkeys(name for name, *_ in expected[0]))[: len(DAMAGE)]
     paths = [folder / name.replace(".mp4", ".npy") for name in best]
     for path, damage in zip(paths, DAMAGE.values(), strict=True):

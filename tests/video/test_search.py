@@ -9,6 +9,7 @@ from videos import teach_colours, write_encoder, write_scenes
 
 import vmrjax
 from vmrjax._support.printing import clock_time
+from vmrjax.inference import strength
 from vmrjax.ops.spans import iou
 from vmrjax.ops.stretches import find_stretches
 from vmrjax.video.encoders import encoding
@@ -146,10 +147,11 @@ def test_doubtful_queries_and_features_get_a_warning_and_bad_ones_a_refusal(cli,
     assert predict("--query=red", encoder="sigilp").refused("Did you mean 'siglip'")
 
 
-def test_all_gives_every_occurrence_or_none(cli, tiny_encoder, tmp_path, monkeypatch):
-    # In this encoder, only the very same colour has a cosine near 1.
-    monkeypatch.setattr(Encoder, "logit_scale", 1000.0)
-    monkeypatch.setattr(Encoder, "logit_bias", -980.0)
+def test_all_gives_every_occurrence_and_only_a_tested_encoder_says_that_nothing_matches(
+    cli, tiny_encoder, tmp_path, monkeypatch
+):
+    # In this encoder, only the very same colour has a cosine near 1, which is a logit of 100 - 3.
+    monkeypatch.setitem(strength.SCALES, True, (strength.Scale(96, 1, 95.5),) * 2)
     scenes = [("red", 5), ("blue", 4), ("green", 9), ("blue", 30), ("red", 6), *[("blue", 3), ("green", 3)] * 18]
     command = ["predict", f"--encoder={tiny_encoder}", f"--video={write_scenes(tmp_path / 'a.mp4', scenes)}"]
     found = json.loads(cli(*command, "--query=blue", "--all", "--json").out)
@@ -158,11 +160,17 @@ def test_all_gives_every_occurrence_or_none(cli, tiny_encoder, tmp_path, monkeyp
         [18, 48],
         *([start, start + 3] for start in range(54, 162, 6)),
     ]
-    nothing = json.loads(cli(*command, "--query=yellow", "--threshold=0.5", "--json").out)
-    assert (nothing["moments"], nothing["presence"] < 0.5 < found["presence"]) == ([], True)
+    shown, *words = cli(*command, "--query=blue").out.splitlines()[1].split()[3:]
+    assert (float(shown), words) == (pytest.approx(0.84, abs=0.03), ["strong", "pictures"])
+    assert cli(*command, "--query=yellow", "--threshold=0.5").out == "No moment reaches the threshold.\n"
+    untested = json.loads(cli(*command, "--query=yellow", "--all", "--json").out)
+    assert (untested["nothing_matches"], 0 < max(untested["strengths"]) < 0.25) == (False, True)
+
+    monkeypatch.setattr(strength, "TESTED", {Encoder(tiny_encoder).fingerprint})
     said = cli(*command, "--query=yellow", "--all", f"--html={tmp_path / 'a.html'}", f"--clips={tmp_path / 'clips'}")
-    for text in (said.out, (tmp_path / "a.html").read_text()):
-        assert "No moment reaches the threshold" in text
-        assert "It is probably not there" in text
+    assert (said.out, "Nothing matches." in (tmp_path / "a.html").read_text()) == ("Nothing matches.\n", True)
+    *_, last, verdict = cli(*command, "--query=yellow").out.splitlines()
+    assert ("weak" in last, verdict) == (True, "Nothing matches. These are only the nearest.")
+    assert "Nothing" not in cli(*command, "--query=blue").out
     assert cli(*command, "--query=blue", "--threshold=50").refused("--threshold=50", "between 0 and 1")
     assert cli(*command, "--query=blue", "--all", "--top_k=3").refused("only one")

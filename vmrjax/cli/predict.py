@@ -19,7 +19,7 @@ from vmrjax._support.errors import UserError
 from vmrjax._support.extras import require
 from vmrjax._support.printing import clock_time, printable
 from vmrjax._support.tables import Table
-from vmrjax.cli.arguments import ENCODER_HELP, Flags
+from vmrjax.cli.arguments import ENCODER_HELP, SPEECH_FLAGS, Flags, add_speech_flags
 
 if TYPE_CHECKING:
     from vmrjax.inference.answers import Found, Match
@@ -35,7 +35,7 @@ FLAGS.string("videos", None, "Where a library's videos are now, if they have mov
 FLAGS.string("model", None, "An export or a work directory.")
 FLAGS.integer("top_k", 5, "How many moments to give at most.")
 FLAGS.switch("all", False, "Give every occurrence, in place of the best few.")
-FLAGS.number("threshold", None, "The strength that --all asks for: half of the best. It implies --all.")
+FLAGS.number("threshold", None, "The strength that --all asks for: a third of the best. It implies --all.")
 FLAGS.integer("per_video", None, "How many moments to give of one video at most.")
 FLAGS.string("folder", None, "Search only this folder of a library.")
 FLAGS.string("after", None, "Search only videos recorded on this day or later, as in 2024-05-31.")
@@ -51,6 +51,7 @@ FLAGS.switch("exact", False, "Encode every frame of a video, or search all of a 
 FLAGS.number("rate", None, "Frames for each second of video: the model's, or 1.")
 FLAGS.string("encoder", None, ENCODER_HELP)
 FLAGS.number("seconds_per_row", None, "For features that vmrjax did not extract.")
+add_speech_flags(FLAGS)
 
 _WORDS_WIDTH, _WORDS_LINES = 96, 3
 
@@ -74,7 +75,9 @@ def run() -> None:
     if is_library:
         library = retriever.open_library(place, videos=FLAGS.videos)
     else:
-        library = Library((retriever.encode_video(FLAGS.video, seconds_per_row=FLAGS.seconds_per_row),))
+        # A page shows pictures only of a video that has that stream.
+        reading = FLAGS.given("seconds_per_row", *SPEECH_FLAGS) | {"streams": None if FLAGS.html else FLAGS.streams}
+        library = Library((retriever.encode_video(FLAGS.video, **reading),))
     queries: list[tuple[str, Query]] = [(sentence, sentence) for sentence in sentences]
     queries += [(picture, retriever.encode_picture(picture, library)) for picture in FLAGS.picture]
     answers = []
@@ -133,6 +136,8 @@ def _check_flags(place: Path, sentences: Sequence[str], wants_all: bool) -> None
     read_stream_names(FLAGS.streams)
     if (read_days(FLAGS.after, FLAGS.before) or FLAGS.folder) and not place.is_dir():
         raise UserError("--folder, --after and --before choose among a library's videos, so --video must name one.")
+    if (speech := FLAGS.given(*SPEECH_FLAGS)) and place.is_dir():
+        raise UserError(f"--{next(iter(speech))} is for one file. For a library, give it to `vmrjax extract`.")
     if wants_all:
         check_threshold(FLAGS.threshold)
         if FLAGS["top_k"].present:
@@ -166,7 +171,9 @@ def _as_table(matches: "Found[Match]", is_library: bool) -> str:
     from vmrjax.inference.answers import strength_word
 
     if not matches:
-        return "\n".join(matches.notes or ["No moment is found."])
+        return "\n".join(
+            matches.notes or ["No moment reaches the threshold." if FLAGS.threshold else "No moment is found."]
+        )
     statuses = [STATUS_NOTES[match.video.status()] for match in matches]
     figures = {
         "": [str(rank) for rank in range(1, len(matches) + 1)],
@@ -174,6 +181,9 @@ def _as_table(matches: "Found[Match]", is_library: bool) -> str:
         "end": [clock_time(match.end) for match in matches],
         "score": [f"{match.score:.3f}" for match in matches],
     }
+    if all(match.strength is not None for match in matches):
+        # Two streams' scores do not compare, and their strengths do.
+        del figures["score"]
     texts = {
         "strength": [
             "" if one.strength is None else f"{one.strength:.2f} {strength_word(one.strength)}" for one in matches

@@ -9,7 +9,7 @@ from vmrjax.data.encoded import PICTURES, EncodedVideo
 Item = TypeVar("Item")
 Other = TypeVar("Other")
 
-# Nothing matches if even the best answer is weaker than this. `benchmarks/library.py` measures how often that is wrong.
+# A spoken answer is faint below this.
 LEAST_STRENGTH = 0.01
 _FAIR, _STRONG = 0.25, 0.6
 
@@ -25,8 +25,10 @@ class Match:
     stream: str = PICTURES
     # What is said there, if speech found it.
     words: str = ""
-    # From 0 to 1: about the share of right answers that were weaker on validation. None if nothing tells.
+    # From 0 to 1: about the share of true queries whose best answer was weaker, on validation. None if unknown.
     strength: float | None = None
+    # Whether it is under a floor that right answers hardly ever are, by a measurement. If all are, nothing matches.
+    is_faint: bool = False
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.video, self.start, self.end, self.score))
@@ -52,7 +54,7 @@ class Found(list[Item]):
         self.presence = presence
         # A library's files of features that are damaged, and so gave no answer.
         self.unsearched = sorted(unsearched)
-        # Whether even the best answer is weaker than nearly all right ones are.
+        # Whether all the answers are faint.
         self.nothing_matches = nothing_matches
         # How many videos `after` or `before` left out for having no date.
         self.undated = undated

@@ -1,10 +1,11 @@
 """Opens what a user wants searched: a video, its features or a library, and checks that a model can read it."""
 
+import functools
 import logging
 import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -13,14 +14,15 @@ from numpy.typing import ArrayLike
 from vmrjax._support.errors import UserError
 from vmrjax.config.loading import build_model
 from vmrjax.config.settings import DataSettings
-from vmrjax.data.encoded import PICTURES, EncodedVideo
+from vmrjax.data.encoded import PICTURES, SPEECH, EncodedVideo
 from vmrjax.data.encoders import Encoders
 from vmrjax.data.features.arrays import as_features
-from vmrjax.data.features.records import Origin, check_belongs, read_record
+from vmrjax.data.features.records import SOUND, Origin, Record, check_belongs, content_of, read_record
 from vmrjax.data.features.stores import FOR_ONE_VIDEO
 from vmrjax.data.library import Library
 from vmrjax.data.published_encoders import ENCODERS, short_name
 from vmrjax.data.video_extra import video_extra
+from vmrjax.inference.queries import Streams, read_stream_names
 from vmrjax.inference.record import RunRecord
 from vmrjax.inference.streams import check_joined, read_streams
 from vmrjax.ops.resampling import Features, unit_rows
@@ -46,11 +48,21 @@ class Opener:
         self._watches = build_model(run.settings).uses_video if run else True
 
     def encode_video(
-        self, path: Footage, *, seconds_per_row: float | None = None, duration: float | None = None
+        self,
+        path: Footage,
+        *,
+        seconds_per_row: float | None = None,
+        duration: float | None = None,
+        streams: Streams = None,
+        transcribe: bool | None = False,
+        language: str | None = None,
+        whisper: str | None = None,
     ) -> EncodedVideo:
         """Encodes a video file, whose features are then cached, or takes features from a file or an array.
 
         Features that record no times last `duration` seconds, or each row `seconds_per_row`, or as long as the run's.
+        A file brings its subtitles along, and the last three are as for `extract`. If `streams` names only speech, no
+        picture is encoded.
         """
         if isinstance(path, EncodedVideo):
             return path
@@ -61,16 +73,9 @@ class Opener:
             video = self._read_features(path, seconds_per_row, duration)
             self._check(path, video.features.shape[1], video.origin)
             return video
-        # A bad file, or a model that could not use the result, is refused before anything is downloaded.
-        with video_extra().open_video(path):
-            known = short_name(self._encoders.name_for(self._origin))
-        if known and not self._origin:
-            self._check(path, ENCODERS[known].width, None, warns=False)
-        encoder = self._encoders.of(self._origin, may_download=True)
-        is_exact = self._is_exact or (self._origin.is_exact if self._origin else self._run is not None)
-        extractor = video_extra().Extractor(encoder, self._rate, is_exact)
-        self._check(path, encoder.width, extractor.origin)
-        return EncodedVideo.of(*extractor.one(path))
+        pictures = self._unencoded if set(read_stream_names(streams)) == {SPEECH} else self._encoded
+        video = video_extra().read_video(path, functools.partial(pictures, path), transcribe, language, whisper)
+        return cast(EncodedVideo, video)
 
     def encode_picture(
         self, path: Place | UInt8[np.ndarray, "height width 3"], where: Library | EncodedVideo
@@ -97,6 +102,27 @@ class Opener:
     @property
     def _seconds_per_row(self) -> float:
         return (self._run and self._run.seconds_per_row) or 1 / self._rate
+
+    def _unencoded(self, path: Path) -> EncodedVideo:
+        with video_extra().open_video(path) as opened:
+            # Only decoding tells the length of a recording that states none.
+            if not (seconds := opened.stated_seconds):
+                return self._encoded(path)
+        content = content_of(path)
+        record = Record(SOUND, seconds, "", "", content.digest, "", content.stamp).at(path, path.name)
+        return EncodedVideo(path.name, seconds, {}, path=record.path, record=record)
+
+    def _encoded(self, path: Path) -> EncodedVideo:
+        # A bad file, or a model that could not use the result, is refused before anything is downloaded.
+        with video_extra().open_video(path):
+            known = short_name(self._encoders.name_for(self._origin))
+        if known and not self._origin:
+            self._check(path, ENCODERS[known].width, None, warns=False)
+        encoder = self._encoders.of(self._origin, may_download=True)
+        is_exact = self._is_exact or (self._origin.is_exact if self._origin else self._run is not None)
+        extractor = video_extra().Extractor(encoder, self._rate, is_exact)
+        self._check(path, encoder.width, extractor.origin)
+        return EncodedVideo.of(*extractor.one(path))
 
     def _of_array(self, array: Any, seconds_per_row: float | None, duration: float | None) -> EncodedVideo:
         place = "The array of features"

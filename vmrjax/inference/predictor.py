@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from vmrjax.data.encoded import EncodedVideo
-from vmrjax.inference.answers import LEAST_STRENGTH, Match
+from vmrjax.inference.answers import Match
 from vmrjax.metrics.highlights import saliency_of
 from vmrjax.models.base.prior import Fitted, Prior
 from vmrjax.models.inputs.examples import Example
@@ -61,10 +61,10 @@ class Predictor:
         return self.with_strengths(best_matches(zip(videos, answers, strict=True), count, per_video))
 
     def with_strengths(self, matches: list[Match]) -> list[Match]:
-        """Gives each match its calibrated chance. A run's labels may be too few to back that nothing matches."""
+        """Gives each match its calibrated chance. None is faint, since a run's labels may be too few to back that."""
         if not self.calibrated:
             return matches
-        chances = np.maximum(self.calibrated.of([[match] for match in matches]), LEAST_STRENGTH).tolist()
+        chances = self.calibrated.of([[match] for match in matches]).tolist()
         return [dataclasses.replace(match, strength=own) for match, own in zip(matches, chances, strict=True)]
 
     def timeline(self, video: EncodedVideo, sentence: str) -> Timeline:

@@ -3,8 +3,8 @@
 import collections
 import dataclasses
 import logging
-from collections.abc import Iterable, Sequence
-from typing import Any, overload
+from collections.abc import Sequence
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from jaxtyping import Float
@@ -15,6 +15,7 @@ from vmrjax.data.library import Day, Folder, Library
 from vmrjax.data.video_extra import video_extra
 from vmrjax.inference.answers import LEAST_STRENGTH, Found, Match
 from vmrjax.inference.footage import Footage, Opener
+from vmrjax.inference.merging import merge, unsaid
 from vmrjax.inference.predictor import Predictor, Timeline
 from vmrjax.inference.queries import Query, Streams, check_query, check_threshold, read_per_video, read_stream_names
 from vmrjax.inference.record import SavedModel
@@ -24,7 +25,7 @@ from vmrjax.ops.spans import Moment
 
 _FIRST_OCCURRENCES = 16
 # Without a threshold, an occurrence needs this share of the best one's strength.
-_SHARE_OF_THE_BEST = 0.5
+_SHARE_OF_THE_BEST = 1 / 3
 # Moments this close are taken to touch.
 _GAP_SECONDS = 1e-3
 _LACKING = {
@@ -34,6 +35,20 @@ _LACKING = {
 }
 
 _log = logging.getLogger(__name__)
+
+
+class _Replies(NamedTuple):
+    """What each stream answered, best first."""
+
+    seen: list[Match]
+    heard: list[Match]
+    presence: float | None
+    notes: list[str]
+
+    @property
+    def are_faint(self) -> bool:
+        are_faint = [one.is_faint for one in self.seen] + [(one.strength or 0) < LEAST_STRENGTH for one in self.heard]
+        return bool(are_faint) and all(are_faint)
 
 
 class Searcher(Opener):
@@ -72,7 +87,7 @@ class Searcher(Opener):
         queries: Sequence[Any] = query if is_list else [query]  # type: ignore[assignment]
         for one in queries:
             check_query(one, top_k)
-        encoded = self.encode_video(video, **more)
+        encoded = self.encode_video(video, streams=streams, **more)
         answers = (self.search_library(encoded, one, top_k, streams=streams) for one in queries)
         found = [matches.holding(Moment(*match[1:]) for match in matches) for matches in answers]
         return found if is_list else found[0]
@@ -94,8 +109,9 @@ class Searcher(Opener):
         `folder`, `after` and `before` are as for `Library.narrowed`. By default, all the streams are searched.
         """
         check_query(query, top_k)
-        most, whole = read_per_video(per_video), self._as_library(library)
-        return self._search(whole.narrowed(folder, after, before), query, _streams(whole, query, streams), top_k, most)
+        most, whole = read_per_video(per_video), self._as_library(library, streams)
+        narrowed = whole.narrowed(folder, after, before)
+        return _outcome(narrowed, self._ask(narrowed, query, _streams(whole, query, streams), top_k, most), top_k, most)
 
     def find_all(
         self,
@@ -111,27 +127,31 @@ class Searcher(Opener):
     ) -> Found[Match]:
         """Returns every occurrence whose strength reaches the threshold, best first. Those that touch are joined.
 
-        Without a threshold, that is half of the best one's strength, and there are none only if nothing matches.
+        Without a threshold, that is a third of the best one's strength, and there are none only if nothing matches.
         """
         check_query(query, 1)
         check_threshold(threshold)
         if not isinstance(query, str):
             raise UserError("A picture's answers have no strength, so no threshold applies. Ask for --top_k moments.")
-        most, whole = read_per_video(per_video), self._as_library(where)
+        most, whole = read_per_video(per_video), self._as_library(where, streams)
         library, searched = whole.narrowed(folder, after, before), _streams(whole, query, streams)
         count = _FIRST_OCCURRENCES
         while True:
-            found = self._search(library, query, searched, count, in_pieces=True)
-            strengths = [match.strength for match in found if match.strength is not None]
-            if len(strengths) < len(found):
+            replies = self._ask(library, query, searched, count, in_pieces=True)
+            if any(match.strength is None for match in replies.seen):
                 raise UserError(
                     "This model's answers have no strength, so no threshold applies. Ask for --top_k moments, or train "
                     "it with --config.train.calibrate=true."
                 )
-            least = threshold or max(_SHARE_OF_THE_BEST * max(strengths, default=0), LEAST_STRENGTH)
-            passing = [match for match, strength in zip(found, strengths, strict=True) if strength >= least]
-            if len(passing) < count:
-                return found.holding(_at_most(_occurrences(passing), most))
+            best = max((match.strength or 0 for match in (*replies.seen, *replies.heard)), default=0)
+            least = threshold or (np.inf if replies.are_faint else _SHARE_OF_THE_BEST * best)
+            seen, heard = ([one for one in own if (one.strength or 0) >= least] for own in replies[:2])
+            if max(len(seen), len(heard)) < count:
+                found = _outcome(
+                    library, replies._replace(seen=_occurrences(seen), heard=_occurrences(heard)), 2 * count, most
+                )
+                found.nothing_matches = replies.are_faint
+                return found
             count *= 4
 
     def timeline(self, video: EncodedVideo, query: Query, stream: str = PICTURES) -> Timeline:
@@ -143,8 +163,8 @@ class Searcher(Opener):
         predictor, sentence = self._asking(query)
         return predictor.timeline(video, sentence)
 
-    def _as_library(self, where: Library | Footage) -> Library:
-        return where if isinstance(where, Library) else Library((self.encode_video(where),))
+    def _as_library(self, where: Library | Footage, streams: Streams) -> Library:
+        return where if isinstance(where, Library) else Library((self.encode_video(where, streams=streams),))
 
     def _asking(self, query: Query) -> tuple[Predictor, str]:
         """Returns who answers the query, and its sentence. No model has learned to read a picture."""
@@ -154,7 +174,7 @@ class Searcher(Opener):
             else (Similarity(lambda *_: query, model=self._zero_shot), "")
         )
 
-    def _search(
+    def _ask(
         self,
         library: Library,
         query: Query,
@@ -162,40 +182,24 @@ class Searcher(Opener):
         count: int,
         per_video: int | None = None,
         in_pieces: bool = False,
-    ) -> Found[Match]:
-        seen, heard = (library.having(stream) if stream in streams else [] for stream in (PICTURES, SPEECH))
-        matches, presence, notes = [], None, []
+    ) -> _Replies:
+        showing, speaking = (library.having(stream) if stream in streams else [] for stream in (PICTURES, SPEECH))
+        replies = _Replies([], [], None, [] if showing or speaking else ["No video is left to search."])
         try:
-            if seen:
-                matches, presence = self._in_pictures(library, query, count, per_video, in_pieces)
+            if showing:
+                replies = self._in_pictures(library, query, count, per_video, in_pieces)
         except UnreadableQueryError as error:
-            if not heard:
+            if not speaking:
                 raise
-            notes.append(f"Only speech was searched. {error}")
-        if heard:
-            from vmrjax.inference.merging import merge, unsaid
-
-            assert isinstance(query, str)
-            spoken = video_extra().search_speech(heard, query, count, per_video)
-            matches = merge(matches, spoken, count, per_video)
-            notes += filter(None, [unsaid(query, spoken)])
-        for video in dict.fromkeys(match.video for match in matches):
-            if video.was_replaced():
-                _log.warning(
-                    "%s is no longer the video that was encoded, so these times are not its own. "
-                    "Repeat `vmrjax extract`",
-                    video.path,
-                )
-        if not seen and not heard:
-            notes.append("No video is left to search.")
-        are_faint = (match.strength is not None and match.strength < LEAST_STRENGTH for match in matches)
-        nothing_matches = bool(matches) and all(are_faint)
-        return Found(matches, presence, map(str, library.damaged.copy()), nothing_matches, library.undated, notes)
+            replies.notes.append(f"Only speech was searched. {error}")
+        if speaking and isinstance(query, str):
+            replies.heard.extend(video_extra().search_speech(speaking, query, count, per_video))
+            replies.notes.extend(filter(None, [unsaid(query, replies.heard)]))
+        return replies
 
     def _in_pictures(
         self, library: Library, query: Query, count: int, per_video: int | None, in_pieces: bool
-    ) -> tuple[list[Match], float | None]:
-        """Returns the matches, and the presence."""
+    ) -> _Replies:
         seen, (predictor, sentence) = library.having(PICTURES), self._asking(query)
 
         def vector() -> Float[np.ndarray, " width"]:
@@ -207,7 +211,7 @@ class Searcher(Opener):
         self._check(videos[0].name, videos[0].features.shape[1], videos[0].origin, warns=False)
         matches = predictor.search(videos, sentence, count, per_video, in_pieces)
         presence = predictor.presence_in(seen, sentence, matches[:1])
-        return matches, None if presence is None else float(presence[0])
+        return _Replies(matches, [], None if presence is None else float(presence[0]), [])
 
 
 def _streams(library: Library, query: Query, asked: Streams) -> list[str]:
@@ -222,36 +226,37 @@ def _streams(library: Library, query: Query, asked: Streams) -> list[str]:
     return names
 
 
-def _at_most(matches: Iterable[Match], per_video: int | None) -> list[Match]:
-    kept, counts = [], collections.Counter[EncodedVideo]()
-    for match in matches:
-        counts[match.video] += 1
-        if per_video is None or counts[match.video] <= per_video:
-            kept.append(match)
-    return kept
+def _outcome(library: Library, replies: _Replies, count: int, per_video: int | None) -> Found[Match]:
+    matches = merge(replies.seen, replies.heard, count, per_video)
+    for video in dict.fromkeys(match.video for match in matches):
+        if video.was_replaced():
+            _log.warning(
+                "%s is no longer the video that was encoded, so these times are not its own. Repeat `vmrjax extract`",
+                video.path,
+            )
+    unsearched = map(str, library.damaged.copy())
+    return Found(matches, replies.presence, unsearched, replies.are_faint, library.undated, replies.notes)
 
 
 def _occurrences(matches: Sequence[Match]) -> list[Match]:
-    """Drops each match that overlaps a better one of its stream, and joins those that touch. The best come first."""
-    by_stream: dict[tuple[EncodedVideo, str], list[int]] = collections.defaultdict(list)
-    for rank, match in enumerate(matches):
-        ranks = by_stream[match.video, match.stream]
-        if all(min(match.end, matches[at].end) - max(match.start, matches[at].start) < _GAP_SECONDS for at in ranks):
-            ranks.append(rank)
-    runs: list[list[int]] = []
-    for ranks in by_stream.values():
-        end = -np.inf
-        for rank in sorted(ranks, key=lambda at: matches[at].start):
-            if matches[rank].start - end >= _GAP_SECONDS:
-                runs.append([])
-            runs[-1].append(rank)
-            end = matches[rank].end
-    return [
-        dataclasses.replace(
-            matches[min(run)],
-            start=matches[run[0]].start,
-            end=matches[run[-1]].end,
-            words=" ".join(matches[rank].words for rank in run).strip(),
-        )
-        for run in sorted(runs, key=min)
-    ]
+    """Drops each match that overlaps a better one, and joins those that touch. `matches` come best first."""
+    by_video: dict[EncodedVideo, list[Match]] = collections.defaultdict(list)
+    for match in matches:
+        kept = by_video[match.video]
+        if all(min(match.end, one.end) - max(match.start, one.start) < _GAP_SECONDS for one in kept):
+            kept.append(match)
+    joined: list[Match] = []
+    for kept in by_video.values():
+        for match in sorted(kept, key=lambda match: match.start):
+            if joined and (last := joined[-1]).video is match.video and match.start - last.end < _GAP_SECONDS:
+                words = f"{last.words} {match.words}".strip()
+                joined[-1] = dataclasses.replace(
+                    max(last, match, key=_merit), start=last.start, end=match.end, words=words
+                )
+            else:
+                joined.append(match)
+    return sorted(joined, key=_merit, reverse=True)
+
+
+def _merit(match: Match) -> tuple[float, float]:
+    return match.strength or 0, match.score

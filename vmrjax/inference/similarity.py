@@ -15,7 +15,7 @@ from vmrjax.data.features.records import Origin
 from vmrjax.inference.answers import Match
 from vmrjax.inference.predictor import Answers, Predictor, Timeline
 from vmrjax.inference.presence import Calibration, Presence
-from vmrjax.inference.strength import strengths_of
+from vmrjax.inference.strength import judged
 from vmrjax.models.inputs.examples import Example
 from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.ops.spans import Moment
@@ -76,8 +76,7 @@ class Similarity(Predictor):
         ]
         if not self.encoders:
             return self.with_strengths(matches)
-        strengths = strengths_of(np.array([place.height for place in places]), sentence, self.encoders.of(origin))
-        return [dataclasses.replace(match, strength=own) for match, own in zip(matches, strengths, strict=True)]
+        return judged(matches, np.array([place.height for place in places]), sentence, self.encoders.of(origin))
 
     def timeline(self, video: EncodedVideo, sentence: str) -> Timeline:
         return video.similarity(self.vector_of(sentence, video.origin))

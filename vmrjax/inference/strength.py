@@ -1,6 +1,8 @@
 """Turns how high an answer's similarity peaks into its strength, which means the same for any query and video."""
 
+import dataclasses
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -8,7 +10,7 @@ from jaxtyping import Float
 from scipy import special
 
 from vmrjax.data import bank
-from vmrjax.inference.answers import LEAST_STRENGTH
+from vmrjax.inference.answers import Match
 
 if TYPE_CHECKING:
     from vmrjax.data.video_extra import Encoder
@@ -32,7 +34,7 @@ SCALES = {
     True: (Scale(-4.7, 2.1, -21.2), Scale(-1.6, 3.3, -13.3)),
     False: (Scale(3.6, 1.5, -3.1), Scale(6.1, 1.9, -2.2)),
 }
-# The encoders whose floors were tested on real clips, by fingerprint. Only with them can nothing match.
+# The encoders whose floors were tested on real clips, by fingerprint. Only their answers can be faint.
 TESTED = {"6ef85bb0117541f1"}
 # A query of this many words scores as a sentence does.
 _SENTENCE_WORDS = 7
@@ -43,11 +45,15 @@ def logits_of(heights: Float[np.ndarray, " answers"], encoder: "Encoder") -> Log
     return encoder.logit_scale * heights + (1 - bank.SHARE) * (encoder.logit_bias or 0)
 
 
-def strengths_of(heights: Float[np.ndarray, " answers"], sentence: str, encoder: "Encoder") -> list[float]:
-    """A short query scores lower than a long one, whether it is there or not, and is measured against its like."""
+def judged(
+    matches: Sequence[Match], heights: Float[np.ndarray, " answers"], sentence: str, encoder: "Encoder"
+) -> list[Match]:
+    """Gives each match its strength. A short query scores lower, there or not, so it is measured against its like."""
     length = min(math.log(max(len(sentence.split()), 1), _SENTENCE_WORDS), 1)
     mean, spread, floor = np.array([1 - length, length]) @ SCALES[encoder.logit_bias is not None]
-    logits, tail = logits_of(heights, encoder), 2 * LEAST_STRENGTH
-    # The second term is `LEAST_STRENGTH` at the floor, where the first is next to nothing.
-    strengths = (1 - tail) * special.ndtr((logits - mean) / spread) + tail * special.ndtr((logits - floor) / spread)
-    return np.maximum(strengths, 0 if encoder.fingerprint in TESTED else LEAST_STRENGTH).tolist()
+    logits, is_tested = logits_of(heights, encoder), encoder.fingerprint in TESTED
+    strengths = special.ndtr((logits - mean) / spread).tolist()
+    return [
+        dataclasses.replace(match, strength=strength, is_faint=is_tested and bool(logit < floor))
+        for match, strength, logit in zip(matches, strengths, logits, strict=True)
+    ]
