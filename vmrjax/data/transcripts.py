@@ -22,6 +22,8 @@ SPEECH = "speech"
 FOLDER = ".speech"
 _FORMAT = 1
 _NAME = re.compile(r"([0-9a-f]{64})\.([0-9a-f]{32})\.([a-z]*)\.json")
+# With the colour codes of a terminal.
+_CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f]")
 _TRANSCRIPTS_KEPT = 64
 
 
@@ -140,7 +142,9 @@ class Transcripts:
 def cues_of(lines: Iterable[tuple[float, float, str]]) -> tuple[Cue, ...]:
     """Returns the lines that have text as cues, in order, to the millisecond and with plain spaces."""
     cues = (
-        Cue(round(max(float(start), 0.0), 3), round(max(float(end), 0.0), 3), " ".join(text.split()))
+        Cue(
+            round(max(float(start), 0.0), 3), round(max(float(end), 0.0), 3), " ".join(_CONTROLS.sub(" ", text).split())
+        )
         for start, end, text in lines
     )
     return tuple(sorted((cue for cue in cues if cue.text), key=lambda cue: cue.start))

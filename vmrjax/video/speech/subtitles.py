@@ -22,6 +22,7 @@ Shown = tuple[float, float, list[str]]
 _IS_ASS = re.compile(r"^\s*\[(script info|events)\]\s*$", re.IGNORECASE | re.MULTILINE)
 _NO_DIALOGUE = re.compile(r"\s*(;|(format|comment|picture|sound|movie|command)\s*:)", re.IGNORECASE)
 _ASS_FIELDS = 10
+_LIKE_MARKUP = re.compile(r"<(?=[/\w])|\{(?=\\)|--(?=>)")
 # A drone logs its position and exposure as subtitles.
 _TELEMETRY = re.compile(r"\bGPS ?\(-?\d|\[(iso|latitude) ?: ?-?\d|\bISO[: ]\d+,? (EV|Shutter)\b")
 # Captions roll if more than this share of them repeats the one before. They follow each other within the second figure.
@@ -67,9 +68,7 @@ def as_subtitles(cues: Iterable[Cue], suffix: str) -> str:
 
     def block(number: int, cue: Cue) -> str:
         # SubRip has no escapes. A joiner of no width keeps text from being taken for a tag or for times.
-        text = (
-            html.escape(cue.text, False) if is_web else re.sub(r"(<(?=[/\w])|\{(?=\\)|--(?=>))", "\\1\u2060", cue.text)
-        )
+        text = _LIKE_MARKUP.sub("\\g<0>\u2060", html.escape(cue.text, False) if is_web else cue.text)
         return f"{number}\n{clock(cue.start)} --> {clock(cue.end)}\n{text}\n\n"
 
     return ("WEBVTT\n\n" if is_web else "") + "".join(itertools.starmap(block, enumerate(cues, 1)))

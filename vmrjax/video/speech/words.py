@@ -221,7 +221,8 @@ def advancing(bar: tqdm) -> Callable[[float], object]:
 def _of_file(subtitles: Subtitles, former: Transcript | None) -> Transcript:
     file = Path(str(subtitles.place))
     with _blaming_subtitles(file):
-        content = read_bytes(file)
+        if not (content := read_bytes(file)).strip():
+            _log.warning("%s is empty", file)
         origin = Source("file", file.name, hashlib.sha256(content).hexdigest())
         if former and former.origin == origin:
             return former

@@ -1,0 +1,143 @@
+"""Subtitles are read as they were meant, the right ones are taken, and damage is named."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from processes import program
+from videos import write_scenes
+
+from vmrjax import UserError
+from vmrjax.data.features.records import content_of
+from vmrjax.data.features.selection import Selection
+from vmrjax.data.transcripts import Cue
+from vmrjax.video.speech.sources import language_code
+from vmrjax.video.speech.subtitles import as_subtitles, parse_subtitles
+from vmrjax.video.speech.words import Words
+
+SAID = (Cue(1, 2.5, "Fish & chips, près du café, s'il vous plaît"), Cue(3, 4, "42"))
+SRT = "1\n00:00:01,000 --> 00:00:02,500\n<i>Fish & chips,</i>\n{\\an8}près du café, s'il vous plaît\n\n2\n00:00:03,000 --> 00:00:04,000\n42\n"  # noqa: E501
+VTT = """WEBVTT
+
+NOTE nobody says this
+
+first
+00:01.000 --> 00:02.500 align:start
+<v Cook>Fish &amp; chips,<00:01.800><c> près du café, s'il vous plaît</c>
+
+00:03.000 --> 00:04.000
+42
+"""
+ASS = r"""[Script Info]
+ScriptType: v4.00+
+
+[Events]
+Format: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text
+Dialogue: 0,0:00:03.00,0:00:04.00,Default,,0,0,0,,42
+Comment: 0,0:00:00.00,0:00:01.00,Default,,0,0,0,,nobody says this
+Dialogue: 0,0:00:01.00,0:00:02.50,Default,,0,0,0,,{\i1}Fish & chips,\Nprès du café, s'il vous plaît
+Dialogue: 1,0:00:01.00,0:00:02.50,Default,,0,0,0,,{\blur3}Fish & chips,\Nprès du café, s'il vous plaît
+Dialogue: 0,0:00:00.00,0:00:04.00,Default,,0,0,0,,{\p1}m 0 0 l 9 0 9 9
+"""
+
+
+def parsed(text, encoding="utf-8"):
+    return parse_subtitles(text.encode(encoding), Path("talk.srt"))
+
+
+def screens(*texts):
+    return "".join(f"{n + 1}\n00:00:{n:02},000 --> 00:00:{n + 1:02},000\n{text}\n\n" for n, text in enumerate(texts))
+
+
+def words_of(video, **settings):
+    return Words(Selection(**settings)).of(video, content_of(video))
+
+
+@pytest.mark.parametrize("text", [SRT, VTT, ASS], ids=["srt", "vtt", "ass"])
+@pytest.mark.parametrize(("encoding", "line_end"), [("utf-8", "\n"), ("utf-16", "\r\n"), ("cp1252", "\r\n")])
+def test_only_what_is_said_is_read(text, encoding, line_end):
+    assert parsed(text.replace("\n", line_end), encoding) == SAID
+
+
+@pytest.mark.parametrize(
+    "shown",
+    [
+        ["one two", "one two\nthree four", "three four\nfive six"],
+        [" \none two", "one two\n ", "one two\nthree four", "three four\n ", "three four\nfive six"],
+        ["one", "one two", "one two\nthree", "one two\nthree four", "three four\nfive six"],
+        ["one two three four", "two three four five", "three four five six"],
+    ],
+)
+def test_rolling_captions_count_each_word_once(shown):
+    cues = parsed(screens(*shown))
+    assert " ".join(cue.text for cue in cues) == "one two three four five six"
+    assert cues[-1].start == len(shown) - 1
+
+
+def test_what_is_said_twice_stays_so():
+    shown = ["Is it?", "No.", "No. It is not.", "I see.", "Good."]
+    assert [cue.text for cue in parsed(screens(*shown))] == shown
+
+
+def test_a_drones_log_is_no_speech():
+    assert parsed(screens(*(f"FrameCnt: {n}\n[iso : 100] [latitude: 1.{n}]" for n in range(3)))) == ()
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        (SRT.replace("03,000 -->", "03,000 ->"), 7),
+        (SRT.replace("00:00:03", "00:xx:03"), 7),
+        (SRT.replace("00:00:03,000 --> 00:00:04,000", "garbage"), 7),
+        (SRT[: SRT.index("3,000")], 7),
+        (SRT.replace("00:00:03", "00:00:09"), 7),
+        (VTT.replace("00:04.000", ""), 9),
+        (ASS.replace("0:00:03.00", "soon"), 6),
+        (ASS[: ASS.index(",,42")], 6),
+        ("<html>Not found</html>", 1),
+    ],
+)
+def test_damage_is_named_with_its_line(text, line):
+    with pytest.raises(UserError, match=f"talk.srt, line {line}: "):
+        parsed(text)
+
+
+@pytest.mark.parametrize("suffix", [".srt", ".vtt"])
+def test_what_is_written_reads_back_as_text(suffix):
+    cues = (*SAID, Cue(3600.001, 3601, "<b>a</b> --> {\\b} 字幕"))
+    assert (
+        tuple(cue._replace(text=cue.text.replace("\u2060", "")) for cue in parsed(as_subtitles(cues, suffix))) == cues
+    )
+
+
+def test_a_language_has_one_code():
+    assert set(map(language_code, ["de", "DE", "de-AT", "ger", "deu", "German"])) == {"de"}
+    assert set(map(language_code, ["", "und", "old", "part2"])) == {""}
+
+
+@pytest.mark.parametrize(
+    ("suffix", "codec"), [(".mp4", "mov_text"), *((".mkv", one) for one in ("srt", "ass", "webvtt"))]
+)
+def test_a_track_is_read(tmp_path, suffix, codec):
+    (tmp_path / "words.srt").write_text(SRT.replace("{\\an8}", ""), "utf-8")
+    inputs = ["-i", write_scenes(tmp_path / "plain.mp4", [("red", 5)]), "-i", tmp_path / "words.srt"]
+    options = ["-c", "copy", "-c:s", codec, "-metadata:s:s", "language=fre", video := tmp_path / f"talk{suffix}"]
+    subprocess.run([program("ffmpeg"), *inputs, *options], check=True, capture_output=True)
+    found = words_of(video)
+    assert (found.cues, found.language, found.origin.kind) == (SAID, "fr", "track")
+    (tmp_path / "talk.de.srt").write_text(screens("Hallo"))
+    assert (words_of(video).language, words_of(video, language="fr").language) == ("de", "fr")
+
+
+def test_the_best_of_several_files_is_taken(tmp_path):
+    video = write_scenes(tmp_path / "Talk.1.mp4", [("red", 1)])
+    write_scenes(tmp_path / "Talk.1.it.mp4", [("red", 1)])
+    best_first = ["talk.1.SRT", "Talk.1.vtt", "Talk.1.en-US.srt", "Talk.1.German.ass", "Talk.1.mp4.en.forced.srt"]
+    for name in [*best_first, "Talk.1.it.srt", "Talk.1.part2.srt", "Talk.srt"]:
+        (tmp_path / name).write_text(screens(name))
+    (tmp_path / "Talk.1.srt").touch()
+    assert words_of(video, language="de").cues[0].text == "Talk.1.German.ass"
+    for name in best_first:
+        assert words_of(video).origin.name == name
+        (tmp_path / name).unlink()
+    assert words_of(video) is None
