@@ -28,6 +28,7 @@ _FIRST_OCCURRENCES = 16
 _SHARE_OF_THE_BEST = 1 / 3
 # Moments this close are taken to touch.
 _GAP_SECONDS = 1e-3
+_NONE_LEFT = "No video is left to search."
 _LACKING = {
     PICTURES: "There is only sound here. Leave out --streams, and ask with a sentence.",
     SPEECH: "There are no words here to search. Put subtitles beside the videos or use --transcribe, and for a library "
@@ -48,7 +49,7 @@ class _Replies(NamedTuple):
     @property
     def are_faint(self) -> bool:
         are_faint = [one.is_faint for one in self.seen] + [(one.strength or 0) < LEAST_STRENGTH for one in self.heard]
-        return bool(are_faint) and all(are_faint)
+        return all(are_faint) and _NONE_LEFT not in self.notes
 
 
 class Searcher(Opener):
@@ -184,7 +185,7 @@ class Searcher(Opener):
         in_pieces: bool = False,
     ) -> _Replies:
         showing, speaking = (library.having(stream) if stream in streams else [] for stream in (PICTURES, SPEECH))
-        replies = _Replies([], [], None, [] if showing or speaking else ["No video is left to search."])
+        replies = _Replies([], [], None, [] if showing or speaking else [_NONE_LEFT])
         try:
             if showing:
                 replies = self._in_pictures(library, query, count, per_video, in_pieces)

@@ -31,7 +31,7 @@ class Scale(NamedTuple):
 # For single words and for sentences, by whether the encoder's logit has a bias, as SigLIP's has and CLIP's has not.
 # `benchmarks/library.py` fits them.
 SCALES = {
-    True: (Scale(-4.7, 2.1, -21.2), Scale(-1.6, 3.3, -13.3)),
+    True: (Scale(-4.7, 2.1, -21.0), Scale(-1.5, 3.3, -13.4)),
     False: (Scale(3.6, 1.5, -3.1), Scale(6.1, 1.9, -2.2)),
 }
 # The encoders whose floors were tested on real clips, by fingerprint. Only their answers can be faint.
