@@ -2,7 +2,8 @@
 
     python -m benchmarks.page_picture --out=docs/page.jpg
 
-The videos pan over those of scikit-image's photographs that are in the public domain or under CC0.
+The videos pan over those of scikit-image's photographs that are in the public domain or under CC0. One has
+invented subtitles.
 """
 
 import io
@@ -19,13 +20,24 @@ from selenium.webdriver.support.ui import WebDriverWait
 from skimage import data
 
 import vmrjax
+from vmrjax.data.transcripts import cues_of
 from vmrjax.serving.server import Options, prepared
+from vmrjax.video.speech.subtitles import as_subtitles
 
 _VIDEOS = {
     "launch day.mp4": {"astronaut": 6, "rocket": 8, "hubble_deep_field": 5},
     "at home.mp4": {"coffee": 6, "chelsea": 7},
     "outside.mp4": {"camera": 6, "grass": 4},
 }
+_SUBTITLES = [
+    "Good morning, and welcome to launch day.",
+    "Our commander is suited up and ready.",
+    "Out on the pad, the rocket has been fuelled.",
+    "Its tanks are kept cold through the night.",
+    "The four towers around it draw off lightning.",
+    "Once in orbit, the telescope opens its eye.",
+    "Every speck that it sees is a galaxy.",
+]
 _RATE, _SIZE = 10, (640, 360)
 
 
@@ -49,7 +61,7 @@ def photograph_page(address: str) -> Image.Image:
     for flag in ("headless", "no-sandbox", "hide-scrollbars", "disable-background-networking"):
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
-        size = {"width": 1280, "height": 750, "deviceScaleFactor": 1, "mobile": False}
+        size = {"width": 1440, "height": 760, "deviceScaleFactor": 1, "mobile": False}
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
         browser.get(f"{address}/?query=a rocket on its launch pad")
         WebDriverWait(browser, 60).until(lambda _: browser.find_elements("css selector", ".card > button"))[0].click()
@@ -64,6 +76,9 @@ def main(_: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name, scenes in _VIDEOS.items():
             film(Path(folder, name), scenes)
+        seconds = sum(_VIDEOS["launch day.mp4"].values()) / len(_SUBTITLES)
+        cues = cues_of((at * seconds, (at + 1) * seconds, text) for at, text in enumerate(_SUBTITLES))
+        Path(folder, "launch day.en.srt").write_text(as_subtitles(cues, ".srt"), "utf-8")
         vmrjax.extract(folder, library := Path(folder, "library"))
         with prepared(Options(library, port=0)) as (server, listening):
             threading.Thread(target=server.run, args=([listening],), daemon=True).start()

@@ -1,13 +1,15 @@
 """Runs `vmrjax serve` in a thread, on loopback, and calls it."""
 
 import contextlib
+import html
 import threading
 import time
 
 import requests
-from videos import COLOURS, write_scenes
+from videos import COLOURS, write_scenes, write_video
 
 from vmrjax.serving.server import Options, prepared
+from vmrjax.video.speech import sentences
 
 _PATIENCE_SECONDS = 600
 
@@ -68,6 +70,21 @@ def serving(place, encoder, port=0, **options):
 
 def label(video, start, end, sentence, is_wrong=False):
     return {"video": video, "start": start, "end": end, "sentence": sentence, "is_wrong": is_wrong}
+
+
+def write_talks(folder, monkeypatch, lines=40):
+    """A video, and a file of sound alone, with a subtitle every two seconds. They are searched by their words alone."""
+    monkeypatch.setattr(sentences, "sentence_encoder", lambda: None)
+    write_scenes(folder / "talk.webm", [("blue", 2 * lines)], rate=1)
+    write_video(folder / "shows" / "pod.m4a", [], sound=8)
+    said = {"talk": [SAID.get(at, f"Line number {at}.") for at in range(lines)], "shows/pod": ["Hello.", "Fresh figs."]}
+    for name, texts in said.items():
+        times = [f"{second // 60:02}:{second % 60:02}.000" for second in range(0, 2 * len(texts) + 1, 2)]
+        cues = (f"{times[at]} --> {times[at + 1]}\n{html.escape(text)}\n" for at, text in enumerate(texts))
+        (folder / f"{name}.vtt").write_text("\n".join(["WEBVTT\n", *cues]), "utf-8")
+
+
+SAID = {1: "مرحبا بالعالم!", 30: "We meet in room B214 </script><img src=x onerror=alert(1)> today."}
 
 
 def write_lessons(folder, count=8):

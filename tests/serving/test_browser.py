@@ -12,8 +12,8 @@ from processes import program
 from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
-from served import NAMES, label, serving, write_lessons
-from videos import teach_colours, write_scenes
+from served import NAMES, SAID, label, serving, write_lessons, write_talks
+from videos import plain, teach_colours, write_scenes
 
 import vmrjax
 from vmrjax.serving.api import Api
@@ -73,6 +73,8 @@ class Page:
         assert message in self.texts("#toast")[0]
 
     def exported(self, kind, name):
+        if not self["#exporter"].is_displayed():
+            self["#exporting"].click()
         Select(self["#format"]).select_by_value(kind)
         self["#export"].click()
         path = self.downloads / name
@@ -165,7 +167,7 @@ def test_moments_play_in_any_format_and_text_stays_text(page, client):
     page.search(HOSTILE)
     page.visit(page.browser.current_url)
     page.until("$('.card img').naturalWidth")
-    assert (page["h1"].text, page[".card .soft"].text, page.browser.title) == (HOSTILE, NAME, f"{HOSTILE} – vmrjax")
+    assert (page["h1"].text, page[".card .video"].text, page.browser.title) == (HOSTILE, NAME, f"{HOSTILE} – vmrjax")
     for query, start, end, shown in (("blue", 5, 8, (0, 0, 1)), ("yellow", 4, 8, (1, 1, 0))):
         page.search(query)
         page.press("j")
@@ -185,6 +187,72 @@ def test_moments_play_in_any_format_and_text_stays_text(page, client):
     page.until("!$('#editor').hidden && $('.card [aria-current] strong').textContent == '0:04 – 0:08'")
     page.browser.set_window_size(390, 800)
     assert page.value("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_no_answer_stands_under_another_filter_or_picture(page, client, monkeypatch, tmp_path):
+    page.visit(f"{client.address}/?query=green")
+    headings = page.texts(".card .video")
+    assert sorted(name for name in headings if " of " not in name) == [NAME, "old.mov"]
+    assert (headings[1].startswith("2 of "), page.texts(".card .soft")[0].startswith("Seen · ")) == (True, True)
+    may_answer, found = threading.Event(), Api._found
+    monkeypatch.setattr(
+        Api, "_found", lambda *given: (given[-1].get("per_video") != "2" or may_answer.wait()) and found(*given)
+    )
+    try:
+        page["#narrow"].click()
+        Select(page["[name=per_video]"]).select_by_visible_text("2")
+        assert page.texts(".card") == []
+        Select(page["[name=per_video]"]).select_by_visible_text("1")
+        page.until("$('.card')")
+    finally:
+        may_answer.set()
+    page.search("red")
+    assert (len(page.texts(".card")), page.browser.current_url.endswith("query=red&per_video=1")) == (2, True)
+
+    (tmp_path / "bad.png").write_text("no picture")
+    page["#file"].send_keys(str(tmp_path / "bad.png"))
+    page.until("$('#toast').textContent.includes('bad.png: this is not') && $('h1').textContent == 'red'")
+    Image.fromarray(plain("yellow")).save(tmp_path / "good.png")
+    page["#file"].send_keys(str(tmp_path / "good.png"))
+    page.until("location.search.includes('picture')")
+    page.browser.refresh()
+    page.until("$('#frame img')?.naturalWidth")
+    assert (page.texts(".card .video"), page.texts(".card strong")[0]) == (["old.mov", NAME], "0:04 – 0:08")
+    page.browser.back()
+    page.until("$('h1').textContent == 'red' && $('.card')")
+    page["#widen"].click()
+    page.until("$$('.card').length > 2")
+
+
+def test_the_transcript_follows_the_player_and_not_against_its_reader(page, tmp_path, tiny_encoder, monkeypatch):
+    write_talks(tmp_path / "videos", monkeypatch)
+    vmrjax.extract(tmp_path / "videos", tmp_path / "library", encoder=str(tiny_encoder))
+    current = "$('#transcript [aria-selected] span')?.textContent"
+    with serving(tmp_path / "library", tiny_encoder) as client:
+        page.visit(f'{client.address}/?query="room B214"&streams=speech')
+        assert (page.texts(".said"), page.texts(".said mark")) == ([SAID[30]], ["room B214"])
+        page.press("j")
+        page.until("$('#transcript .match') && $('#transcript ol').scrollTop")
+        assert (page.texts("#transcript .match span"), page.texts("#transcript mark")) == ([SAID[30]], ["room B214"])
+        page.saving("a", "Saved.")
+        page.value("$$('#transcript li')[32].click()")
+        page.until(f"{current} == 'Line number 32.'")
+        page.value("$('#transcript ol').scrollTop = 0")
+        page.until(f"{current} >= 'Line number 34.'")
+        assert (page.value("$('#transcript ol').scrollTop"), page["#transcript button"].is_displayed()) == (0, True)
+        page.press("t", Keys.HOME, Keys.DOWN, Keys.ENTER, " ")
+        page.until(f"{current} == '{SAID[1]}' && $('#transcript button').hidden")
+        assert page["#transcript [aria-selected] span"].value_of_css_property("direction") == "rtl"
+
+        page.search("figs")
+        page.press("jm")
+        page.until("$('#clock').textContent >= '0:02.5' && $('#stage-note').hidden")
+        assert not any(page[one].is_displayed() for one in ("video", "#like", ".card img"))
+        page.saving("a", "Saved.")
+        assert [(one["video"], one["is_spoken"]) for one in client.labels("is_spoken")] == [
+            ("talk.webm", True),
+            ("shows/pod.m4a", True),
+        ]
 
 
 def test_a_new_label_replaces_none_however_slow_the_answers(page, client, line):
@@ -315,7 +383,8 @@ def test_all_is_all_and_ticks_follow_their_labels(page, client, library):
     rows = "".join(f"old.mov,1,2,number {number}\n" for number in range(224))
     (library / "labels.csv").write_text(f"video,start,end,sentence\n{rows}")
     page.visit(f"{client.address}/?view=labels")
-    assert (page["#export"].text, len(page.exported_rows())) == ("Export all 224", 224)
+    assert (len(page.exported_rows()), page.texts("h1")) == (224, ["224 labels"])
+    page.until("$('#export').textContent == 'Export all 224'")
     page.value("$('#next').click()")
     page.until("$('#page').textContent == 'Page 2 of 5'")
     for tick in page.browser.find_elements("css selector", ".card > input")[:2]:

@@ -87,6 +87,16 @@ def labels(made, tmp_path, tiny_encoder):
     return labels
 
 
+def test_a_label_of_what_is_said_has_its_own_table_and_stays_so(labels):
+    said = labels.store.save(labels.add(1, 2, "one")._replace(is_spoken=True), ME)
+    labels.add(None, None, "one")
+    assert [row[1] for row in labels.rows()[1:]] == ["absent"]
+    labels.store.save(said._replace(is_wrong=True), ME)
+    (labels.library / "labels.sqlite").unlink()
+    labels.restart()
+    assert [(one.start, one.is_wrong, one.is_spoken) for one in labels.all()] == [(None, False, False), (1, True, True)]
+
+
 def test_train_reads_all_but_the_wrong_ones_and_no_cell_is_a_formula(labels, caplog):
     assert labels.rows()[0][:4] == ["video", "start", "end", "sentence"]
     labels.add(1, 2.501, '=1+1, "then";\n 日本語', "-é.mp4")

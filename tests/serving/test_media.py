@@ -10,6 +10,7 @@ from served import serving
 from videos import write_scenes
 
 import vmrjax
+from vmrjax.serving.media import how_to_play
 
 
 def test_sound_that_no_browser_decodes_is_converted(tmp_path, tiny_encoder):
@@ -23,6 +24,19 @@ def test_sound_that_no_browser_decodes_is_converted(tmp_path, tiny_encoder):
         with av.open(io.BytesIO(client.get(f"/media/{ids['ac3']}/piece/0").content)) as piece:
             assert piece.streams.audio[0].codec.name == "aac"
             assert max(np.abs(frame.to_ndarray()).max() for frame in piece.decode(audio=0)) > 0.3
+
+
+def test_an_mp3_is_converted_only_if_its_bit_rate_varies(tmp_path):
+    def is_plain(name, **options):
+        with av.open(path := tmp_path / name, "w") as file:
+            stream = file.add_stream("libmp3lame", 16000, options, layout="mono", bit_rate=64000)
+            noise = np.random.default_rng(0).uniform(-1, 1, (1, 32000)) * (np.arange(32000) > 16000)
+            frame = av.AudioFrame.from_ndarray(noise.astype(np.float32), "fltp", "mono")
+            frame.rate = 16000
+            file.mux([*stream.encode(frame), *stream.encode()])
+        return how_to_play(vmrjax.EncodedVideo(name, 2, {}, path=path))["is_plain"]
+
+    assert (is_plain("constant.mp3"), is_plain("varying.mp3", abr="1")) == (True, False)
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """The server's addresses, called as the page and as other programs call them."""
 
 import concurrent.futures
+import csv
 import io
 import json
 import socket
@@ -8,15 +9,14 @@ import threading
 import zipfile
 
 import av
-import numpy as np
 import pytest
 from PIL import Image
-from served import Client, label, serving
+from served import SAID, Client, label, serving, write_talks
 from videos import plain, teach_colours, write_scenes, write_video
 
 import vmrjax
+from vmrjax.serving.api import Api
 from vmrjax.video.encoders import encoding
-from vmrjax.video.encoders.encoder import Encoder
 
 
 @pytest.fixture
@@ -49,27 +49,28 @@ def test_twenty_callers_at_once_each_get_what_predict_prints(client, cli, librar
     assert (expected[3]["videos"][0], expected[3]["moments"][0][:2]) == ("day 2/é.avi", [7, 10])
 
 
-@pytest.mark.parametrize(
-    ("path", "status", "said"),
-    [
+def test_a_bad_request_is_told_why(client):
+    for path, status, said in [
         ("/api/search", 400, "query is empty"),
         ("/api/search?query=red&top_k=0", 400, "top_k"),
         ("/api/search?query=red&top_k=nan", 400, "top_k"),
         ("/api/search?query=" + "a" * 10_001, 400, "over the limit"),
+        ("/api/search?query=red&per_video=0", 400, "per_video"),
+        ("/api/search?query=red&after=31.05.2024", 400, "year first"),
+        ("/api/search?query=red&folder=day", 400, "day 2"),
+        ("/api/search?query=red&streams=speech&streams=pictures", 400, "Give it once"),
         ("/api/moments?like=0123&at=1", 404, "not in the library"),
+        ("/api/moments?picture=0123", 404, "Choose it again"),
         ("/media/a.mp4", 404, "not in the library"),
-    ],
-    ids=range(6),
-)
-def test_a_bad_request_is_told_why(client, path, status, said):
-    response = client.get(path)
-    assert (response.status_code, said in response.json()["error"]) == (status, True)
+    ]:
+        response = client.get(path)
+        assert (response.status_code, said in response.json()["error"]) == (status, True), path
 
 
 def test_a_frame_finds_its_like_in_another_video(client):
     found = client.read("/api/moments", like=client.id_of("a.mp4"), at=11, top_k=2)
     spans = {(one["video"]["name"], one["start"], one["end"]) for one in found["moments"]}
-    assert (spans, found["presence"]) == ({("a.mp4", 9, 13), ("day 2/é.avi", 0, 7)}, None)
+    assert spans == {("a.mp4", 9, 13), ("day 2/é.avi", 0, 7)}
 
 
 def test_the_frame_just_before_a_cut_finds_its_own_shot(tmp_path, tiny_encoder):
@@ -81,13 +82,78 @@ def test_the_frame_just_before_a_cut_finds_its_own_shot(tmp_path, tiny_encoder):
         assert [one["moments"][0]["start"] > 0 for one in found] == [False, True]
 
 
-def test_the_page_is_told_when_nothing_matches(client, library, monkeypatch):
-    assert not client.read("/api/moments", query="blue")["is_unlikely"]
-    rows = np.concatenate([np.load(path) for path in library.rglob("*.npy")]).astype(np.float32)
-    opposite = np.linalg.lstsq(rows, -np.ones(len(rows), np.float32), rcond=0.01)[0]
-    assert (rows @ opposite < 0).all()
-    monkeypatch.setattr(Encoder, "encode_sentence", lambda *_: opposite / np.linalg.norm(opposite))
-    assert client.read("/api/moments", query="unlike every frame")["is_unlikely"]
+def test_a_narrowed_search_is_what_predict_prints(client, cli, library, tiny_encoder):
+    command = ["predict", f"--video={library}", f"--encoder={tiny_encoder}", "--json", "--query=green"]
+    for asked, videos in [
+        ({"per_video": 1, "streams": "pictures"}, {"a.mp4", "day 2/é.avi"}),
+        ({"folder": "day 2", "after": "2002"}, {"day 2/é.avi"}),
+        ({"before": "2002-01-01"}, set()),
+    ]:
+        found = client.read("/api/search", query="green", **asked)
+        assert found == json.loads(cli(*command, *(f"--{name}={value}" for name, value in asked.items())).out)
+        assert set(found["videos"]) == videos
+        shown = client.read("/api/moments", query="green", **asked)
+        assert (shown["searched"], shown["notes"]) == (len(videos), found["notes"])
+        assert [one["strength"] for one in shown["moments"]] == found["strengths"]
+    assert client.read("/api/folders") == {"folders": ["day 2"]}
+    assert client.read("/api/videos", folder="day 2")["count"] == 1
+
+
+def test_every_address_refuses_a_parameter_that_it_does_not_know(client):
+    routes = Api(None, None, None).routes()[:-1]
+    addresses = [(max(one.methods - {"HEAD"}), one.path_format.format(id="0", number=0)) for one in routes]
+    for method, path in [*addresses, ("GET", "/"), ("GET", "/app.js")]:
+        answer = client.request(method, path, params={"foldr": "x"}, json={})
+        assert (answer.status_code, "'foldr'" in answer.json()["error"]) == (400, True), path
+    assert "'handle'" in client.post("/api/export", json={"handle": 2}).json()["error"]
+
+
+def test_a_picture_that_is_sent_finds_its_like(client):
+    def send(content, kind="application/octet-stream", **headers):
+        return client.post("/api/pictures?name=x.png", data=content, headers={"Content-Type": kind, **headers})
+
+    # Larger than any other request may be.
+    Image.fromarray(plain("yellow", 700, 700)).save(file := io.BytesIO(), "BMP")
+    id = send(file.getvalue()).json()["id"]
+    (best,) = client.read("/api/moments", picture=id, top_k=1)["moments"]
+    assert (best["video"]["name"], best["start"], best["grade"]) == ("day 2/é.avi", 7, "")
+    assert colour_of(Image.open(io.BytesIO(client.get(f"/media/pictures/{id}").content))) == "yellow"
+    for bad in (b"", b"<svg/>", file.getvalue()[:9999]):
+        assert "x.png: this is not a whole picture" in send(bad).json()["error"]
+    assert (send(b"x", "text/plain").status_code, send(b"x", Origin="http://other.example").status_code) == (415, 403)
+
+
+def test_what_is_said_is_served_exported_and_never_taught(tmp_path, tiny_encoder, monkeypatch):
+    write_talks(videos := tmp_path / "videos", monkeypatch)
+    write_video(videos / "music.m4a", [], sound=1)
+    with serving(videos, tiny_encoder) as client:
+        status = client.status_when(lambda status: not status["indexing"]["is_running"])
+        assert status["library"]["streams"] == {"pictures": 1, "speech": 2}
+        assert status["indexing"]["without_words"] == ["music.m4a"]
+        talk, pod = client.id_of("talk.webm"), client.id_of("shows/pod.m4a")
+        shown = client.read("/api/moments", query='"room B214"', streams="speech")["moments"]
+        assert [(one["start"], one["stream"], one["words"]) for one in shown] == [(60, "speech", SAID[30])]
+        assert client.read(f"/api/videos/{talk}/transcript")["cues"][1] == [2, 4, SAID[1]]
+        assert client.read(f"/api/videos/{pod}/timeline", query="figs", stream="speech")["outline"]
+        assert client.get(f"/media/{pod}/picture").status_code == 400
+
+        assert client.change(label("talk.webm", 0, 9, "seen")).ok
+        assert client.change(label("talk.webm", 58, 62, "said"), is_spoken=True).ok
+        assert client.change(label("shows/pod.m4a", 2, 4, "heard")).json()["lacking"] == {"moments": 19, "videos": 4}
+        tables = (videos / "vmrjax-library" / name for name in ("labels.csv", "labels_spoken.csv"))
+        sentences = [[row["sentence"] for row in csv.DictReader(one.read_text().splitlines())] for one in tables]
+        assert sentences == [["seen"], ["said", "heard"]]
+        moments = [[one["id"], one["revision"]] for one in client.labels("id", "revision")]
+        table = client.post("/api/export", json={"format": "csv", "moments": moments}).content.decode("utf-8-sig")
+        words = [row["words"] for row in csv.DictReader(table.splitlines())]
+        assert words == ["", f"Line number 29. {SAID[30]}", "Fresh figs."]
+        clips = client.post("/api/export", json={"format": "clips", "handles": 1, "moments": moments[2:]})
+        assert zipfile.ZipFile(io.BytesIO(clips.content)).namelist() == ["1_pod_1.0-5.0s.m4a"]
+
+        (videos / "talk.vtt").write_text("WEBVTT\n\n00:01.000 --> 00:02.000\nOther words.\n")
+        vmrjax.extract(videos, videos / "vmrjax-library", encoder=str(tiny_encoder))
+        client.status_when(lambda now: now["library"]["words"] != status["library"]["words"])
+        assert client.read(f"/api/videos/{talk}/transcript")["cues"] == [[1, 2, "Other words."]]
 
 
 def test_only_the_librarys_videos_are_served_and_in_ranges(client, library):
@@ -123,9 +189,10 @@ def test_other_names_and_other_sites_are_refused(client):
 
 
 def test_a_requests_size_is_limited(client):
-    with socket.create_connection(("127.0.0.1", int(client.address.rpartition(":")[2]))) as line:
-        line.sendall(b"POST /api/labels HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1048577\r\n\r\n")
-        assert line.recv(12) == b"HTTP/1.1 413"
+    for path, most in (("labels", 2**20), ("pictures", 2**25)):
+        with socket.create_connection(("127.0.0.1", client.port)) as line:
+            line.sendall(f"POST /api/{path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {most + 1}\r\n\r\n".encode())
+            assert line.recv(12) == b"HTTP/1.1 413"
     assert client.post("/api/labels", data=iter([b"{}"])).status_code == 411
     assert client.post("/api/labels", data="[" * 9999, headers={"Content-Type": "application/json"}).status_code == 400
 
@@ -136,6 +203,7 @@ def test_what_cannot_be_served_is_refused_before_it_starts(cli, library, client,
     assert cli(*command, "--host=0.0.0.0").refused("needs a token")
     assert cli(*command, "--token=short").refused("at least 16")
     assert cli(*command, f"--port={client.address.rpartition(':')[2]}").refused("another --port")
+    assert cli(*command, "--port=0", "--transcribe").refused("vmrjax extract")
     assert cli(*command, "--config.train.epoch=1").refused("train.epochs")
     (tmp_path / "empty").mkdir()
     assert cli("serve", f"--video={tmp_path / 'empty'}", "--port=0").refused("no videos there")

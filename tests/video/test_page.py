@@ -5,6 +5,7 @@ import io
 import pytest
 from PIL import Image
 from selenium.webdriver.support.ui import WebDriverWait
+from served import SAID, write_talks
 from videos import plain, teach_colours, write_scenes, write_video
 
 import vmrjax
@@ -37,7 +38,7 @@ def test_moments_play_when_clicked_and_text_stays_text(browser, cli, tiny_encode
 
     browser.get(page.as_uri())
     assert browser.title == browser.find_element("tag name", "h1").text == HOSTILE
-    assert {name.text for name in browser.find_elements("css selector", ".words .soft")} == {NAME, "late.mp4"}
+    assert {name.text for name in browser.find_elements("css selector", "h2.video")} == {NAME, "late.mp4"}
     until(browser, "document.images.length == 5 && [...document.images].every(image => image.naturalWidth)")
     for button in browser.find_elements("tag name", "button")[:2]:
         assert is_blue(button.find_element("tag name", "img"))
@@ -49,6 +50,15 @@ def test_moments_play_when_clicked_and_text_stays_text(browser, cli, tiny_encode
         browser.execute_script(f"{PLAYER}.controls = false; {PLAYER}.currentTime = window.from + 1")
         until(browser, f"!{PLAYER}.seeking")
         WebDriverWait(browser, 10).until(lambda _: is_blue(browser.find_element("tag name", "video")))
+
+    write_talks(tmp_path / "videos", monkeypatch)
+    vmrjax.extract(tmp_path / "videos", tmp_path / "features", encoder=str(tiny_encoder))
+    assert cli("predict", *flags[:2], flags[3], '--query="room B214"', "--streams=speech").status == 0
+    browser.refresh()
+    assert browser.find_element("css selector", "#transcript .match span").text == SAID[30]
+    assert [mark.text for mark in browser.find_elements("tag name", "mark")] == ["room B214"] * 2
+    browser.find_elements("css selector", "#transcript li")[33].click()
+    until(browser, f"{PLAYER}.currentTime > 66")
 
     (tmp_path / "videos").rename(tmp_path / "moved")
     browser.refresh()

@@ -1,7 +1,7 @@
-"""Usage: vmrjax serve --video=LIBRARY [--port=8000] [--config.NAME=VALUE ...]
+"""Usage: vmrjax serve --video=LIBRARY [--port=8000] [--transcribe] [--config.NAME=VALUE ...]
 
 Opens a page that searches the library, plays its moments, takes labels, trains on them, and exports moments.
-Given a folder of videos, it indexes them, and meanwhile searches what is done.
+Given a folder of videos, it indexes their pictures and subtitles, and meanwhile searches what is done.
 
 --config.NAME=VALUE changes a setting of the training, as for `vmrjax train --config=custom`.
 """
@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 
 from vmrjax._support.extras import require
-from vmrjax.cli.arguments import ENCODER_HELP, Flags
+from vmrjax.cli.arguments import ENCODER_HELP, SPEECH_FLAGS, Flags, add_speech_flags
 
 FLAGS = Flags(__doc__, required=("video",), takes=["overrides"])
 FLAGS.string("video", None, "A folder that `vmrjax extract` wrote, or a folder of videos.")
@@ -22,6 +22,7 @@ FLAGS.string("encoder", None, ENCODER_HELP)
 FLAGS.number("rate", None, "Rows for each second of those videos: 1, or as before.")
 FLAGS.switch("exact", None, "Encode every frame of those, not only key frames.")
 FLAGS.strings("exclude", None, "A name or pattern that indexing passes over.")
+add_speech_flags(FLAGS)
 FLAGS.integer("port", 8000, "0 takes any that is free.", lower_bound=0, upper_bound=65535)
 FLAGS.string("host", "127.0.0.1", "The address to listen on. Any other needs a token.")
 FLAGS.string("token", None, "What callers must show. $VMRJAX_TOKEN keeps it out of `ps`.")
@@ -36,5 +37,6 @@ def run() -> None:
 
     given = {name: FLAGS[name].value for name in ("encoder", "rate", "exact", "exclude", "host", "port")}
     given |= {name: Path(FLAGS[name].value).expanduser() for name in _PLACES if FLAGS[name].value}
+    given |= FLAGS.given(*SPEECH_FLAGS)
     token = FLAGS.token or os.environ.get("VMRJAX_TOKEN", "")
     serve(Options(token=token, names=FLAGS.name, settings=FLAGS.overrides, **given))

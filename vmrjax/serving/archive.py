@@ -1,5 +1,6 @@
 """The library that is served. It is indexed in the background if need be, and follows its folder as that changes."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -21,7 +22,9 @@ from vmrjax.data.features.folder import SET_ASIDE
 from vmrjax.data.features.listing import list_videos, read_records, recorded_files
 from vmrjax.data.features.records import record_path
 from vmrjax.data.library import Library
+from vmrjax.data.transcripts import Transcripts
 from vmrjax.data.video_ids import NameIndex
+from vmrjax.serving.media import speech_of
 from vmrjax.video.encoders.encoding import Progress
 from vmrjax.video.encoders.extract import extract
 
@@ -41,7 +44,8 @@ def id_of(video: EncodedVideo) -> str:
 
 def about(video: EncodedVideo) -> dict[str, Any]:
     """Returns what the page knows of a video."""
-    return {"id": id_of(video), "name": video.name, "duration": video.duration, "status": video.status()}
+    known = {"id": id_of(video), "name": video.name, "duration": video.duration}
+    return known | {"status": video.status(), "streams": list(video.streams)}
 
 
 class Shelf:
@@ -58,6 +62,14 @@ class Shelf:
         return video
 
     @functools.cached_property
+    def summary(self) -> dict[str, Any]:
+        """`streams` counts the videos that have each. `words` changes with any transcript."""
+        videos = self.library.videos
+        streams = collections.Counter(name for video in videos for name in video.streams)
+        words = hashlib.sha256("".join(speech.digest for speech in map(speech_of, videos) if speech).encode())
+        return {"videos": len(videos), "hours": self.library.hours, "streams": streams, "words": words.hexdigest()}
+
+    @functools.cached_property
     def digests(self) -> dict[str, str]:
         """By name, with those of copies, and of videos that `extract` has set aside."""
         folders = (folder for folder in (self._folder / SET_ASIDE, self._folder) if folder.is_dir())
@@ -72,8 +84,10 @@ class Shelf:
 class Indexing:
     is_running: bool = False
     progress: Progress | None = None
-    # The reason for each video that could not be read.
+    # The reason for each video or file of subtitles that could not be read.
     failed: list[str] = dataclasses.field(default_factory=list)
+    # The files of sound alone that have no subtitles, and so are not in the library.
+    without_words: list[str] = dataclasses.field(default_factory=list)
     error: str = ""
 
 
@@ -95,13 +109,18 @@ class Archive:
         # Those of folders within this one that were served before, by what their videos' names begin with here.
         self.inner_libraries = {"/".join(parts) + "/": place.joinpath(*parts, OWN_FOLDER) for parts in inner if parts}
         if not is_library:
-            list_videos(place)
+            list_videos(place, with_sound=True)
+        elif flags := [f"--{name}" for name in ("transcribe", "language", "whisper") if extraction.get(name)]:
+            raise UserError(
+                f"{place} is a library, and serve only reads those. Give {' and '.join(flags)} to "
+                f"`vmrjax extract --videos=DIR --out={place}`. The page follows what that does."
+            )
         self.name, self.folder = place.name, place if is_library else own
         self._videos, self._open_library = None if is_library else place, open_library
         self._extraction: dict[str, Any] = extraction
         self.indexing, self.error = Indexing(is_running=not is_library), ""
         self.shelf = Shelf(Library(()), self.folder)
-        self._stamps: list[tuple[Path, int]] = []
+        self._stamps: object = None
         self._stopping, self._looking = threading.Event(), threading.Lock()
         self._look()
 
@@ -137,6 +156,7 @@ class Archive:
             with contextlib.suppress(Stopped):
                 done = extract(self._videos, self.folder, progress=note, **self._extraction)
                 self.indexing.failed = list(done.failed.values())
+                self.indexing.without_words = list(map(str, done.without_words))
                 self._look()
         except Exception as error:
             self.indexing.error = str(error) if isinstance(error, UserError) else first_line(error)
@@ -156,10 +176,11 @@ class Archive:
             spent = time.thread_time() - started
 
     def _look(self) -> None:
-        """Opens the library again if any of its records has changed."""
+        """Opens the library again if any of its records or transcripts has changed."""
         with self._looking, file_errors(self.folder, "open the library"):
             paths = recorded_files(self.folder) if self.folder.exists() else []
-            stamps = [(path, os.lstat(record_path(path)).st_mtime_ns) for path in paths]
+            times = [os.lstat(record_path(path)).st_mtime_ns for path in paths]
+            stamps = paths, times, Transcripts(self.folder).version
             if stamps != self._stamps:
                 self.shelf = Shelf(self._open_library(self.folder) if paths else Library(()), self.folder)
             self._stamps, self.error = stamps, ""

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vmrjax.data.encoded import EncodedVideo
+from vmrjax._support.errors import UnreadableQueryError
+from vmrjax.data.encoded import PICTURES, EncodedVideo
 from vmrjax.data.library import Library
-from vmrjax.inference.predictor import Match, UnknownWordsError
-from vmrjax.inference.retriever import Found, Retriever
+from vmrjax.inference.answers import Found, Match
+from vmrjax.inference.retriever import Retriever
 from vmrjax.ops.spans import iou
 from vmrjax.serving.labels import Label
 
@@ -53,8 +54,8 @@ def measure(
     def best(where: Library, sentence: str) -> Found[Match]:
         go_on()
         try:
-            return retriever.search_library(where, sentence, 1)
-        except UnknownWordsError:
+            return retriever.search_library(where, sentence, 1, streams=PICTURES)
+        except UnreadableQueryError:
             return Found()
 
     spans = collections.defaultdict(list)

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-MOST_REQUEST_BYTES = 2**20
+MOST_REQUEST_BYTES, MOST_PICTURE_BYTES = 2**20, 32 * 2**20
 # The page itself, which holds no data. It must load before it can show its key.
 _PAGE_FILE = re.compile(r"/([\w-]+\.(js|css|svg))?")
 _HEADERS = {
@@ -82,8 +82,9 @@ class Guard:
             return _refusal(401, "This needs the token. Open /?token=TOKEN, or send Authorization: Bearer TOKEN.")
         if "transfer-encoding" in headers:
             return _refusal(411, "A request must state its length.")
-        if int(headers.get("content-length", 0)) > MOST_REQUEST_BYTES:
-            return _refusal(413, f"The request is over the limit of {MOST_REQUEST_BYTES >> 20} MB.")
+        most = MOST_PICTURE_BYTES if path == "/api/pictures" else MOST_REQUEST_BYTES
+        if int(headers.get("content-length", 0)) > most:
+            return _refusal(413, f"The request is over the limit of {most >> 20} MB.")
         return None
 
     def _is_allowed(self, request: Request) -> bool:

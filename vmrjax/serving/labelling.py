@@ -7,18 +7,20 @@ from typing import Any
 from starlette.responses import Response
 
 from vmrjax._support.errors import UserError
+from vmrjax.data.encoded import PICTURES, SPEECH
 from vmrjax.data.features.records import Status
 from vmrjax.inference.predictor import Match
 from vmrjax.serving.archive import Archive, Shelf, about
 from vmrjax.serving.exports import exported
 from vmrjax.serving.history import Author
 from vmrjax.serving.labels import ConflictError, Label, new_id
+from vmrjax.serving.media import speech_of
 from vmrjax.serving.routing import Asked, number
 from vmrjax.serving.store import REPLACED, LabelStore
 from vmrjax.serving.teaching import FEWEST_MOMENTS, FEWEST_VIDEOS, lacking, lesson_of
 from vmrjax.video.editing import Chosen
 
-_SHOWN = ("id", "revision", "start", "end", "sentence", "is_wrong", "answer")
+_SHOWN = ("id", "revision", "start", "end", "sentence", "is_wrong", "is_spoken", "answer")
 
 
 class Labelling:
@@ -57,6 +59,7 @@ class Labelling:
                 raise UserError(f"The label is not saved: {error}.") from None
             assert video.record is not None
             label = label._replace(digest=video.record.video_sha256, answer=str(asked.get("answer") or ""))
+            label = label._replace(is_spoken=bool(asked.get("is_spoken")) or PICTURES not in video.streams)
         saved = self._store.save(label._replace(id=id, revision=revision), _author(asked))
         return self.labels(asked) | {"changed": [saved.id]}
 
@@ -71,9 +74,10 @@ class Labelling:
             raise UserError("There is no moment to export.")
         labels = {label.id: label for label in self._store.read(Author()).labels}
         chosen = [self._chosen(one) if isinstance(one, dict) else self._labelled(one, labels) for one in moments]
-        tab = _author(asked).name
+        kind, tab = str(asked.get("format")), _author(asked).name
+        handles = number(asked, "handles", 0, math.inf, 0)
         try:
-            return exported(chosen, str(asked.get("format")), lambda *done: self.exporting.update({tab: done}))
+            return exported(chosen, kind, lambda *done: self.exporting.update({tab: done}), handles)
         finally:
             self.exporting.pop(tab, None)
 
@@ -82,7 +86,13 @@ class Labelling:
         start, end = (number(moment, name, 0, math.inf) for name in ("start", "end"))
         if start >= min(end, video.duration):
             raise UserError(f"{video.name} has nothing from {start:g} to {end:g} s.")
-        match = Match(video, start, min(end, video.duration), number(moment, "score", -1e9, 1e9, 0))
+        strength = None if moment.get("strength") is None else number(moment, "strength", 0, 1)
+        stream, words = SPEECH if moment.get("is_spoken") else PICTURES, ""
+        if (stream == SPEECH or moment.get("has_words")) and (speech := speech_of(video)):
+            # The card may have been trimmed, so its words are read again.
+            words = " ".join(cue.text for cue in speech.transcript.between(start, end))
+        score = number(moment, "score", -1e9, 1e9, 0)
+        match = Match(video, start, min(end, video.duration), score, stream, words, strength)
         return Chosen(str(moment.get("sentence", "")), match)
 
     def _labelled(self, named: Any, labels: dict[str, Label]) -> Chosen:
@@ -91,7 +101,7 @@ class Labelling:
         label = labels.get(str(named[0]))
         if not label or label.revision != named[1] or not (video := self._archive.shelf.by_digest.get(label.digest)):
             raise ConflictError("Nothing was exported: a label has just changed elsewhere. Look at it, and try again.")
-        return self._chosen(about(video) | {"start": label.start, "end": label.end, "sentence": label.sentence})
+        return self._chosen(about(video) | label.claim)
 
 
 def _author(asked: Asked) -> Author:

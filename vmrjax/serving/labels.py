@@ -43,6 +43,8 @@ class Label(NamedTuple):
     # The page's key of the search result that it was made from.
     answer: str = ""
     is_deleted: bool = False
+    # The sentence is about what is said, so no model of pictures may be trained on it.
+    is_spoken: bool = False
 
     @classmethod
     def of(cls, video: Any, start: Any, end: Any, sentence: Any, is_wrong: Any = False) -> "Label":
@@ -68,7 +70,8 @@ class Label(NamedTuple):
     @property
     def claim(self) -> dict[str, Any]:
         """What it says of its video, which is what the page changes and undoes."""
-        return {name: getattr(self, name) for name in ("start", "end", "sentence", "is_wrong", "is_deleted")}
+        names = ("start", "end", "sentence", "is_wrong", "is_spoken", "is_deleted")
+        return {name: getattr(self, name) for name in names}
 
     @property
     def gist(self) -> tuple[Any, ...]:
@@ -85,7 +88,7 @@ class Label(NamedTuple):
 
     def contradiction(self, other: "Label") -> str:
         """Returns what the other label says against this one, or ''."""
-        if (self.digest, self.sentence) != (other.digest, other.sentence):
+        if (self.digest, self.sentence, self.is_spoken) != (other.digest, other.sentence, other.is_spoken):
             return ""
         if self.start is None or self.end is None or other.start is None or other.end is None:
             if self.is_wrong or other.is_wrong or self.start == other.start:

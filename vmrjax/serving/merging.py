@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from vmrjax.serving.labels import Label, new_id
 
 # Fields that only change together.
-_PARTS = (("digest", "video"), ("start", "end", "is_wrong"), ("sentence",))
+_PARTS = (("digest", "video"), ("start", "end", "is_wrong", "is_spoken"), ("sentence",))
 
 
 def with_ids(rows: Sequence[Label], before: Mapping[str, Label], now: Mapping[str, Label]) -> list[Label]:

@@ -1,10 +1,11 @@
 """Turns a request into a function's arguments, and its result or its error into JSON."""
 
 import asyncio
+import collections
 import contextlib
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
@@ -19,15 +20,23 @@ from vmrjax.serving.labels import ConflictError
 
 # A request's query, path and JSON body, by name.
 Asked = Mapping[str, Any]
+FILE = "FILE"
 
 
-def route(address: str, handle: Callable[[Asked], Any], turns: asyncio.Semaphore | None = None) -> Route:
-    """Runs `handle` in a thread, and sends what it returns or what is wrong as JSON."""
+def route(
+    address: str, handle: Callable[[Asked], Any], takes: str = "", turns: asyncio.Semaphore | None = None
+) -> Route:
+    """Runs `handle` in a thread, and sends what it returns or what is wrong as JSON.
+
+    `takes` has the names of its parameters, and any other is refused. One that is called `FILE` is the body's bytes.
+    """
+    names = takes.split()
 
     async def endpoint(request: Request) -> Response:
         try:
-            asked = {**request.query_params, **await _body(request), **request.path_params}
+            check_names(request.query_params.multi_items(), [name for name in names if name != FILE])
             async with turns or contextlib.nullcontext():
+                asked = {**request.query_params, **await _body(request, names), **request.path_params}
                 # Thumbnails of an earlier search must not hold up those of this one.
                 if await request.is_disconnected():
                     raise ClientDisconnect
@@ -46,16 +55,32 @@ def route(address: str, handle: Callable[[Asked], Any], turns: asyncio.Semaphore
     return Route(path, endpoint, methods=[method])
 
 
-async def _body(request: Request) -> dict[str, Any]:
+def check_names(given: Iterable[tuple[str, object]], known: Sequence[str]) -> None:
+    """A misspelt or repeated filter would otherwise give a wider answer that looks right."""
+    for name, count in collections.Counter(name for name, _ in given).items():
+        if name not in known:
+            raise UserError(f"There is no parameter {name!r:.60}. This address takes {', '.join(known) or 'none'}.")
+        if count > 1:
+            raise UserError(f"The parameter {name!r} is given {count} times. Give it once.")
+
+
+async def _body(request: Request, names: Sequence[str]) -> dict[str, Any]:
     if request.method != "POST":
         return {}
-    # No other site's form can send this type.
-    if not request.headers.get("content-type", "").startswith("application/json"):
-        raise HTTPException(415, "Send JSON, with Content-Type: application/json.")
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(body := json.loads(await request.body() or b"{}"), dict):
-            return body
-    raise UserError("The request is not a JSON object.")
+    # No other site's form can send these types.
+    kind = "application/octet-stream" if FILE in names else "application/json"
+    if not request.headers.get("content-type", "").startswith(kind):
+        raise HTTPException(415, f"Send {'the file' if FILE in names else 'JSON'}, with Content-Type: {kind}.")
+    if FILE in names:
+        return {FILE: await request.body()}
+    try:
+        body = json.loads(await request.body() or b"{}")
+    except (ValueError, RecursionError):
+        body = None
+    if not isinstance(body, dict):
+        raise UserError("The request is not a JSON object.")
+    check_names([*request.query_params.items(), *body.items()], names)
+    return body
 
 
 def _json(content: Any, status: int = 200) -> Response:

@@ -11,9 +11,8 @@ from typing import NamedTuple
 import uvicorn
 from starlette.applications import Starlette
 
-from vmrjax._support.errors import UserError, file_errors
+from vmrjax._support.errors import UnreadableQueryError, UserError, file_errors
 from vmrjax.config.loading import load_config
-from vmrjax.inference.predictor import UnknownWordsError
 from vmrjax.inference.retriever import Retriever
 from vmrjax.serving.api import Api
 from vmrjax.serving.archive import Archive
@@ -24,6 +23,7 @@ from vmrjax.storage.loading import load
 
 _TOKEN = re.compile(r"[A-Za-z0-9._~-]{16,}")
 _SECONDS_TO_FINISH = 3
+_FOR_EXTRACT = ("encoder", "rate", "exact", "exclude", "transcribe", "language", "whisper")
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +40,9 @@ class Options(NamedTuple):
     rate: float | None = None
     exact: bool | None = None
     exclude: Sequence[str] | None = None
+    transcribe: bool | None = None
+    language: str | None = None
+    whisper: str | None = None
     host: str = "127.0.0.1"
     port: int = 8000
     token: str = ""
@@ -67,7 +70,7 @@ def prepared(options: Options) -> Iterator[tuple[uvicorn.Server, socket.socket]]
 
     with _listening(options.host, options.port) as listening:
         first = load_model(None)
-        extraction = {name: getattr(options, name) for name in ("encoder", "rate", "exact", "exclude")}
+        extraction = {name: value for name in _FOR_EXTRACT if (value := getattr(options, name)) is not None}
         archive = Archive(
             options.video, options.out, lambda folder: first.open_library(folder, videos=options.videos), **extraction
         )
@@ -84,7 +87,7 @@ def prepared(options: Options) -> Iterator[tuple[uvicorn.Server, socket.socket]]
         )
         if (library := archive.shelf.library).videos:
             # This loads the encoder, and shows at once if it is the wrong one.
-            with contextlib.suppress(UnknownWordsError):
+            with contextlib.suppress(UnreadableQueryError):
                 teacher.retriever.search_library(library, "a video", 1)
         with archive.following(), contextlib.ExitStack() as stack:
             stack.callback(teacher.stop)

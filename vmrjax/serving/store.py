@@ -41,8 +41,9 @@ class Stored(NamedTuple):
 
 class _File(NamedTuple):
     path: Path
-    # `train` would take wrong answers for moments, so they have a table of their own.
+    # `train` would take wrong answers for moments, and what is said for what is seen. So each kind has its own table.
     is_wrong: bool
+    is_spoken: bool
     # For the table of a folder within the served one, which is only read: what to put before its videos' names.
     folder: str = ""
 
@@ -58,9 +59,10 @@ class LabelStore:
         self._database = path.with_name(f"{path.stem}.sqlite")
         inner = [(library / TABLE, folder) for folder, library in archive.inner_libraries.items()]
         self._files = [
-            _File(table.with_stem(f"{table.stem}_wrong") if is_wrong else table, is_wrong, folder)
+            _File(table.with_stem(table.stem + spoken + wrong), bool(wrong), bool(spoken), folder)
             for table, folder in (*inner, (path, ""))
-            for is_wrong in (False, True)
+            for spoken in ("", "_spoken")
+            for wrong in ("", "_wrong")
         ]
         self._syncing, self._in_step = threading.Lock(), object()
         # Why a table is not in step, for each that is not.
@@ -219,7 +221,7 @@ class LabelStore:
     ) -> list[Label]:
         """Returns the table's labels, each with an id and its video's digest. The first table is taken as it is."""
         placed = table.labels(before, file.is_wrong)
-        named = (row._replace(video=file.folder + row.video) for _, row in placed)
+        named = (row._replace(video=file.folder + row.video, is_spoken=file.is_spoken) for _, row in placed)
         rows = [row._replace(digest=row.digest or self._archive.digest_named(row.video)) for row in named]
         rows = merging.with_ids(rows, before, now)
         # Only another name gives a label to another video. Its cell of footage may have been cleared or left out.
@@ -249,7 +251,7 @@ class LabelStore:
         state, version = history.table_state(file.name), history.version
         labels = list(_rows_of(file, history.labels()).values())
         content = written(labels, Layout(*state.get("layout", ())), version)
-        if seen is None and file.is_wrong and not labels:
+        if seen is None and file.path != self.path and not labels:
             return False
         # The other table's changes are no reason to disturb a spreadsheet that has this one open.
         if seen == content.replace(id_header(version).encode(), id_header(state.get("version", version)).encode(), 1):
@@ -275,7 +277,8 @@ def _begun_with(history: History, file: _File, state: dict[str, Any], version: i
 
 
 def _rows_of(file: _File, labels: dict[str, Label]) -> dict[str, Label]:
-    return {id: label for id, label in labels.items() if label.is_wrong == file.is_wrong and not label.is_deleted}
+    own = file.is_wrong, file.is_spoken, False
+    return {id: label for id, label in labels.items() if (label.is_wrong, label.is_spoken, label.is_deleted) == own}
 
 
 @contextlib.contextmanager

@@ -20,6 +20,7 @@ import filelock
 from vmrjax._support.errors import MachineError, UserError, check_format, damage_errors, file_errors, first_line
 from vmrjax._support.files import LEFTOVERS, partial_path, unused_path, write_atomic
 from vmrjax.data.annotations.writing import COLUMNS, as_table
+from vmrjax.data.encoded import PICTURES
 from vmrjax.data.features.records import write_recorded
 from vmrjax.data.library import Library
 from vmrjax.inference.retriever import Retriever
@@ -53,10 +54,13 @@ class _State:
 
 
 def lesson_of(labels: Sequence[Label], shelf: Shelf) -> Lesson:
-    """Returns the labels that training can use, each with its video. That must be there, with the same content."""
-    labelled = {label.digest for label in labels} & shelf.by_digest.keys()
-    videos = {digest: shelf.by_digest[digest] for digest in labelled if shelf.by_digest[digest].status() == "there"}
-    located = ((videos.get(label.digest), label) for label in labels if not label.is_wrong)
+    """Returns the labels that training can use, each with its video. That must be there, with the same content.
+
+    Training sees only pictures, so it has no use for a label of what is said, or of a file of sound.
+    """
+    labelled = {digest: shelf.by_digest[digest] for digest in {one.digest for one in labels} & shelf.by_digest.keys()}
+    videos = {digest: one for digest, one in labelled.items() if PICTURES in one.streams and one.status() == "there"}
+    located = ((videos.get(label.digest), label) for label in labels if not label.is_wrong and not label.is_spoken)
     return [(video, label) for video, label in located if video and (label.start or 0) < video.duration]
 
 

@@ -1,7 +1,7 @@
 // The moment being worked on, and whether saving it changes a label or adds one.
 //
-// A draft has a video, a start, an end, and `label`, the label as this tab last saw or saved it. `answer` is the key of
-// the search result that it stands for, and `isOpened` says that its label was opened under Labels.
+// A draft has a label's fields, and `label`, the label as this tab last saw or saved it. `answer` is the key of the
+// search result that it stands for, and `isOpened` says that its label was opened under Labels.
 
 import { $, clock, el, toast } from "./dom.js";
 import { change, kindOf, store } from "./labels.js";
@@ -15,9 +15,9 @@ const unsaved = new Map();
 
 export function draftOf(item) {
   if (drafts.get(item.key)?.saving) return drafts.get(item.key);
-  const { video, start, end, sentence, label } = shown(item);
+  const { video, start, end, sentence, is_spoken, label } = shown(item);
   const answer = item.type === "answer" ? item.key : "";
-  drafts.set(item.key, { video, start, end, sentence, label, answer, isOpened: item.type === "label", saving: 0 });
+  drafts.set(item.key, { video, start, end, sentence, is_spoken, label, answer, isOpened: item.type === "label", saving: 0 });
   return drafts.get(item.key);
 }
 
@@ -30,8 +30,8 @@ export function isEdit({ label, isOpened }, next) {
   return isOpened || isAlike || kinds === "Absent,Accepted" || (kinds === "Accepted,Wrong" && isSameSpan(label, next));
 }
 
-export function asLabel({ start, end, sentence }, kind) {
-  return { ...(kind === "Absent" ? { start: null, end: null } : { start, end }), sentence, is_wrong: kind === "Wrong" };
+export function asLabel({ start, end, sentence, is_spoken }, kind) {
+  return { ...(kind === "Absent" ? { start: null, end: null } : { start, end }), sentence, is_spoken, is_wrong: kind === "Wrong" };
 }
 
 export function save(draft, kind) {

@@ -4,9 +4,11 @@ import { signed } from "./access.js";
 import { $, clock, percent, setText, within } from "./dom.js";
 import { asLabel, draftOf, isEdit, save } from "./drafts.js";
 import { kindOf, redraw, remove, store } from "./labels.js";
-import { labelItem, shown, trims } from "./moments.js";
+import { patternOf } from "./marks.js";
+import { hasSpeech, isSound, labelItem, shown, trims } from "./moments.js";
 import { Player } from "./player.js";
 import { call, get } from "./server.js";
+import { Transcript } from "./transcript.js";
 
 const [SHORTEST, NEW_SECONDS, LEAST_MARGIN, LEAST_DRAG_PIXELS] = [0.2, 5, 8, 5];
 
@@ -15,6 +17,10 @@ export let openKey = null;
 let moment = null;
 // The seconds that the lower timeline shows.
 let view = [0, 1];
+// What is marked in the transcript, and the video whose transcript is shown or on its way.
+let [pattern, transcribed] = [null, null];
+// Gives up the timeline of the card before.
+let fetching = new AbortController();
 
 const player = new Player($("video"), $("#stage-note"), draw, {
   about: ({ id }) => get(`/api/videos/${id}`),
@@ -22,17 +28,28 @@ const player = new Player($("video"), $("#stage-note"), draw, {
   piece: async ({ id }, number) => (await call(`/media/${id}/piece/${number}`)).blob(),
 });
 
+const transcript = new Transcript($("#transcript"), (second) => {
+  player.play(second, Infinity);
+  bringIntoView(second);
+});
+
 /** `asked` is the search that found the card, if one did. */
 export function open(item, asked, { isPaused = false } = {}) {
   [openKey, moment] = [item.key, draftOf(item)];
   const { video, start, end, sentence } = moment;
   $("#editor").hidden = false;
+  $("#editor").classList.toggle("sound", isSound(video));
   $("#video-name").textContent = $("#video-name").title = video.name;
+  $("#recorded").textContent = video.recorded ?? "";
   $("#sentence").value = sentence;
+  $("#like").hidden = isSound(video);
+  $("#sense").hidden = isSound(video) || !(hasSpeech(video) || moment.is_spoken);
+  pattern = moment.is_spoken || item.words ? patternOf(sentence) : null;
   setCurve("");
-  if (asked) {
-    get(`/api/videos/${video.id}/timeline`, asked).then(({ outline }) => openKey === item.key && setCurve(outline), () => {});
-  }
+  fetching.abort();
+  const { signal } = (fetching = new AbortController());
+  if (asked) get(`/api/videos/${video.id}/timeline`, { ...asked, stream: item.stream }, signal).then(({ outline }) => setCurve(outline), () => {});
+  loadTranscript(video);
   frame();
   redraw();
   $("#editor").scrollIntoView({ block: "nearest" });
@@ -40,10 +57,25 @@ export function open(item, asked, { isPaused = false } = {}) {
 }
 
 export function close() {
-  openKey = moment = null;
+  openKey = moment = transcribed = null;
   player.close();
   $("#editor").hidden = true;
   redraw();
+}
+
+async function loadTranscript(video) {
+  $("#transcript").hidden = !hasSpeech(video);
+  if (transcribed?.id === video.id) return;
+  const own = (transcribed = hasSpeech(video) ? { id: video.id } : null);
+  transcript.show([]);
+  if (!own) return;
+  setText($("#transcript-note"), "Loading…");
+  const { cues = [], language, source, message } = await get(`/api/videos/${video.id}/transcript`).catch((error) => error);
+  if (own !== transcribed) return;
+  if (message) transcribed = null;
+  $("#transcript-note").textContent = $("#transcript-note").title = message ?? source;
+  transcript.show(cues, language);
+  draw();
 }
 
 function setCurve(outline) {
@@ -55,6 +87,10 @@ function frame(start = moment.start, end = moment.end) {
   const margin = Math.max(LEAST_MARGIN, end - start);
   view = [Math.max(start - margin, 0), Math.min(end + margin, moment.video.duration)];
   draw();
+}
+
+function bringIntoView(second) {
+  if (second < view[0] || second > view[1]) frame(second - NEW_SECONDS, second + NEW_SECONDS);
 }
 
 function draw() {
@@ -80,6 +116,11 @@ function draw() {
     "#clash-text": clash(),
   };
   for (const [selector, text] of Object.entries(texts)) setText($(selector), text);
+  // Setting it would close its open list.
+  if (moment.is_spoken !== ($("#sense").value === "Said")) $("#sense").value = moment.is_spoken ? "Said" : "Seen";
+  $("#sentence").placeholder = moment.is_spoken ? "What is said in this moment" : "What this moment shows";
+  transcript.mark(start, end, pattern);
+  transcript.follow(player.time);
   $("#delete").hidden = !label;
   $("#keep").hidden = ownKind() === "Accepted";
   $("#accept").classList.toggle("primary", $("#keep").hidden);
@@ -133,7 +174,7 @@ function secondAt(event, strip, [from, to]) {
 $("#overview").onpointerdown = (event) => {
   const second = secondAt(event, $("#overview"), [0, moment.video.duration]);
   player.seek(second);
-  if (second < view[0] || second > view[1]) frame(second - NEW_SECONDS, second + NEW_SECONDS);
+  bringIntoView(second);
 };
 
 $("#detail").onpointerdown = (down) => {
@@ -163,8 +204,8 @@ function saveAs(kind) {
 
 /** Goes on with a draft that no label and no card belongs to. The answer to an earlier save goes to the earlier one. */
 function detach() {
-  const { video, start, end, sentence } = moment;
-  moment = { video, start, end, sentence, answer: "", saving: 0 };
+  const { video, start, end, sentence, is_spoken } = moment;
+  moment = { video, start, end, sentence, is_spoken, answer: "", saving: 0 };
 }
 
 function startAnother() {
@@ -184,6 +225,7 @@ export function follow(ids) {
   trims.delete(moment.answer);
   if (label.start !== null) [moment.start, moment.end] = [label.start, label.end];
   $("#sentence").value = moment.sentence = label.sentence;
+  moment.is_spoken = label.is_spoken;
   frame();
 }
 
@@ -193,8 +235,8 @@ function deleteLabel() {
 }
 
 function moreLikeThis() {
-  const detail = { like: moment.video.id, at: `${Math.floor(1000 * player.time) / 1000}` };
-  document.dispatchEvent(new CustomEvent("go", { detail }));
+  const detail = { like: moment.video.id, at: `${Math.floor(10_000 * player.frameTime) / 10_000}` };
+  if (!isSound(moment.video)) document.dispatchEvent(new CustomEvent("ask", { detail }));
 }
 
 function step(event, direction) {
@@ -213,6 +255,7 @@ const KEYS = {
   x: () => saveAs("Absent"),
   n: startAnother,
   m: moreLikeThis,
+  t: () => transcript.focus(),
   delete: deleteLabel,
   escape: close,
   arrowleft: (event) => step(event, -1),
@@ -225,6 +268,10 @@ export const actionOf = (key) => moment && KEYS[key];
 document.addEventListener("redraw", draw);
 $("#sentence").oninput = () => {
   moment.sentence = $("#sentence").value;
+  draw();
+};
+$("#sense").oninput = () => {
+  moment.is_spoken = $("#sense").value === "Said";
   draw();
 };
 $("#labelling").onsubmit = $("#keep").onclick = (event) => {

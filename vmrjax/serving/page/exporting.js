@@ -19,20 +19,23 @@ export function drawExport(items, progress) {
   const all = count === items.length ? `Export all ${count}` : `Export ${count} of ${items.length}`;
   const doing = progress ? `Exporting: ${progress[0]} of ${progress[1]} done…` : "Exporting…";
   setText($("#export"), isExporting ? doing : ticked.size ? `Export ${count} ticked${elsewhere}` : all);
+  setText($("#exporting .count"), isExporting ? "…" : `${ticked.size || ""}`);
+  $("#handles").parentElement.hidden = $("#handles").disabled = $("#format").value === "csv";
   $("#export").disabled = isExporting || !count;
   $("#untick").hidden = !ticked.size;
 }
 
 function asMoment(item) {
-  const { video, start, end, sentence, label, score } = shown(item);
-  return item.type === "label" ? [label.id, label.revision] : { id: video.id, start, end, sentence: sentence || "like a frame", score };
+  const { video, start, end, sentence, label, score, strength, words, is_spoken } = shown(item);
+  if (item.type === "label") return [label.id, label.revision];
+  return { id: video.id, start, end, sentence: sentence || "like a picture", score, strength, is_spoken, has_words: Boolean(words) };
 }
 
 async function download() {
-  const [items, format] = [chosen(), $("#format").value];
+  const [items, format, handles] = [chosen(), $("#format").value, $("#handles").disabled ? 0 : Number($("#handles").value)];
   // A card that was just marked as wrong stays out, however slowly that is saved.
   const moments = await inTurn(() => items.filter(isExportable).map(asMoment));
-  const response = await call("/api/export", { format, moments, ...author });
+  const response = await call("/api/export", { format, handles, moments, ...author });
   const name = response.headers.get("Content-Disposition").match(/filename="(.*)"/)[1];
   const { moments: count, notes } = JSON.parse(response.headers.get("Vmrjax-Export"));
   const href = URL.createObjectURL(await response.blob());
@@ -42,14 +45,17 @@ async function download() {
   toast(`${counted(count, "moment")} went into ${name}.`);
 }
 
-$("#export").onclick = async (click) => {
-  if (click.detail > 1) return;
+$("#export").onclick = (click) => click.detail < 2;
+$("#exporter").onsubmit = async (event) => {
+  event.preventDefault();
+  if (isExporting) return;
   isExporting = true;
   $("#export-notes").replaceChildren();
   await download().catch(complain);
   isExporting = false;
   redraw();
 };
+$("#format").onchange = redraw;
 $("#untick").onclick = () => {
   ticked.clear();
   redraw();

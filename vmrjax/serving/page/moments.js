@@ -15,20 +15,26 @@ export const overlaps = (one, other) =>
 
 export const videoItem = (video) => ({ type: "video", key: video.id, video });
 export const labelItem = ({ id }) => ({ type: "label", key: id });
-export const answerItem = (moment, sentence) =>
-  ({ ...moment, type: "answer", key: JSON.stringify([moment.video.id, moment.start, moment.end, sentence]), sentence: tidy(sentence) });
+export function answerItem(moment, sentence) {
+  const is_spoken = moment.stream === "speech";
+  const key = JSON.stringify([moment.video.id, moment.start, moment.end, sentence, ...(is_spoken ? [moment.stream] : [])]);
+  return { ...moment, type: "answer", key, sentence: tidy(sentence), is_spoken };
+}
+
+export const isSound = (video) => Boolean(video.streams) && !video.streams.includes("pictures");
+export const hasSpeech = (video) => Boolean(video.streams?.includes("speech"));
 
 const opening = (video) => ({ start: 0, end: Math.min(NEW_SECONDS, video.duration ?? 0), playsOn: true });
 
 /** Returns a card's video, start, end, sentence and badge as they are now, or null if its label was deleted. */
 export function shown(item) {
-  if (item.type === "video") return { video: item.video, ...opening(item.video), sentence: "", badge: "" };
+  if (item.type === "video") return { video: item.video, ...opening(item.video), sentence: "", badge: "", is_spoken: isSound(item.video) };
   if (item.type === "label") {
     const label = store.labels.get(item.key);
     return label ? { ...label, ...(label.start === null && opening(label.video)), label, badge: kindOf(label) } : null;
   }
   const own = [...store.labels.values()].filter((label) => label.video.id === item.video.id);
-  const alike = own.filter((label) => label.sentence === item.sentence);
+  const alike = own.filter((label) => label.sentence === item.sentence && label.is_spoken === item.is_spoken);
   const label =
     own.findLast((label) => label.answer === item.key) ??
     alike.find((label) => label.start !== null && isSameSpan(label, item)) ??
@@ -37,7 +43,7 @@ export function shown(item) {
   const isCovered = alike.some((other) => kindOf(other) === "Accepted" && overlaps(other, { start, end }));
   const isOwn = label && (label.start === null || isSameSpan(label, { start, end }));
   const badge = isOwn ? kindOf(label) : trims.has(item.key) ? "Trimmed" : isCovered ? "Overlaps" : "";
-  return { ...item, start, end, sentence: label?.sentence ?? item.sentence, label, badge };
+  return { ...item, start, end, sentence: label?.sentence ?? item.sentence, is_spoken: (label ?? item).is_spoken, label, badge };
 }
 
 export function isExportable(item) {

@@ -1,15 +1,17 @@
 // Plays any of the library's videos in its own seconds: the file itself if the browser can, or else converted pieces.
-// It imports nothing, since `predict --html` pastes it into a page that has no server.
+// It calls no server itself, since `predict --html` pastes it into a page that has none.
 
-const [PIECES_KEPT, MOST_SEEKS] = [12, 100];
+const [PIECES_KEPT, MOST_SEEKS, MOST_LAG_SECONDS] = [12, 100, 0.25];
 
 export class Player {
-  #element; #noteElement; #media; #video; #piece = null; #pieces = new Map(); #turn = 0; #firstFrame;
+  #element; #noteElement; #media; #video; #piece = null; #pieces = new Map(); #turn = 0; #firstFrame; #watch;
   // The second that is being loaded, or null.
   #sought = null;
   #stopAt = Infinity;
   // What the element's clock shows at the video's first frame.
   #zero = 0;
+  // The element's time of the frame that was last put on screen.
+  #presented = NaN;
   isPlaying = false;
 
   /**
@@ -31,6 +33,12 @@ export class Player {
 
   get time() {
     return this.#sought ?? (this.#piece ?? 0) * (this.#video?.piece_seconds ?? 0) + this.#element.currentTime - this.#zero;
+  }
+
+  /** The second of the frame on screen. The clock can be a frame or two ahead of it, and so past a cut. */
+  get frameTime() {
+    const lag = this.#element.currentTime - this.#presented;
+    return this.#sought === null && Math.abs(lag) < MOST_LAG_SECONDS ? Math.max(this.time - lag + 0.001, 0) : this.time;
   }
 
   async open(video, start, stopAt) {
@@ -101,7 +109,16 @@ export class Player {
 
   #load(source) {
     this.#element.src = source;
-    this.#firstFrame = new Promise((shown) => this.#element.requestVideoFrameCallback?.((_, frame) => shown(frame)) ?? shown({}));
+    this.#presented = NaN;
+    this.#element.cancelVideoFrameCallback?.(this.#watch);
+    this.#firstFrame = new Promise((shown) => {
+      const watch = () => (this.#watch = this.#element.requestVideoFrameCallback?.((_, frame) => {
+        this.#presented = frame.mediaTime;
+        shown(frame);
+        watch();
+      }));
+      if (watch() === undefined) shown({});
+    });
   }
 
   /** For a file that starts late, which a server would convert. Some browsers keep its times, and others count from 0. */
@@ -126,7 +143,7 @@ export class Player {
         for (const event of ["loadedmetadata", "error"]) element.addEventListener(event, settled, { once: true });
       });
     }
-    if (element.error || !element.videoWidth) throw new Error("This browser cannot play the video.");
+    if (element.error || !(element.videoWidth || this.#video?.is_sound)) throw new Error("This browser cannot play the video.");
   }
 
   #convert(second, failure = "This browser cannot play the video.") {

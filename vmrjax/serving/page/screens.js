@@ -3,6 +3,7 @@
 import { clock, counted } from "./dom.js";
 import { kindOf, store } from "./labels.js";
 import { answerItem, labelItem, videoItem } from "./moments.js";
+import { narrowingOf } from "./narrowing.js";
 import { get } from "./server.js";
 
 export const MORE = 12;
@@ -28,37 +29,52 @@ const noVideos = (status) => () => ({
     : ["No video could be indexed", "The message above says why. Put that right, and start the server again."],
 });
 
-async function home({ find = "", page }, status) {
+const hasNoDay = ({ after, before }) => after?.length === 10 && before?.length === 10 && after >= before;
+const noDay = (title) => () => ({ title, empty: ["No day lies between those dates", "The first day counts, and the second does not. For one day, give the next as the second."] });
+const among = (count, total) => `${count < total ? `${count.toLocaleString("en")} of ` : ""}${counted(total, "video")}`;
+
+async function home(address, status, signal) {
   if (!status.library.videos) return noVideos(status);
-  const { videos, count, page_size } = await get("/api/videos", { containing: find, page: Math.max(Math.floor(page) || 1, 1) });
+  if (hasNoDay(address)) return noDay(status.library.name);
+  const { streams, per_video, ...where } = narrowingOf(address);
+  const asked = { ...where, containing: address.find ?? "", page: Math.max(Math.floor(address.page) || 1, 1) };
+  const { videos, count, page_size } = await get("/api/videos", asked, signal);
   const { name, videos: total, hours } = status.library;
   return () => ({
     title: name,
-    about: `${counted(total, "video")}, ${length(hours)}. Describe a moment above, or open a video to label it.`,
+    about: `${among(count, total)}${count < total ? "" : `, ${length(hours)}`}. Describe a moment above, or open a video to label it.`,
     items: videos.map(videoItem),
-    ...paged(count, page_size, page),
-    empty: !count && ["No such video", "No video's name has those letters."],
+    ...paged(count, page_size, address.page),
+    empty: !count && (address.find ? ["No such video", "No video's name has those letters."] : ["No video is left", "None was recorded on those days."]),
   });
 }
 
-async function search({ query, like, at, count }, status) {
+/** Puts each video's answers together, where its best one stands. */
+function grouped(items) {
+  const groups = [...Map.groupBy(items, (item) => item.video.id).values()];
+  return groups.flatMap((group) => group.map((item, at) => ({ ...item, member: at + 1, members: group.length })));
+}
+
+export const titleOf = ({ query, like, picture }) => (like ? "Like this frame" : picture ? "Like this picture" : query);
+
+async function search(address, status, signal) {
   if (!status.library.videos) return noVideos(status);
-  const [asked, searched] = [like ? { like, at } : { query }, status.library.videos];
+  if (hasNoDay(address)) return noDay(titleOf(address));
+  const { query, like, at, picture, count } = address;
+  const [asked, { library }] = [like ? { like, at } : picture ? { picture } : { query }, status];
   const top_k = Math.min(Math.max(Math.floor(count) || MORE, MORE), MOST_MOMENTS);
-  const { moments, is_unlikely, unsearched, frame } = await get("/api/moments", { ...asked, top_k });
-  const items = moments.map((moment) => answerItem(moment, query ?? ""));
+  const { moments, notes, searched, unsearched, frame } = await get("/api/moments", { ...asked, ...narrowingOf(address), top_k }, signal);
+  const items = grouped(moments.map((moment) => answerItem(moment, asked.query ?? "")));
   return () => ({
-    title: query ?? "Like this frame",
-    about: `${frame ? `${clock(Number(at))} in ${frame.name}. ` : ""}The best in ${counted(searched, "video")}.`,
-    frame: frame && `/media/${frame.id}/picture?at=${Number(at)}`,
-    notes: [
-      is_unlikely && "Nothing matches well. These are only the nearest moments. Only what can be seen is searched, so say what it would look like.",
-      unsearched.length > 0 && `Damaged, and so not searched: ${unsearched.join(", ")}. Repeat vmrjax extract.`,
-    ],
+    title: titleOf(address),
+    about: `${frame ? `${clock(Number(at))} in ${frame.name}. ` : ""}${items.length ? `The best in ${among(searched, library.videos)}.` : ""}`,
+    frame: frame ? `/media/${frame.id}/picture?at=${Number(at)}` : picture && `/media/pictures/${encodeURIComponent(picture)}`,
+    notes: [...(items.length ? notes : []), unsearched.length > 0 && `Damaged, and so not searched: ${unsearched.join(", ")}. Repeat vmrjax extract.`],
     items,
-    listed: items,
+    listed: items.length > 0 && items,
     asked,
-    searched,
+    library,
+    empty: !items.length && ["No moment", notes.join(" ")],
     hasMore: moments.length === top_k && top_k < MOST_MOMENTS,
   });
 }
@@ -68,7 +84,7 @@ const labels = ({ find = "", kind = "", order, page: askedPage }) => () => {
   const isLost = (label) => label.video.status !== "there";
   const words = plain(find).split(/\s+/);
   const found = all
-    .filter((label) => !kind || (kind === "lost" ? isLost(label) : kindOf(label) === kind))
+    .filter((label) => !kind || [kindOf(label), isLost(label) && "lost", label.is_spoken && "spoken"].includes(kind))
     .filter((label) => words.every((word) => plain(`${label.sentence} ${label.video.name}`).includes(word)));
   const listed = (Object.hasOwn(ORDERS, order) ? ORDERS[order](found) : found.reverse()).map(labelItem);
   const { page, pages } = paged(listed.length, LABELS_A_PAGE, askedPage);

@@ -14,13 +14,15 @@ const STAGES = { Preparing: "Preparing the labels…", Training: "Training…", 
 
 export function teachScreen(teaching, refresh) {
   // The second click of a double click would land on whatever button the first one has put there.
-  const act = (path) => (click) => click.detail > 1 || post(path, { from: teaching.model }).catch(complain).then(refresh);
+  const act = (path, body) => (click) => click.detail > 1 || post(path, body).catch(complain).then(refresh);
   const hasOutcome = teaching.outcome && !teaching.stage && !teaching.is_stopped && !teaching.error && !teaching.notice;
   return el("div.panels", lesson(teaching, act), hasOutcome && outcome(teaching.outcome), inUse(teaching, act));
 }
 
 function lesson({ stage, done, error, is_stopped }, act) {
-  const count = (kind) => [...store.labels.values()].filter((label) => kindOf(label) === kind).length;
+  const labels = [...store.labels.values()];
+  const count = (kind) => labels.filter((label) => !label.is_spoken && kindOf(label) === kind).length;
+  const spoken = labels.filter((label) => label.is_spoken).length;
   const { lacking, needed } = store;
   const wanted = lacking && [lacking.moments && counted(lacking.moments, "more moment"), lacking.videos && `moments in ${counted(lacking.videos, "more video")}`].filter(Boolean);
   const isReady = wanted?.length === 0;
@@ -29,6 +31,7 @@ function lesson({ stage, done, error, is_stopped }, act) {
     el("h1", "Teach the search"),
     el("p.soft", "It trains on most of your labelled videos, and is tested on the others. Searching goes on meanwhile."),
     el("p", `You have ${counted(count("Accepted"), "accepted moment")} and ${counted(count("Absent"), "absent one")}.`),
+    spoken > 0 && el("p.soft", { id: "spoken" }, `Only the search of pictures is taught, so it leaves out ${counted(spoken, "label")} of what is said.`),
     store.error && el("p.notice.bad", store.error),
     wanted && !isReady && [
       el("progress", { ariaLabel: "Labels so far", max: needed.moments, value: needed.moments - Math.max(lacking.moments, lacking.videos) }),
@@ -68,8 +71,8 @@ function inUse({ model, stage, notice, can_go_forward }, act) {
     model && el("p.soft", `For vmrjax predict, it is --model=${model}`),
     el(
       "div.row",
-      (model || notice) && el("button", { id: "back", disabled: Boolean(stage), onclick: act("/api/teach/back") }, "Go back to the one before"),
-      can_go_forward && el("button", { id: "forward", disabled: Boolean(stage), onclick: act("/api/teach/forward") }, "Go forward again"),
+      (model || notice) && el("button", { id: "back", disabled: Boolean(stage), onclick: act("/api/teach/back", { from: model }) }, "Go back to the one before"),
+      can_go_forward && el("button", { id: "forward", disabled: Boolean(stage), onclick: act("/api/teach/forward", { from: model }) }, "Go forward again"),
     ),
   );
 }
