@@ -4,9 +4,7 @@
 """
 
 import itertools
-import os
 from collections.abc import Iterable
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from vmrjax._support.machine import usable_cores
 from vmrjax.video.encoders.layers import Tower
+from vmrjax.video.encoders.runtime import onnx_runtime
 from vmrjax.video.encoders.weights import Tree
 
 # With the whole range of a byte, sums would overflow on processors that lack VNNI.
@@ -74,15 +73,6 @@ def _model(tower: Tower, layers: Iterable[Tree]) -> bytes:
     whole = helper.make_graph(graph.nodes, "blocks", *ends, graph.constants)
     opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(whole, opset_imports=opsets, ir_version=_IR_VERSION).SerializeToString()
-
-
-def onnx_runtime() -> ModuleType:
-    """Imports it without its telemetry, which is on by default and would use the network."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    return onnxruntime
 
 
 class QuantisedBlocks:

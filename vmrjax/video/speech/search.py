@@ -17,7 +17,7 @@ from vmrjax.ops.spans import Moment
 from vmrjax.video.speech import sentences
 from vmrjax.video.speech.index import Passages, read_index
 from vmrjax.video.speech.sentences import text_of
-from vmrjax.video.speech.spans import Answer, Asked, answers_in
+from vmrjax.video.speech.spans import SHORTEST_SECONDS, Answer, Asked, answers_in
 from vmrjax.video.speech.terms import is_mostly_latin, length_in_words, terms_of, tokens_of
 
 # Spans are scored around so many passages for each answer that is wanted, and around the second number at least.
@@ -56,7 +56,7 @@ def search_speech(videos: Sequence[EncodedVideo], query: str, count: int, per_vi
         most = per_video or count
         for digest, (start, end, words, strength) in _answers(passages, query, count, most):
             for video in speakers[digest]:
-                own, last = kept[video], min(end, video.duration)
+                own, last = kept[video], min(max(end, start + SHORTEST_SECONDS), video.duration)
                 is_new = not any(_overlap_much(start, last, one) for one in own)
                 if start < video.duration and len(own) < most and is_new:
                     own.append(Match(video, start, last, strength, SPEECH, words, strength))

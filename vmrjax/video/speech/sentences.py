@@ -12,6 +12,7 @@ from vmrjax._support.errors import UserError, damage_errors
 from vmrjax.data.published_encoders import SENTENCE_ENCODER, TOKENIZER
 from vmrjax.data.transcripts import Cue
 from vmrjax.video.encoders.files import published_folder
+from vmrjax.video.encoders.runtime import onnx_runtime
 
 Sentence = Sequence[Cue]
 # Returns a text's unit vector.
@@ -63,8 +64,6 @@ def sentence_encoder() -> Encode | None:
 
 def _load(folder: Path) -> Encode:
     from tokenizers import Tokenizer
-
-    from vmrjax.video.encoders.quantised import onnx_runtime
 
     tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
     tokenizer.no_padding()

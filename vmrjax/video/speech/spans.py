@@ -50,7 +50,7 @@ WORDS_ALONE = Weights((0, 0, 10.27, 1.21, 0.92, -0.66, -1.23, 0.31, 0.21, 0.51, 
 _USUAL_SECONDS, _LONGEST_SECONDS, _MOST_SENTENCES = 30, 90, 40
 # BM25's usual constants, and the words in half a minute.
 _K1, _B, _USUAL_WORDS = 1.2, 0.75, 90
-_SHORTEST_SECONDS, _SHORT_PAUSE, _LONG_PAUSE = 0.1, 0.3, 3.0
+SHORTEST_SECONDS, _SHORT_PAUSE, _LONG_PAUSE = 0.1, 0.3, 3.0
 _TOPIC_SENTENCES = 3
 _SIGNPOST = re.compile(r"^(now|next|another|okay|finally|first)\b|\blet (s|me)\b")
 # Where a query is one word, such as a name, the places that say it come before any that only mean the like.
@@ -119,7 +119,7 @@ def spans_of(stretch: Stretch, asked: Asked) -> Spans:
     tokens = [tokens_of(text_of(sentence)) for sentence in said]
     texts = list(map(" ".join, tokens))
     starts = np.array([sentence[0].start for sentence in said])
-    ends = np.maximum([max(cue.end for cue in sentence) for sentence in said], starts + _SHORTEST_SECONDS)
+    ends = np.maximum([max(cue.end for cue in sentence) for sentence in said], starts + SHORTEST_SECONDS)
     following = np.arange(count)[:, None] + np.arange(_MOST_SENTENCES)
     reached = np.minimum(following, count - 1)
     finishes = np.maximum.accumulate(ends[reached], axis=1)

@@ -5,6 +5,7 @@ spaces each character is a token. A token has no quotation mark, so it stays tex
 """
 
 import itertools
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,8 +18,9 @@ _UNSPACED = "[\\p{L}&&[" + "".join(f"\\p{{scx={script}}}" for script in _SCRIPTS
 _CHARACTER = regex.compile(rf"{_UNSPACED}\p{{M}}*", regex.V1)
 _TOKEN = regex.compile(rf"{_CHARACTER.pattern}|\p{{N}}+|(?:[\p{{L}}--{_UNSPACED}]\p{{M}}*)+", regex.V1)
 _WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
-# Accents, the vowel points of Hebrew and Arabic, soft hyphens and the like, and the commas of thousands.
-_DROPPED = regex.compile(r"[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u0652\p{Cf}]|(?<=\d),(?=\d{3}\b)")
+_ASCII_TOKEN, _THOUSANDS = re.compile("[a-z]+|[0-9]+"), re.compile(r",(?<=\d,)(?=\d{3}\b)")
+# Accents, the vowel points of Hebrew and Arabic, and soft hyphens and the like.
+_DROPPED = regex.compile(r"[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u0652\p{Cf}]")
 _STOP_WORDS = frozenset(
     """a about an and any are as at be been being but by can could d did do does for from had has have he her here him
     his how i if in into is it its ll m may me might my of on or our re s shall she should so some t than that the their
@@ -39,7 +41,8 @@ class Terms(NamedTuple):
 
 
 def tokens_of(text: str) -> list[str]:
-    return _TOKEN.findall(_folded(text))
+    # The first is five times as quick.
+    return _ASCII_TOKEN.findall(_THOUSANDS.sub("", text.lower())) if text.isascii() else _TOKEN.findall(_folded(text))
 
 
 def terms_of(query: str) -> Terms:
@@ -59,7 +62,7 @@ def terms_of(query: str) -> Terms:
 
 
 def length_in_words(tokens: Sequence[str]) -> float:
-    return len(tokens) - sum(map(_is_unspaced, tokens)) / 2
+    return len(tokens) - sum(map(_is_unspaced, itertools.filterfalse(str.isascii, tokens))) / 2
 
 
 def is_mostly_latin(tokens: Sequence[str]) -> bool:
@@ -76,8 +79,8 @@ def is_english(tokens: Sequence[str], language: str) -> bool:
 def _folded(text: str) -> str:
     # Thai, and some other scripts, may part their words by spaces of no width.
     decomposed = unicodedata.normalize("NFKD", text.replace("\u200b", " ")).casefold()
-    return unicodedata.normalize("NFC", _DROPPED.sub("", decomposed))
+    return unicodedata.normalize("NFC", _THOUSANDS.sub("", _DROPPED.sub("", decomposed)))
 
 
 def _is_unspaced(token: str) -> bool:
-    return not token.isascii() and bool(_CHARACTER.match(token))
+    return bool(_CHARACTER.match(token))
