@@ -23,7 +23,7 @@ import pytest
 from mirror import vectors
 from packaging.requirements import Requirement
 from packaging.version import Version
-from processes import COMMAND, run
+from processes import COMMAND, program, run
 from served import label, serving
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tiny import ROOT, contents, read_lines
@@ -135,6 +135,17 @@ def test_an_indexed_library_is_served(tiny_encoder, tmp_path, monkeypatch):
         assert client.get(f"/media/{client.id_of('a.mp4')}", headers={"Range": "bytes=4-7"}).content == b"ftyp"
         assert client.change(add=label("a.mp4", 8, 13, "blue")).ok
         assert "<title>" in client.get("/").text
+
+
+def test_speech_is_transcribed_and_subtitles_are_read(tmp_path, cli):
+    sound = tmp_path / "talk.flac"
+    run(program("ffmpeg"), "-f", "lavfi", "-i", "flite=text='the library opens every morning':voice=slt", sound)
+    command = "subtitles", f"--video={sound}", f"--out={tmp_path / 'out'}"
+    succeeded(cli(*command, "--transcribe"))
+    assert "library opens" in (tmp_path / "out" / "talk.en.srt").read_text()
+    (tmp_path / "talk.ger.ass").write_text("[Events]\nDialogue: 0,0:00:00.50,0:00:01.00,,,0,0,0,,{\\i1}Hallo\n")
+    succeeded(cli(*command))
+    assert (tmp_path / "out" / "talk.de.srt").read_text() == "1\n00:00:00,500 --> 00:00:01,000\nHallo\n\n"
 
 
 def test_clip_reads_a_sentence(tmp_path):

@@ -1,5 +1,6 @@
 """Subtitles are read as they were meant, the right ones are taken, and damage is named."""
 
+import struct
 import subprocess
 from pathlib import Path
 
@@ -15,15 +16,23 @@ from vmrjax.video.speech.sources import language_code
 from vmrjax.video.speech.subtitles import as_subtitles, parse_subtitles
 from vmrjax.video.speech.words import Words
 
-SAID = (Cue(1, 2.5, "Fish & chips, près du café, s'il vous plaît"), Cue(3, 4, "42"))
-SRT = "1\n00:00:01,000 --> 00:00:02,500\n<i>Fish & chips,</i>\n{\\an8}près du café, s'il vous plaît\n\n2\n00:00:03,000 --> 00:00:04,000\n42\n"  # noqa: E501
+SAID = (Cue(1, 2.5, "Pâté & crêpes, près de la fenêtre du café, s'il vous plaît"), Cue(3, 4, "42"))
+SRT = r"""1
+00:00:01,000 --> 00:00:02,500
+<i>Pâté & crêpes,</i>
+{\an8}près de la fenêtre du café, s'il vous plaît
+
+2
+00:00:03,000 --> 00:00:04,000
+42
+"""
 VTT = """WEBVTT
 
 NOTE nobody says this
 
 first
 00:01.000 --> 00:02.500 align:start
-<v Cook>Fish &amp; chips,<00:01.800><c> près du café, s'il vous plaît</c>
+<v Cook>Pâté &amp; crêpes,<00:01.800><c> près de la fenêtre du café, s'il vous plaît</c>
 
 00:03.000 --> 00:04.000
 42
@@ -35,8 +44,8 @@ ScriptType: v4.00+
 Format: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text
 Dialogue: 0,0:00:03.00,0:00:04.00,Default,,0,0,0,,42
 Comment: 0,0:00:00.00,0:00:01.00,Default,,0,0,0,,nobody says this
-Dialogue: 0,0:00:01.00,0:00:02.50,Default,,0,0,0,,{\i1}Fish & chips,\Nprès du café, s'il vous plaît
-Dialogue: 1,0:00:01.00,0:00:02.50,Default,,0,0,0,,{\blur3}Fish & chips,\Nprès du café, s'il vous plaît
+Dialogue: 0,0:00:01.00,0:00:02.50,Default,,0,0,0,,{\i1}Pâté & crêpes,\Nprès de la fenêtre du café, s'il vous plaît
+Dialogue: 1,0:00:01.00,0:00:02.50,Default,,0,0,0,,{\blur3}Pâté & crêpes,\Nprès de la fenêtre du café, s'il vous plaît
 Dialogue: 0,0:00:00.00,0:00:04.00,Default,,0,0,0,,{\p1}m 0 0 l 9 0 9 9
 """
 
@@ -127,6 +136,20 @@ def test_a_track_is_read(tmp_path, suffix, codec):
     assert (found.cues, found.language, found.origin.kind) == (SAID, "fr", "track")
     (tmp_path / "talk.de.srt").write_text(screens("Hallo"))
     assert (words_of(video).language, words_of(video, language="fr").language) == ("de", "fr")
+
+
+def test_a_track_of_pictures_is_named_as_unread(tmp_path, cli):
+    # An empty screen of a Blu-ray's subtitles: its composition, and its end.
+    composition = struct.pack(">HHBHBBBB", 48, 32, 16, 0, 128, 0, 0, 0)
+    segments = [
+        struct.pack(">2sIIBH", b"PG", 0, 0, kind, len(body)) + body for kind, body in ((22, composition), (128, b""))
+    ]
+    (tmp_path / "words.sup").write_bytes(b"".join(segments * 4))
+    inputs = ["-i", write_scenes(tmp_path / "plain.mp4", [("red", 1)]), "-i", tmp_path / "words.sup"]
+    command = [program("ffmpeg"), *inputs, "-map", "0", "-map", "1", "-c", "copy", tmp_path / "film.mkv"]
+    subprocess.run(command, check=True, capture_output=True)
+    finished = cli("subtitles", f"--video={tmp_path / 'film.mkv'}", f"--out={tmp_path / 'out'}")
+    assert (finished.status, "are pictures, as on a DVD" in finished.err) == (2, True)
 
 
 def test_the_best_of_several_files_is_taken(tmp_path):

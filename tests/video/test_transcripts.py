@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import wave
+from types import SimpleNamespace as Stub
 
 import numpy as np
 import pytest
@@ -207,6 +208,24 @@ def test_windows_hold_every_voice_once_and_no_long_silence(monkeypatch):
 def test_a_loop_is_cut_and_emphasis_is_not():
     assert whisper.without_loops([1, *[2, 3, 4] * 70, 5]) == [1, 2, 3, 4, 5]
     assert whisper.without_loops([2, 3] * 6) == [2, 3] * 6
+
+
+def test_a_window_that_loops_is_decoded_again_in_halves(monkeypatch):
+    def generate(states, prompts, **options):
+        decoded.append(len(prompts))
+        said = [[1, 2] * 110] if len(prompts) == 1 else [[1, 2], [3, *[4] * 219]]
+        return [Stub(sequences_ids=[tokens], no_speech_prob=0, scores=[0]) for tokens in said]
+
+    decoded, listener = [], whisper.Whisper(lambda: Stub(model=Stub(generate=generate)))
+    tokenizer = Stub(sot_sequence=[], no_timestamps=0, eot=9, decode=str)
+    monkeypatch.setattr(whisper, "voiced_windows", lambda sound: [voices.Window(5, np.ones(30 * voices.RATE))])
+    monkeypatch.setattr(whisper, "get_suppressed_tokens", lambda *_: [])
+    listener._tokenizer = lambda language: tokenizer
+    listener._encode = lambda window, _: whisper._Encoded(window, np.zeros((1, 1), np.float32), {"en": 1})
+    listener._timed = lambda one, _, tokens: [Cue(one.window.start, 40, str(tokens))]
+    cues, _ = listener.transcribe([], "")
+    assert ([cue.text for cue in cues], decoded) == (["[1, 2]", "[3, 4]"], [1, 2])
+    assert cues[1].start == pytest.approx(20, abs=2)
 
 
 def test_cues_are_short_and_break_between_words():

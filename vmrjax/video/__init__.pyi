@@ -7,6 +7,7 @@ from .encoders.encoding import Extractor as Extractor
 from .encoders.video_files import VideoFiles as VideoFiles
 from .library import read_library as read_library
 from .pictures import read_picture as read_picture
+from .speech.exporting import write_subtitles as write_subtitles
 from .speech.index import index_speech as index_speech
 from .speech.search import search_speech as search_speech
 from .speech.search import speech_timeline as speech_timeline

@@ -73,7 +73,7 @@ def extract(
     selection = with_speech_settings(Selection.of(out).changed(exclude, keep=keep), transcribe, language, whisper)
     keep, words = selection.keep and not prune, Words(selection)
     done = Extraction([], [], {}, [], [], [])
-    found, sound_tracks = _list(place, selection, words.neighbours, done, is_exclusion_new=exclude is not None)
+    found, sound_tracks = _list(place, out, selection, words.neighbours, done, is_exclusion_new=exclude is not None)
     with contextlib.ExitStack() as stack:
         with file_errors(out, "write the features", "Choose another --out."):
             stack.enter_context(making_folder(out))
@@ -129,12 +129,16 @@ def extract(
 
 
 def _list(
-    place: Path, selection: Selection, neighbours: "Neighbours", done: Extraction, is_exclusion_new: bool
+    place: Path, out: Path, selection: Selection, neighbours: "Neighbours", done: Extraction, is_exclusion_new: bool
 ) -> tuple[dict[str, Path], set[Path]]:
     """Returns the videos by their names, and their separate sound tracks. It says what is left out."""
     with file_errors(place, "open the videos"):
         listing = Listing(place, selection)
     found = listing.videos(with_sound=True)
+    if place in out.resolve().parents:
+        # The library's own labels are not worth a mention.
+        inside = f"{out.resolve()}{os.sep}"
+        listing.files = [file for file in listing.files if not file.startswith(inside)]
     if kinds := listing.other_kinds(*SOUND_SUFFIXES, *SUBTITLE_SUFFIXES):
         _log.info("Files that are not named as videos are left out (%s). To try one, name it in --videos", kinds)
     taken = {str(one.place) for video in found.values() for one in neighbours.subtitles(video)}

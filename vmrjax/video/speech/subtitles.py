@@ -47,7 +47,7 @@ def read_track(media: Media, index: int) -> tuple[Cue, ...]:
         start = float(packet.pts * packet.time_base) - media.origin
         try:
             # FFmpeg gives every kind of text as SubStation's fields, less the two times and with one number more.
-            events = [one.ass.decode(errors="replace").split(",", _ASS_FIELDS - 2)[-1] for one in packet.decode()]  # type: ignore[attr-defined]
+            events = [one.ass.decode(errors="replace").split(",", _ASS_FIELDS - 2)[-1] for one in packet.decode()]
         except av.FFmpegError as error:
             raise_if_out_of_memory(error)
             raise UserError(

@@ -31,7 +31,8 @@ _NO_SPEECH, _LEAST_LOG_PROBABILITY = 0.6, -1.0
 _SURE, _TELLING_SECONDS = 0.9, 8
 # The same tokens five times or more, and in all at least so many, are a loop.
 _REPEATS, _SHORTEST_LOOP = re.compile(r"(.+?)\1{4,}", re.DOTALL), 16
-_HALVED_ABOVE_SECONDS = 16
+# More than the longer half of any window, so none is halved twice.
+_HALVED_ABOVE_SECONDS = 18
 # Alignment gives a pause to the word after it.
 _LONGEST_WORD_SECONDS = 0.8
 # No word begins later than this in its cue, so that a cue's start is also that of any phrase in it.

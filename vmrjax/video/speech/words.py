@@ -25,6 +25,7 @@ from vmrjax.video.containers import open_media
 from vmrjax.video.dates import recording_time
 from vmrjax.video.encoders.files import first_file, published_folder
 from vmrjax.video.encoders.outcome import ModelError
+from vmrjax.video.ffmpeg_io import kind_of
 from vmrjax.video.sounds import sound_between
 from vmrjax.video.speech.sources import Neighbours, Subtitles, language_code, ranked, tracks_of
 from vmrjax.video.speech.subtitles import parse_subtitles, read_track
@@ -194,6 +195,8 @@ def sound_record(sound: Path, content: Content) -> Record:
         with damage_errors(sound, lambda cause: f"{sound}: the sound is damaged ({cause}). Copy it again."):
             seconds = max(ends, default=0) - media.origin
         recorded = recording_time(media.container.metadata)
+        if kind_of(media.container) not in ("mp3", "aac") and 0 < seconds < media.likely_seconds - 1:
+            _log.warning("%s ends after %.0f of its %.0f s. It may be cut short", sound, seconds, media.likely_seconds)
     if seconds <= 0:
         raise UserError(f"{sound}: the file holds no sound. If it was cut short, copy it again.")
     return Record(
