@@ -187,6 +187,9 @@ def test_merging_keeps_plainly_better_answers_first_and_joins_the_same_moment():
 
 
 @pytest.mark.slow
-def test_the_published_encoder_knows_a_paraphrase(search, library):
-    assert "kiln temperature" in search(library, "how hot should the furnace be?")[0].words
+def test_the_published_encoder_knows_a_paraphrase(search, library, tmp_path, monkeypatch):
+    # The other tests' index has the stand-in's vectors.
+    monkeypatch.setenv("VMRJAX_HOME", str(tmp_path))
+    found = search(library, "how hot should the furnace be?")
+    assert ("kiln temperature" in found[0].words, found.nothing_matches) == (True, False)
     assert search(library, "a man rides a horse on the beach").nothing_matches

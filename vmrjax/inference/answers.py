@@ -9,8 +9,6 @@ from vmrjax.data.encoded import PICTURES, EncodedVideo
 Item = TypeVar("Item")
 Other = TypeVar("Other")
 
-# A spoken answer is faint below this.
-LEAST_STRENGTH = 0.01
 _FAIR, _STRONG = 0.25, 0.6
 
 

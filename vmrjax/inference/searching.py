@@ -13,7 +13,7 @@ from vmrjax._support.errors import UnreadableQueryError, UserError
 from vmrjax.data.encoded import PICTURES, SPEECH, EncodedVideo
 from vmrjax.data.library import Day, Folder, Library
 from vmrjax.data.video_extra import video_extra
-from vmrjax.inference.answers import LEAST_STRENGTH, Found, Match
+from vmrjax.inference.answers import Found, Match
 from vmrjax.inference.footage import Footage, Opener
 from vmrjax.inference.merging import merge, unsaid
 from vmrjax.inference.predictor import Predictor, Timeline
@@ -48,8 +48,7 @@ class _Replies(NamedTuple):
 
     @property
     def are_faint(self) -> bool:
-        are_faint = [one.is_faint for one in self.seen] + [(one.strength or 0) < LEAST_STRENGTH for one in self.heard]
-        return all(are_faint) and _NONE_LEFT not in self.notes
+        return all(one.is_faint for one in (*self.seen, *self.heard)) and _NONE_LEFT not in self.notes
 
 
 class Searcher(Opener):

@@ -33,6 +33,9 @@ _QUOTATION_WORDS, _WHOLE_CUE_WORDS = 4, 2
 _FEWEST_TOKENS_IN_A_PASSAGE = 10
 # A phrase goes on in the next cue only if that begins within so many seconds.
 _LONGEST_PAUSE = 15
+# Under one in a hundred of the tutorials' questions get no stronger answer. They mostly use the speaker's words, and a
+# right answer in other words is often not far above this.
+_FAINT = 0.003
 _TIMELINE_ANSWERS = 100
 
 # An answer, after the hash of its transcript.
@@ -59,7 +62,7 @@ def search_speech(videos: Sequence[EncodedVideo], query: str, count: int, per_vi
                 own, last = kept[video], min(max(end, start + SHORTEST_SECONDS), video.duration)
                 is_new = not any(_overlap_much(start, last, one) for one in own)
                 if start < video.duration and len(own) < most and is_new:
-                    own.append(Match(video, start, last, strength, SPEECH, words, strength))
+                    own.append(Match(video, start, last, strength, SPEECH, words, strength, strength < _FAINT))
                     found.append(own[-1])
             if len(found) >= count:
                 break
