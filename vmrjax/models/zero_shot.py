@@ -97,32 +97,36 @@ class ZeroShot(Prior):
         """Returns up to `count` disjoint moments, best first. With `in_pieces`, one shot may give several."""
         cosines = [video.similarity(sentence) for video in videos]
         fair = [own - bias for own, bias in zip(cosines, biases, strict=True)] if biases else cosines
-        # The bias makes videos compare. Within one it places moments no better.
+        # The bias makes videos compare. One video is searched as a run scores it, which has no bank.
         curves = fair if self.is_by_peaks and len(videos) > 1 else cosines
 
         def moments(at: int) -> Iterator[Place]:
             video, free, smooth, heights = videos[at], np.ones(len(fair[at]), bool), peaks(curves[at]), peaks(fair[at])
             decoder = Decoder(self.seconds, self.spread, self.decoding == "expected_iou")
-            row_seconds, peak = video.duration / len(free), smooth.argmax()
-            for first, stop in decoder.spans(curves[at], video.cues, row_seconds, free):
-                yield Place(
-                    at, first, stop, float(cosines[at][first:stop].mean(dtype=np.float64)), float(heights[peak])
-                )
+            row_seconds = video.duration / len(free)
+            spans = decoder.spans(curves[at], video.cues, row_seconds, free)
+            for _ in range(per_video or count):
+                if not free.any():
+                    return
+                height = float(heights[np.where(free, smooth, -np.inf).argmax()])
+                # An empty place holds the moment's rank, so that it is decoded only if its turn comes.
+                yield Place(at, 0, 0, np.inf, height)
+                first, stop = next(spans)
+                yield Place(at, first, stop, float(cosines[at][first:stop].mean(dtype=np.float64)), height)
                 if self.is_by_peaks and not in_pieces:
                     free[slice(*shot_around((first, stop), smooth, video.directions, video.cues, row_seconds))] = False
-                peak = np.where(free, smooth, -np.inf).argmax()
 
         if self.rule == "thresholds":
             grown = collections.defaultdict(list)
             for at, (first, stop, score) in find_stretches(cosines, max(GROWN, count)):
                 grown[at].append(Place(at, first, stop, score, float(peaks(fair[at])[first:stop].max())))
-            each: list[Iterable[Place]] = list(grown.values())
+            each: list[Iterable[Place]] = [own[:per_video] for own in grown.values()]
         else:
             likeliest = np.argsort([-peaks(curve).max() for curve in curves], kind="stable")
             each = [moments(at) for at in likeliest[: self.videos_needed(count)].tolist()]
         key = operator.attrgetter("height" if self.is_by_peaks else "score")
-        merged = heapq.merge(*(itertools.islice(_in_order(own), per_video) for own in each), key=key, reverse=True)
-        return list(_in_order(itertools.islice(merged, count)))
+        merged = heapq.merge(*map(_in_order, each), key=key, reverse=True)
+        return list(_in_order(itertools.islice((place for place in merged if place.stop), count)))
 
 
 def _in_order(places: Iterable[Place]) -> Iterator[Place]:

@@ -35,8 +35,8 @@ _STRIDE = 2
 # Product quantisation gives four bits to each pair of dimensions.
 _DIMENSIONS_IN_A_CODE, _BITS = 2, 4
 _TRAINING_ROWS, _TRAINING_ROUNDS = 4096, 10
-# So many more videos than are wanted are looked at exactly, each at its best few places.
-_SPARE, _PLACES = 240, 3
+# So many places are looked at exactly beyond those of the videos that are wanted, and of one video so many at most.
+_SPARE, _PLACES = 720, 8
 _ABANDONED_SECONDS = 3600
 
 _log = logging.getLogger(__name__)
@@ -88,9 +88,7 @@ class Index:
             return list(among)
         digests, around, near, are_inside, changed = [], [], [], [], []
         query = _joined(vector[None], np.array([-float(by_bank)]))
-        # The codes of the last of a few videos would lie very far down.
-        likely = self._likely_places(query, max(count, min(count + _SPARE, len(among) // 2)), among)
-        for digest, places in likely.items():
+        for digest, places in self._likely_places(query, count, among).items():
             if not (read := self._read_checked(digest, len(vector), places)):
                 changed.append(digest)
                 continue
@@ -117,19 +115,23 @@ class Index:
         return read if list(map(zlib.crc32, read)) == expected else None
 
     def _likely_places(self, query: Features, count: int, among: Collection[str]) -> dict[str, list[int]]:
-        """Returns the `count` videos with the best codes, each with the rows of its best few."""
+        """Returns the videos with the best codes, `count` at least, each with the rows of its best few."""
         asked = [(part, np.array([digest in among for digest in part.digests])) for part in self._parts]
         asked = [(part, are_among) for part, are_among in asked if are_among.any()]
         total = sum(part.edges[-1] for part, _ in asked)
         share = sum(np.diff(part.edges)[are_among].sum() for part, are_among in asked) / total
-        wanted = int(_PLACES * count / share)
+        # The codes of the last of a few videos would lie very far down.
+        enough = min(_SPARE + _PLACES * count, _PLACES * len(among) // 2)
+        wanted = int(2 * enough / share)
         while True:
             places: dict[str, list[int]] = {}
+            taken = 0
             for digest, row in _hits(asked, query, wanted):
-                if digest not in places and len(places) == count:
+                if taken >= enough and len(places) >= min(2 * count, len(among)):
                     return places
                 if len(own := places.setdefault(digest, [])) < _PLACES:
                     own.append(row)
+                    taken += 1
             if wanted >= total:
                 return places
             # A few long videos took all the places.
