@@ -2,8 +2,8 @@
 
     python -m benchmarks.indexing --data=DIR --workdir=DIR [--parts=speed,recall,rules,sizes]
 
-`rules` counts the frames that a rule encodes, and what it misses. `recall` asks the library of MSR-VTT's `val` clips,
-and the joined `test` clips. Features are cached as they are for users, but never where a time is taken.
+`rules` counts the frames that a rule encodes, and what it misses. `recall` asks MSR-VTT's `test` clips, as a library
+and joined. Features are cached as they are for users, but never where a time is taken.
 """
 
 import os
@@ -22,10 +22,9 @@ import numpy as np
 from absl import app, flags, logging
 
 import vmrjax
-from benchmarks import decoder, msrvtt, screens
+from benchmarks import msrvtt, screens
 from benchmarks.workers import peak_bytes
 from vmrjax._support.tables import Table
-from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.ops.resampling import to_float32, unit_rows
 from vmrjax.ops.spans import iou
 from vmrjax.video.containers import open_video
@@ -76,17 +75,19 @@ def speed(data: Path, workdir: Path) -> str:
     return Table.of([header, *rows]).as_text()
 
 
-def library_figures(asked: Sequence[decoder.Asked]) -> list[str]:
-    videos = [one.video for one in asked]
-    ranked = [list(dict.fromkeys(at for at, _ in ZeroShot().find(videos, one.vector, 10))) for one in asked]
-    return [f"{100 * np.mean([own in found[:top] for own, found in enumerate(ranked)]):.0f}" for top in (1, 5)]
+def library_figures(data: Path, retriever: vmrjax.Retriever) -> list[str]:
+    said = msrvtt.captions(data / "msrvtt", "test")
+    clips = {retriever.encode_video(data / "msrvtt" / "videos" / name): caption for name, caption in said.items()}
+    library = vmrjax.Library(tuple(clips))
+    ranked = {
+        clip: [match.video for match in retriever.search_library(library, caption, 5, per_video=1)]
+        for clip, caption in clips.items()
+    }
+    return [f"{100 * np.mean([clip in found[:top] for clip, found in ranked.items()]):.0f}" for top in (1, 5)]
 
 
 def recall(data: Path, workdir: Path) -> str:
-    encoder, labels = (
-        Encoder("siglip", may_download=True),
-        msrvtt.join_clips(data / "msrvtt", "test", workdir / "joined"),
-    )
+    labels = msrvtt.join_clips(data / "msrvtt", "test", workdir / "joined")
     rows = [["", "library, first", "among five", "joined, R@1 at 0.5", "at 0.7", "mIoU"]]
     for name, is_exact in WAYS.items():
         retriever = vmrjax.load(exact=is_exact)
@@ -94,7 +95,7 @@ def recall(data: Path, workdir: Path) -> str:
         spans = [retriever.search(videos[one.video], one.sentence)[0][:2] for one in labels]
         overlaps = iou(np.array(spans), np.array([one[1:3] for one in labels]))
         joined = (f"{100 * np.mean(values):.1f}" for values in (overlaps > 0.5, overlaps > 0.7, overlaps))
-        rows.append([name, *library_figures(decoder.clips(data, encoder, is_exact)), *joined])
+        rows.append([name, *library_figures(data, retriever), *joined])
     return Table.of(rows).as_text()
 
 
@@ -122,13 +123,13 @@ def rules(data: Path, workdir: Path) -> str:
     exact = [unit_rows(to_float32(Extractor(encoder, 1, True).one(talk)[0])) for talk in talks]
     written = [screens.write(scene, workdir) for scene in screens.SCENES]
     generated = [(_shown(path, encoder), np.eye(max(shown) + 1)[shown]) for path, shown in written]
-    rows = [["", *real, "talks: least cosine", "rows under 0.95", "generated: wrong rows"]]
+    rows = [["", *real, "talks: least cosine", "generated: wrong rows"]]
     for name, rule in RULES.items():
         made = [unit_rows(_rows_from(own, video, rule)) for own, video in zip(exact, real["talks"], strict=True)]
         cosines = (np.concatenate(made) * np.concatenate(exact)).sum(axis=1)
         wrong = sum((_rows_from(shown, video, rule) != shown).any(axis=1).sum() for video, shown in generated)
         shares = (_share(videos, rule) for videos in real.values())
-        rows.append([name, *shares, f"{cosines.min():.2f}", f"{100 * np.mean(cosines < 0.95):.0f}%", str(wrong)])
+        rows.append([name, *shares, f"{cosines.min():.2f}", str(wrong)])
     return Table.of(rows).as_text()
 
 
