@@ -109,6 +109,8 @@ def start_firefox(downloads):
     options = webdriver.FirefoxOptions()
     options.binary_location = program("firefox-esr")
     options.add_argument("--headless")
+    # Without a sound card, Firefox would refuse a file of sound alone.
+    options.set_preference("media.cubeb.force_mock_context", True)
     for name, value in {"folderList": 2, "dir": str(downloads), "alwaysOpenPanel": False}.items():
         options.set_preference(f"browser.download.{name}", value)
     return webdriver.Firefox(options, webdriver.FirefoxService(program("geckodriver")))
@@ -232,14 +234,14 @@ def test_the_transcript_follows_the_player_and_not_against_its_reader(page, tmp_
         page.visit(f'{client.address}/?query="room B214"&streams=speech')
         assert (page.texts(".said"), page.texts(".said mark")) == ([SAID[30]], ["room B214"])
         page.press("j")
-        page.until("$('#transcript .match') && $('#transcript ol').scrollTop")
+        page.until("$('#transcript .match') && $('[role=listbox]').scrollTop")
         assert (page.texts("#transcript .match span"), page.texts("#transcript mark")) == ([SAID[30]], ["room B214"])
         page.saving("a", "Saved.")
         page.value("$$('#transcript li')[32].click()")
         page.until(f"{current} == 'Line number 32.'")
-        page.value("$('#transcript ol').scrollTop = 0")
+        page.value("$('[role=listbox]').scrollTop = 0")
         page.until(f"{current} >= 'Line number 34.'")
-        assert (page.value("$('#transcript ol').scrollTop"), page["#transcript button"].is_displayed()) == (0, True)
+        assert (page.value("$('[role=listbox]').scrollTop"), page["#transcript button"].is_displayed()) == (0, True)
         page.press("t", Keys.HOME, Keys.DOWN, Keys.ENTER, " ")
         page.until(f"{current} == '{SAID[1]}' && $('#transcript button').hidden")
         assert page["#transcript [aria-selected] span"].value_of_css_property("direction") == "rtl"

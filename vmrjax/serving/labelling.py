@@ -87,8 +87,8 @@ class Labelling:
         if start >= min(end, video.duration):
             raise UserError(f"{video.name} has nothing from {start:g} to {end:g} s.")
         strength = None if moment.get("strength") is None else number(moment, "strength", 0, 1)
-        stream, words = SPEECH if moment.get("is_spoken") else PICTURES, ""
-        if (stream == SPEECH or moment.get("has_words")) and (speech := speech_of(video)):
+        stream, words = SPEECH if moment.get("stream") == SPEECH else PICTURES, ""
+        if moment.get("has_words") and (speech := speech_of(video)):
             # The card may have been trimmed, so its words are read again.
             words = " ".join(cue.text for cue in speech.transcript.between(start, end))
         score = number(moment, "score", -1e9, 1e9, 0)
@@ -101,7 +101,8 @@ class Labelling:
         label = labels.get(str(named[0]))
         if not label or label.revision != named[1] or not (video := self._archive.shelf.by_digest.get(label.digest)):
             raise ConflictError("Nothing was exported: a label has just changed elsewhere. Look at it, and try again.")
-        return self._chosen(about(video) | label.claim)
+        spoken = {"stream": SPEECH, "has_words": True} if label.is_spoken else {}
+        return self._chosen(about(video) | label.claim | spoken)
 
 
 def _author(asked: Asked) -> Author:

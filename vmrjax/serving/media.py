@@ -21,7 +21,7 @@ from vmrjax.video.library import file_of
 from vmrjax.video.pictures import as_jpeg
 
 THUMBNAIL = (480, 270)
-_PIECE_SECONDS, _SOUND_PIECE_SECONDS = 6, 30
+_PIECE_SECONDS, _SOUND_PIECE_SECONDS = 6, 15
 _BARS = 4000
 _TYPES = {
     "mov": "video/mp4",

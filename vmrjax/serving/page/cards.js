@@ -38,13 +38,13 @@ function card() {
 /** Shows what only a search result has: its place among its video's, its strength, and what is said in it. */
 function updateAnswer(card, { video, member = 0, members, grade = "", strength, words = "", sentence }) {
   const [heading, said, meter] = [".video", ".said > span", ".strength"].map((part) => card.querySelector(part));
-  Object.assign(heading, { hidden: !member, title: video.name, ariaHidden: member > 1, dir: member > 1 ? "ltr" : "auto" });
-  setText(heading, member > 1 ? `${member} of ${members}` : video.name);
+  Object.assign(heading, { hidden: !member, title: video.name, ariaHidden: member > 1 });
+  setText(heading, member > 1 ? `${member} of ${members} · ${video.name}` : video.name);
   card.classList.toggle("first", member === 1);
   card.classList.toggle("last", member === members);
   card.classList.toggle("sound", isSound(video));
   card.dataset.grade = grade;
-  meter.hidden = !grade;
+  Object.assign(meter, { hidden: !grade, title: `Strength ${strength?.toFixed(2)} of 1` });
   meter.firstChild.style.width = percent(strength ?? 0);
   if (said.dataset.words !== (said.dataset.words = words)) said.replaceChildren(...(words ? excerpt(words, patternOf(sentence)) : []));
 }
@@ -56,7 +56,7 @@ function update(card, item) {
   const [title, facts] = {
     video: () => [video.name, [clock(video.duration, 0), video.recorded]],
     label: () => [sentence, [is_spoken && "Said", !playsOn && span, video.name]],
-    answer: () => [span, [item.is_spoken ? "Said" : item.words ? "Seen, said" : "Seen", item.grade, sentence !== item.sentence && sentence]],
+    answer: () => [span, [item.stream === "speech" ? "Said" : item.words ? "Seen, said" : "Seen", item.grade, sentence !== item.sentence && sentence]],
   }[item.type]();
   const subtitle = facts.filter(Boolean).join(" · ");
   updateAnswer(card, item.type === "answer" ? item : { video });

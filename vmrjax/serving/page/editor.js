@@ -44,7 +44,7 @@ export function open(item, asked, { isPaused = false } = {}) {
   $("#sentence").value = sentence;
   $("#like").hidden = isSound(video);
   $("#sense").hidden = isSound(video) || !(hasSpeech(video) || moment.is_spoken);
-  pattern = moment.is_spoken || item.words ? patternOf(sentence) : null;
+  pattern = moment.is_spoken || item.is_spoken ? patternOf(sentence) : null;
   setCurve("");
   fetching.abort();
   const { signal } = (fetching = new AbortController());
@@ -160,7 +160,11 @@ function markHere(name) {
 }
 
 function togglePlay() {
-  if (player.isPlaying) return player.pause();
+  if (player.isPlaying) {
+    player.pause();
+    // Firefox may stop on a frame that it has not reported. After a seek, the picture and the clock agree.
+    return player.seek(player.frameTime);
+  }
   const [now, { start, end }] = [player.time, moment];
   if (Math.abs(now - end) < 0.3 || now > moment.video.duration - 0.3) player.play(start, end);
   else player.play(now, now < end ? end : Infinity);

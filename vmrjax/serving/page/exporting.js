@@ -26,9 +26,9 @@ export function drawExport(items, progress) {
 }
 
 function asMoment(item) {
-  const { video, start, end, sentence, label, score, strength, words, is_spoken } = shown(item);
+  const { video, start, end, sentence, label, score, strength, stream, words } = shown(item);
   if (item.type === "label") return [label.id, label.revision];
-  return { id: video.id, start, end, sentence: sentence || "like a picture", score, strength, is_spoken, has_words: Boolean(words) };
+  return { id: video.id, start, end, sentence: sentence || "like a picture", score, strength, stream, has_words: Boolean(words) };
 }
 
 async function download() {

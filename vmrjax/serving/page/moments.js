@@ -16,9 +16,9 @@ export const overlaps = (one, other) =>
 export const videoItem = (video) => ({ type: "video", key: video.id, video });
 export const labelItem = ({ id }) => ({ type: "label", key: id });
 export function answerItem(moment, sentence) {
-  const is_spoken = moment.stream === "speech";
-  const key = JSON.stringify([moment.video.id, moment.start, moment.end, sentence, ...(is_spoken ? [moment.stream] : [])]);
-  return { ...moment, type: "answer", key, sentence: tidy(sentence), is_spoken };
+  const key = JSON.stringify([moment.video.id, moment.start, moment.end, sentence, ...(moment.stream === "speech" ? [moment.stream] : [])]);
+  // One that both streams found begins as said too, since that can teach the pictures nothing wrong.
+  return { ...moment, type: "answer", key, sentence: tidy(sentence), is_spoken: Boolean(moment.words) };
 }
 
 export const isSound = (video) => Boolean(video.streams) && !video.streams.includes("pictures");

@@ -143,10 +143,10 @@ export class Player {
         for (const event of ["loadedmetadata", "error"]) element.addEventListener(event, settled, { once: true });
       });
     }
-    if (element.error || !(element.videoWidth || this.#video?.is_sound)) throw new Error("This browser cannot play the video.");
+    if (element.error || !(element.videoWidth || this.#video?.is_sound)) throw new Error("This browser cannot play the file.");
   }
 
-  #convert(second, failure = "This browser cannot play the video.") {
+  #convert(second, failure = "This browser cannot play the file.") {
     if (this.#video?.is_plain) {
       this.#video.is_plain = false;
       this.seek(second);

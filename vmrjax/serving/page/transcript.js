@@ -7,6 +7,8 @@ import { marked } from "./marks.js";
 const LEAST_SHARED_SECONDS = 0.15;
 // Playing moves the time by less than this from one call to the next.
 const SEEK_SECONDS = 0.9;
+// The browser lays out only the blocks near the view. All of three hours would take it a second.
+const LINES_A_BLOCK = 50;
 const STEPS = { ArrowUp: -1, ArrowDown: 1, PageUp: -8, PageDown: 8, Home: -Infinity, End: Infinity };
 
 export class Transcript {
@@ -17,7 +19,7 @@ export class Transcript {
 
   /** `panel` holds a list and a button that leads back to the current line. `go` is given a chosen line's second. */
   constructor(panel, go) {
-    const list = (this.#list = panel.querySelector("ol"));
+    const list = (this.#list = panel.querySelector("[role=listbox]"));
     const choose = (line) => line && go(this.#cues[this.#lines.indexOf(line)][0]);
     this.#back = panel.querySelector("button");
     this.#back.onclick = () => {
@@ -44,8 +46,8 @@ export class Transcript {
     [this.#cues, this.#marked, this.#marks, this.#current] = [cues, [], null, null];
     this.#lines = cues.map(([start, , text]) => el("li", { role: "option", tabIndex: -1 }, el("time", clock(Math.floor(start), 0)), el("span", { dir: "auto" }, text)));
     this.#list.lang = language;
-    this.#list.replaceChildren();
-    for (const line of this.#lines) this.#list.append(line);
+    const blocks = Map.groupBy(this.#lines, (_, at) => Math.floor(at / LINES_A_BLOCK));
+    this.#list.replaceChildren(...[...blocks.values()].map((lines) => el("ol", { role: "none" }, lines)));
     this.#resume();
   }
 
@@ -83,7 +85,7 @@ export class Transcript {
 
   #focus(line) {
     line?.focus({ preventScroll: true });
-    if (line && !this.#isInView(line)) this.#list.scrollTop = line.offsetTop - this.#list.clientHeight / 2;
+    if (line && !this.#isInView(line)) this.#scrollTo(line, 1 / 2);
   }
 
   #resume() {
@@ -93,16 +95,24 @@ export class Transcript {
 
   /** The list stands still while the current line is in view, so that no line slips away under a click. */
   #reveal() {
-    const [list, isAway] = [this.#list, this.#current && !this.#isInView(this.#current)];
+    const isAway = this.#current && !this.#isInView(this.#current);
     if (isAway && this.#isFollowing) {
-      list.scrollTop = this.#current.offsetTop - list.clientHeight / 5;
-      this.#top = list.scrollTop;
+      this.#scrollTo(this.#current, 1 / 5);
+      this.#top = this.#list.scrollTop;
     }
     this.#back.hidden = !isAway || this.#isFollowing;
   }
 
-  #isInView({ offsetTop, offsetHeight }) {
-    const { scrollTop, clientHeight } = this.#list;
-    return offsetTop >= scrollTop - 1 && offsetTop + Math.min(offsetHeight, clientHeight / 2) <= scrollTop + clientHeight + 1;
+  /** The blocks around the line take their true height first, so that it stays where it is put. */
+  #scrollTo(line, share) {
+    const block = line.parentElement;
+    for (const near of [block.previousSibling, block, block.nextSibling]) near?.classList.add("near");
+    const [{ top }, view] = [line.getBoundingClientRect(), this.#list.getBoundingClientRect()];
+    this.#list.scrollTop += top - view.top - share * view.height;
+  }
+
+  #isInView(line) {
+    const [{ top, height }, view] = [line.getBoundingClientRect(), this.#list.getBoundingClientRect()];
+    return top >= view.top - 1 && top + Math.min(height, view.height / 2) <= view.bottom + 1;
   }
 }
