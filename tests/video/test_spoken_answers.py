@@ -182,6 +182,8 @@ def test_merging_keeps_plainly_better_answers_first_and_joins_the_same_moment():
     merged = merge(pictures, spoken, 9)
     assert [(match.start, match.words) for match in merged] == [(0, "words"), (0, "words"), (50, ""), (20, "words")]
     assert [match.stream for match in merge(pictures, spoken, 9, per_video=1)] == ["pictures", "speech"]
+    for video, first in ((a, "pictures"), (b, "speech")):
+        assert merge([seen(a, 0, 0.11)], [heard(video, 50, 0.05)], 1)[0].stream == first
     unrated = merge([seen(a, 30, None), seen(a, 60, None)], spoken, 4)
     assert [match.start for match in unrated] == [0, 30, 60, 1]
 

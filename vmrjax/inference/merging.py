@@ -44,7 +44,8 @@ def merge(pictures: Sequence[Match], spoken: Sequence[Match], count: int, per_vi
     A moment that both found is one answer, which has the words and the greater strength.
     """
     if all(match.strength is not None for match in pictures):
-        ranked = list(heapq.merge(spoken, pictures, key=_standing, reverse=True))
+        shown = {match.video for match in pictures}
+        ranked = list(heapq.merge(spoken, pictures, key=lambda match: _standing(match, shown), reverse=True))
     else:
         # Nothing tells how good a trained model's answers are, so they take turns with speech that is not weak.
         good = [match for match in spoken if strength_word(match.strength) != "weak"]
@@ -62,10 +63,12 @@ def merge(pictures: Sequence[Match], spoken: Sequence[Match], count: int, per_vi
     return kept
 
 
-def _standing(match: Match) -> float:
+def _standing(match: Match, shown: set[EncodedVideo]) -> float:
     """Returns the strength in standard deviations of right answers' scores, with speech's lead."""
     deviations = _NORMAL.inv_cdf(min(max(match.strength or 0, 1e-12), 1 - 1e-12))
-    return deviations + SPEECH_LEAD * (match.stream == SPEECH)
+    # A narrator's words weakly match any description of what is on the screen.
+    is_narration = match.video in shown and strength_word(match.strength) == "weak"
+    return deviations + SPEECH_LEAD * (match.stream == SPEECH and not is_narration)
 
 
 def _are_one(first: Match, second: Match) -> bool:
