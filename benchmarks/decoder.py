@@ -5,7 +5,7 @@
 Charades-CD's `train` and `val` serve, and MSR-VTT's `val` clips, whose features are joined five at a time.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,22 +66,21 @@ def charades(data: Path) -> list[Asked]:
     return [Asked(videos[one.video], vectors[one.gist], one.spans[0]) for one in examples]
 
 
-def clips(data: Path, encoder: Encoder, is_exact: bool = True) -> list[Asked]:
-    retriever, found = vmrjax.load(exact=is_exact), []
+def clips(data: Path, encoder: Encoder) -> list[Asked]:
+    retriever, found = vmrjax.load(exact=True), []
     for name, caption in msrvtt.captions(data / "msrvtt", "val").items():
         video = retriever.encode_video(data / "msrvtt" / "videos" / name)
         found.append(Asked(video, encoder.encode_sentence(caption), (0, video.duration)))
     return found
 
 
-def joined(parts: Sequence[Asked], join: Callable[[Sequence[int]], EncodedVideo] | None = None) -> list[Asked]:
-    """`join` makes a video of some of the parts. By default, their features follow each other."""
+def joined(parts: Sequence[Asked]) -> list[Asked]:
     random, found = np.random.default_rng(0), []
     orders = np.concatenate([random.permutation(len(parts)) for _ in range(_JOININGS)])
     for group in orders.reshape(-1, msrvtt.CLIPS_IN_A_VIDEO):
         rows = [parts[index].video.features for index in group]
         edges = np.cumsum([0, *map(len, rows)])
-        video = join(group) if join else EncodedVideo("", float(edges[-1]), np.concatenate(rows))
+        video = EncodedVideo("", float(edges[-1]), np.concatenate(rows))
         found += [Asked(video, parts[index].vector, tuple(edges[at : at + 2])) for at, index in enumerate(group)]
     return found
 

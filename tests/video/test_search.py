@@ -164,7 +164,7 @@ def test_all_gives_every_occurrence_and_only_a_tested_encoder_says_that_nothing_
     assert (float(shown), words) == (pytest.approx(0.84, abs=0.03), ["strong", "pictures"])
     assert cli(*command, "--query=yellow", "--threshold=0.5").out == "No moment reaches the threshold.\n"
     untested = json.loads(cli(*command, "--query=yellow", "--all", "--json").out)
-    assert (untested["nothing_matches"], 0 < max(untested["strengths"]) < 0.25) == (False, True)
+    assert (untested["nothing_matches"], max(untested["strengths"]) < 0.25) == (False, True)
 
     monkeypatch.setattr(strength, "TESTED", {Encoder(tiny_encoder).fingerprint})
     said = cli(*command, "--query=yellow", "--all", f"--html={tmp_path / 'a.html'}", f"--clips={tmp_path / 'clips'}")

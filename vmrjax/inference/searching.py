@@ -146,7 +146,8 @@ class Searcher(Opener):
             best = max((match.strength or 0 for match in (*replies.seen, *replies.heard)), default=0)
             least = threshold or (np.inf if replies.are_faint else _SHARE_OF_THE_BEST * best)
             seen, heard = ([one for one in own if (one.strength or 0) >= least] for own in replies[:2])
-            if max(len(seen), len(heard)) < count:
+            # In one video, a strong answer may still follow a weak one.
+            if max(len(seen), len(heard)) <= count // 2:
                 found = _outcome(
                     library, replies._replace(seen=_occurrences(seen), heard=_occurrences(heard)), 2 * count, most
                 )

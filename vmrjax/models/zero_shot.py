@@ -44,7 +44,7 @@ class Place(NamedTuple):
     stop: int
     # The mean cosine inside, but never above that of a better moment.
     score: float
-    # How high the smoothed cosine, less the rows' bias, peaks there. It too is never above a better moment's.
+    # How high the smoothed cosine, less the rows' bias, peaks inside.
     height: float
 
 
@@ -98,21 +98,22 @@ class ZeroShot(Prior):
         cosines = [video.similarity(sentence) for video in videos]
         fair = [own - bias for own, bias in zip(cosines, biases, strict=True)] if biases else cosines
         # The bias makes videos compare. One video is searched as a run scores it, which has no bank.
-        curves = fair if self.is_by_peaks and len(videos) > 1 else cosines
+        at_peaks = self.is_by_peaks and len(videos) > 1
+        curves = fair if at_peaks else cosines
 
         def moments(at: int) -> Iterator[Place]:
             video, free, smooth, heights = videos[at], np.ones(len(fair[at]), bool), peaks(curves[at]), peaks(fair[at])
             decoder = Decoder(self.seconds, self.spread, self.decoding == "expected_iou")
             row_seconds = video.duration / len(free)
-            spans = decoder.spans(curves[at], video.cues, row_seconds, free)
+            spans = decoder.spans(curves[at], video.cues, row_seconds, free, heights if at_peaks else None)
             for _ in range(per_video or count):
                 if not free.any():
                     return
-                height = float(heights[np.where(free, smooth, -np.inf).argmax()])
                 # An empty place holds the moment's rank, so that it is decoded only if its turn comes.
-                yield Place(at, 0, 0, np.inf, height)
+                yield Place(at, 0, 0, np.inf, float(heights[free].max()))
                 first, stop = next(spans)
-                yield Place(at, first, stop, float(cosines[at][first:stop].mean(dtype=np.float64)), height)
+                score = float(cosines[at][first:stop].mean(dtype=np.float64))
+                yield Place(at, first, stop, score, float(heights[first:stop].max()))
                 if self.is_by_peaks and not in_pieces:
                     free[slice(*shot_around((first, stop), smooth, video.directions, video.cues, row_seconds))] = False
 
@@ -130,7 +131,5 @@ class ZeroShot(Prior):
 
 
 def _in_order(places: Iterable[Place]) -> Iterator[Place]:
-    """Lowers each score and height to those before it."""
-    return itertools.accumulate(
-        places, lambda last, own: own._replace(score=min(last.score, own.score), height=min(last.height, own.height))
-    )
+    """Lowers each score to those before it."""
+    return itertools.accumulate(places, lambda last, own: own._replace(score=min(last.score, own.score)))

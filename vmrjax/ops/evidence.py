@@ -172,11 +172,17 @@ class Decoder(NamedTuple):
     weights: Weights = Weights()
 
     def spans(
-        self, cosines: PerRow, cues: Cues, row_seconds: float, free: Bool[np.ndarray, " rows"] | None = None
+        self,
+        cosines: PerRow,
+        cues: Cues,
+        row_seconds: float,
+        free: Bool[np.ndarray, " rows"] | None = None,
+        heights: PerRow | None = None,
     ) -> Iterator[tuple[int, int]]:
         """Yields disjoint spans, best first, as their first row and the row after their last, until no row is left.
 
-        Each span's rows are cleared in `free`, where the caller may clear more before it asks for the next.
+        Each span's rows are cleared in `free`, where the caller may clear more before it asks for the next. With
+        `heights`, each span holds the highest row that was left.
         """
         every = np.ones((1, len(cosines)), bool)
         free = every[0].copy() if free is None else free
@@ -189,7 +195,8 @@ class Decoder(NamedTuple):
         scanned = np.concatenate([[0], np.cumsum(scan_curve(likeness, every, self.weights))])
         while free.any():
             evidence = row_evidence(likeness, free[None], self.weights)[0] * min(row_seconds, 1)
-            first, stop = self._best(evidence, scanned, (opens, closes), free, row_seconds)
+            peak = None if heights is None else int(np.where(free, heights, -np.inf).argmax())
+            first, stop = self._best(evidence, scanned, (opens, closes), free, row_seconds, peak)
             free[first:stop] = False
             yield first, stop
 
@@ -200,6 +207,7 @@ class Decoder(NamedTuple):
         ends: tuple[PerRow, PerRow],
         free: Bool[np.ndarray, " rows"],
         row_seconds: float,
+        peak: int | None,
     ) -> tuple[int, int]:
         opens, closes = ends
         # A row that is taken outweighs all others, so no span across it can be the best for its end.
@@ -207,6 +215,9 @@ class Decoder(NamedTuple):
         opening = opens - np.concatenate([[0], through[:-1]])
         closing = closes + through
         firsts, lasts = _candidates(opening, closing, max(round(_SHORT_SECONDS / row_seconds), 1))
+        if peak is not None:
+            are_around = (firsts <= peak) & (peak <= lasts)
+            firsts, lasts = firsts[are_around], lasts[are_around]
         taken = np.concatenate([[0], np.cumsum(~free)])
         prior = length_prior(np.arange(1, len(free) + 1) * row_seconds, self.typical_seconds, self.spread)
         logits = opening[firsts] + closing[lasts] + prior[lasts - firsts]
