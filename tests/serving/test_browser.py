@@ -184,7 +184,7 @@ def test_moments_play_in_any_format_and_text_stays_text(page, client):
     assert (page["#play"].text, page["#clock"].text >= "0:05") == ("Play", True)
     page.press(Keys.RIGHT, Keys.RIGHT, Keys.RIGHT, Keys.RIGHT, "m")
     page.until("location.search.includes('like') && $('#frame img')?.naturalWidth")
-    assert set(page.texts(".card strong")[:2]) == {"0:00 – 0:05", "0:08 – 0:12"}
+    assert set(page.texts(".first strong")) == {"0:00 – 0:05", "0:08 – 0:12"}
     page.browser.back()
     page.until("!$('#editor').hidden && $('.card [aria-current] strong').textContent == '0:04 – 0:08'")
     page.browser.set_window_size(390, 800)
@@ -359,24 +359,24 @@ def test_the_page_recovers_from_a_lost_connection(page, library, tiny_encoder):
 
 
 def test_an_export_is_what_the_cards_show(page, client, line):
-    page.visit(f"{client.address}/?query=green")
+    page.visit(f"{client.address}/?query=green&per_video=2")
     ticks = page.browser.find_elements("css selector", ".card > input")
-    for tick in ticks[:3]:
+    for tick in (ticks[0], *ticks[2:]):
         tick.click()
     page.press("j")
     page["#end"].send_keys(Keys.LEFT)
     page.reword("a lawn")
     page.saving([Keys.ENTER], "Saved.")
-    page.press("j")
+    page.press("jj")
     page["#start"].send_keys(Keys.RIGHT)
     line.clear()
     page.press("jw")
     threading.Timer(1, line.set).start()
     rows = page.exported_rows()
-    shown = [[float(time[2:]) for time in text.split(" – ")] for text in page.texts(".card strong")[:2]]
+    shown = [[float(time[2:]) for time in text.split(" – ")] for text in page.texts(".first strong")]
     assert rows == [(*shown[0], "a lawn"), (*shown[1], "green")]
     assert (shown[0][1] % 1, shown[1][0] % 1) == pytest.approx((0.9, 0.1))
-    assert page.texts(".badge")[:3] == ["Accepted", "Trimmed", "Wrong"]
+    assert page.texts(".badge") == ["Accepted", "", "Trimmed", "Wrong"]
     assert len(zipfile.ZipFile(io.BytesIO(page.exported("edl", "moments.zip"))).namelist()) == 2
     page.until("$('#export-notes').textContent.includes('a file for each')")
 

@@ -40,7 +40,7 @@ def test_moments_play_when_clicked_and_text_stays_text(browser, cli, tiny_encode
     assert browser.title == browser.find_element("tag name", "h1").text == HOSTILE
     assert {name.text for name in browser.find_elements("css selector", "h2.video")} == {NAME, "late.mp4"}
     until(browser, "document.images.length == 5 && [...document.images].every(image => image.naturalWidth)")
-    for button in browser.find_elements("tag name", "button")[:2]:
+    for button in browser.find_elements("css selector", ".first button"):
         assert is_blue(button.find_element("tag name", "img"))
         browser.execute_script(f"window.from = null; {PLAYER}.onplay = () => window.from = {PLAYER}.currentTime")
         button.click()
