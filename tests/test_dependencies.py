@@ -143,6 +143,10 @@ def test_speech_is_transcribed_and_subtitles_are_read(tmp_path, cli):
     command = "subtitles", f"--video={sound}", f"--out={tmp_path / 'out'}"
     succeeded(cli(*command, "--transcribe"))
     assert "library opens" in (tmp_path / "out" / "talk.en.srt").read_text()
+    found = json.loads(
+        succeeded(cli("predict", f"--video={sound}", "--transcribe", "--query=libraries café", "--json"))
+    )
+    assert "library opens" in found["words"][0]
     (tmp_path / "talk.ger.ass").write_text("[Events]\nDialogue: 0,0:00:00.50,0:00:01.00,,,0,0,0,,{\\i1}Hallo\n")
     succeeded(cli(*command))
     assert (tmp_path / "out" / "talk.de.srt").read_text() == "1\n00:00:00,500 --> 00:00:01,000\nHallo\n\n"

@@ -1,5 +1,6 @@
 """Finding the moment in what is said."""
 
+import dataclasses
 import itertools
 
 import pytest
@@ -184,6 +185,8 @@ def test_merging_keeps_plainly_better_answers_first_and_joins_the_same_moment():
     assert [match.stream for match in merge(pictures, spoken, 9, per_video=1)] == ["pictures", "speech"]
     for video, first in ((a, "pictures"), (b, "speech")):
         assert merge([seen(a, 0, 0.11)], [heard(video, 50, 0.05)], 1)[0].stream == first
+    faint = dataclasses.replace(heard(b, 50, 0.001), is_faint=True)
+    assert merge([seen(a, 0, 0.004)], [faint], 1)[0].stream == "pictures"
     unrated = merge([seen(a, 30, None), seen(a, 60, None)], spoken, 4)
     assert [match.start for match in unrated] == [0, 30, 60, 1]
 

@@ -68,7 +68,7 @@ def _standing(match: Match, shown: set[EncodedVideo]) -> float:
     deviations = _NORMAL.inv_cdf(min(max(match.strength or 0, 1e-12), 1 - 1e-12))
     # A narrator's words weakly match any description of what is on the screen.
     is_narration = match.video in shown and strength_word(match.strength) == "weak"
-    return deviations + SPEECH_LEAD * (match.stream == SPEECH and not is_narration)
+    return deviations + SPEECH_LEAD * (match.stream == SPEECH and not is_narration and not match.is_faint)
 
 
 def _are_one(first: Match, second: Match) -> bool:

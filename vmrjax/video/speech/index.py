@@ -16,7 +16,7 @@ import sqlite3
 import tempfile
 import threading
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -41,12 +41,12 @@ NAME = "speech.v1.sqlite"
 STEMMED = "tokenize='porter ascii'"
 _PASSAGE_SECONDS = 30
 # A passage's id is its transcript's times this, plus its own number.
-PASSAGE_IDS = 2**24
+_PASSAGE_IDS = 2**24
 # A passage is indexed with so many of the next tokens, so that the start of any phrase lies within one passage.
 _OVERLAP = 8
 # Few of a unit vector's components exceed a quarter.
 _SCALE = 500
-_BUSY_SECONDS = 60
+_SUMMARIES_AT_ONCE, _BUSY_SECONDS = 32, 60
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS transcripts(
@@ -61,7 +61,7 @@ CREATE TRIGGER IF NOT EXISTS added AFTER INSERT ON passages BEGIN
 END;
 CREATE TRIGGER IF NOT EXISTS removed AFTER DELETE ON transcripts BEGIN
     DELETE FROM summaries WHERE id = old.id;
-    DELETE FROM passages WHERE id >= old.id * {PASSAGE_IDS} AND id < (old.id + 1) * {PASSAGE_IDS};
+    DELETE FROM passages WHERE id >= old.id * {_PASSAGE_IDS} AND id < (old.id + 1) * {_PASSAGE_IDS};
 END;
 CREATE TRIGGER IF NOT EXISTS emptied AFTER DELETE ON passages BEGIN
     INSERT INTO stems(stems, rowid, tokens) VALUES ('delete', old.id, old.tokens);
@@ -95,7 +95,7 @@ class Passages:
         # Where each transcript's passages begin, and where the last one's end.
         self.edges = np.cumsum([0, *counts])
         self.transcripts = np.repeat(np.arange(len(counts)), counts)
-        firsts = np.array([number * PASSAGE_IDS for number, _, _ in self._held], np.int64)
+        firsts = np.array([number * _PASSAGE_IDS for number, _, _ in self._held], np.int64)
         self.ids = (firsts - self.edges[:-1])[self.transcripts] + np.arange(self.edges[-1])
 
     def __len__(self) -> int:
@@ -117,11 +117,14 @@ class Passages:
         return self._matching("words", " ".join(phrase[:_OVERLAP]))
 
     def cosines(self, vector: Float[np.ndarray, " width"]) -> Float[np.ndarray, " passages"]:
-        """Returns each passage's similarity to the vector, or 0. One transcript is in memory at a time."""
-        found = np.zeros(len(self), np.float32)
-        for (number, count, _), first in zip(self._held, self.edges, strict=False):
-            for (packed,) in self._database.execute("SELECT vectors FROM summaries WHERE id = ?", (number,)):
-                found[first : first + count] = np.vecdot(_unpacked(packed), vector)
+        """Returns each passage's similarity to the vector, or 0 if it has no vector itself."""
+        found, wanted = np.zeros(len(self), np.float32), {number for number, _, _ in self._held}
+        rows = self._database.execute("SELECT * FROM summaries WHERE id BETWEEN ? AND ?", (min(wanted), max(wanted)))
+        while batch := rows.fetchmany(_SUMMARIES_AT_ONCE):
+            if held := {number: packed for number, packed in batch if number in wanted}:
+                first, end = self.ids.searchsorted([min(held) * _PASSAGE_IDS, (max(held) + 1) * _PASSAGE_IDS])
+                has_vector = np.isin(self.ids[first:end] // _PASSAGE_IDS, list(held))
+                found[first:end][has_vector] = np.vecdot(_unpacked(held.values()), vector)
         return found / _SCALE
 
     def stretch(self, first: int, last: int) -> Stretch:
@@ -132,7 +135,7 @@ class Passages:
         if len(rows) != last - first + 1:
             raise zlib.error("passages are missing")
         said = [json.loads(zlib.decompress(packed)) for packed, _ in rows]
-        vectors = unit_rows(np.concatenate([_unpacked(packed) for _, packed in rows])) if rows[0][1] else None
+        vectors = unit_rows(_unpacked(packed for _, packed in rows)) if rows[0][1] else None
         return Stretch([[*map(Cue._make, one)] for own in said for one in own], vectors)
 
     def around(self, passage: int, before: int, after: int) -> tuple[int, int]:
@@ -286,7 +289,7 @@ def _store(database: sqlite3.Connection, digest: str, whole: Stretch, awaits_enc
         number = added.lastrowid or 0
         database.executemany(
             "INSERT INTO passages VALUES (?, ?, ?, ?)",
-            [(number * PASSAGE_IDS + at, *row) for at, row in enumerate(rows)],
+            [(number * _PASSAGE_IDS + at, *row) for at, row in enumerate(rows)],
         )
         if vectors is not None:
             summaries = _packed(unit_rows(np.add.reduceat(vectors, firsts)))
@@ -298,8 +301,8 @@ def _packed(vectors: Float[np.ndarray, "count width"]) -> bytes:
     return zlib.compress(np.rint(np.clip(_SCALE * vectors, -127, 127)).astype(np.int8).tobytes(), 0)
 
 
-def _unpacked(packed: bytes) -> Float[np.ndarray, "count width"]:
-    rounded: Int8[np.ndarray, " values"] = np.frombuffer(zlib.decompress(packed), np.int8)
+def _unpacked(packed: Iterable[bytes]) -> Float[np.ndarray, "count width"]:
+    rounded: Int8[np.ndarray, " values"] = np.frombuffer(b"".join(map(zlib.decompress, packed)), np.int8)
     return rounded.reshape(-1, WIDTH).astype(np.float32)
 
 

@@ -95,7 +95,8 @@ def answers_in(stretch: Stretch, asked: Asked) -> Iterator[Answer]:
             strength = max(strength, 0.5 + strength / 4)
         strongest, (first, last) = min(strongest, strength), spans.sentences[span]
         words = " ".join(map(text_of, stretch.sentences[first : last + 1]))
-        yield Answer(*spans.seconds[span].tolist(), words, strongest)
+        start, end = spans.seconds[span].tolist()
+        yield Answer(start, end, words, strongest)
 
 
 def decoded(spans: Spans, weights: Weights, is_one_term: bool = False) -> Iterator[tuple[int, Signs]]:
@@ -163,8 +164,9 @@ def spans_of(stretch: Stretch, asked: Asked) -> Spans:
         signs["cosine"] = cosines[first, last - first]
         signs["nearest"] = np.maximum.accumulate(np.vecdot(stretch.vectors, asked.vector)[reached], axis=1)[is_span]
         signs["same_topic"] = at_ends(_likeness_across(weighed))
-    table, is_said = np.stack(list(signs.values()), axis=1), counts > 0
-    return Spans(np.stack([first, last], axis=1), seconds, table, is_said.any(axis=1), is_said.all(axis=1), has_meaning)
+    table, terms_said = np.stack(list(signs.values()), axis=1), np.count_nonzero(counts, axis=1)
+    has_any, has_all = terms_said > 0, terms_said == len(asked.shares)
+    return Spans(np.stack([first, last], axis=1), seconds, table, has_any, has_all, has_meaning)
 
 
 def _occurrences(texts: list[str], terms: Terms) -> Bool[np.ndarray, "sentences terms+pairs"]:

@@ -47,7 +47,7 @@ def tokens_of(text: str) -> list[str]:
 
 def terms_of(query: str) -> Terms:
     """Returns the words that are no stop words. A script without spaces gives each two characters in a row."""
-    words = []
+    words: list[str] = []
     for word in _WORD.findall(_folded(query)):
         for is_unspaced, group in itertools.groupby(_TOKEN.findall(word), _is_unspaced):
             tokens = list(group)
