@@ -5,7 +5,7 @@
 
 `--data` holds `tutorials` and `msrvtt`. A split's tutorials form libraries of at most eleven, which is all of `val`.
 `--clips` is MSR-VTT as `extract` wrote it: `train` is mixed with its `val`, and `val` with its `test`. `--fit` prints
-the weights of vmrjax/video/speech/spans.py. `--hours` times an archive of generated text and vectors, of 1 MB an hour.
+the weights of vmrjax/video/speech/spans.py. `--hours` times an archive of generated text and vectors, 0.7 MB an hour.
 """
 
 import csv
