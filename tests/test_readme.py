@@ -55,7 +55,7 @@ def test_an_engineer_gets_from_videos_and_a_spreadsheet_to_a_model(cli, tiny_enc
     added = {"predict": encoder, "extract": encoder, "train": [f"--config.data.encoder={tiny_encoder}"]}
     run_all(cli, commands_under("With your own videos"), added)
     assert json.loads((tmp_path / "audit" / "audit.json").read_text())["guessed_durations"] == 0
-    assert "The chance that the moment is in this video" in (tmp_path / "found.html").read_text()
+    assert "holiday.mp4" in (tmp_path / "found.html").read_text()
 
 
 @pytest.mark.slow

@@ -64,7 +64,7 @@ class Predictor:
         """Gives each match its calibrated chance. None is faint, since a run's labels may be too few to back that."""
         if not self.calibrated:
             return matches
-        chances = self.calibrated.of([[match] for match in matches]).tolist()
+        chances = self.calibrated.of([[match[1:]] for match in matches]).tolist()
         return [dataclasses.replace(match, strength=own) for match, own in zip(matches, chances, strict=True)]
 
     def timeline(self, video: EncodedVideo, sentence: str) -> Timeline:

@@ -50,7 +50,7 @@ class Presence(NamedTuple):
 
     def among(self, videos: Sequence[EncodedVideo], matches: Sequence[Match]) -> Scores:
         chances = (sum(video.duration for video in videos) / self.longest_seconds) ** FOOTAGE_POWER
-        return self.of([[match] for match in matches], chances)
+        return self.of([[match[1:]] for match in matches], chances)
 
 
 def best_scores(answers: Sequence[Sequence[Sequence[Any]]], are_cosines: bool) -> Scores:
