@@ -78,6 +78,12 @@ def test_a_line_without_marks_comes_first(search, library, query, start):
     assert found[0].strength > found[1].strength
 
 
+def test_a_quotation_hides_no_answer_beside_it(search):
+    found = search(talk("a.mp4", {2: "It is for minimum spanning trees.", 4: "Spanning trees."}, 6), "spanning trees")
+    assert found[0].words == "Spanning trees."
+    assert "minimum spanning trees" in found[1].words
+
+
 @pytest.mark.parametrize("query", ["B214", "b 214", "okonkwo", "where is Zoe?", "1500"])
 def test_a_name_or_a_number_is_found_and_is_not_weak(search, library, query):
     best = search(library, query)[0]

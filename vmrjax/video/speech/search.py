@@ -100,14 +100,18 @@ def _answers(passages: Passages, query: str, count: int, per_video: int) -> Iter
     if not len(passages) or not (tokens := tokens_of(query)):
         return
     asked, order = ask(passages, query)
+    quoted: dict[str, list[Answer]] = collections.defaultdict(list)
     if (words := length_in_words(tokens)) >= _WHOLE_CUE_WORDS:
-        yield from _quotations(passages, order, [tokens], per_video, as_whole_cues=words < _QUOTATION_WORDS)
+        for digest, answer in _quotations(passages, order, [tokens], per_video, words < _QUOTATION_WORDS):
+            quoted[digest].append(answer)
+            yield digest, answer
     if phrases := list(filter(None, map(tokens_of, quoted_phrases(query)))):
         yield from _quotations(passages, order, phrases, per_video)
         return
 
     def answers(first: int, last: int) -> Iterator[Placed]:
-        return ((passages.digest_at(first), answer) for answer in answers_in(passages.stretch(first, last), asked))
+        digest = passages.digest_at(first)
+        return ((digest, answer) for answer in answers_in(passages.stretch(first, last), asked, quoted[digest]))
 
     stretches = _likely_stretches(passages, order, count, per_video)
     yield from heapq.merge(*itertools.starmap(answers, stretches), key=lambda placed: -placed[1].strength)

@@ -7,7 +7,7 @@ and its strength is the share of right answers that have less. `benchmarks/speec
 import contextlib
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -84,9 +84,11 @@ class Answer(NamedTuple):
     strength: float
 
 
-def answers_in(stretch: Stretch, asked: Asked) -> Iterator[Answer]:
-    """Yields answers that share no sentence. None is stronger than the one before it."""
+def answers_in(stretch: Stretch, asked: Asked, taken: Sequence[Answer] = ()) -> Iterator[Answer]:
+    """Yields answers that share no sentence, and overlap none that is taken. None is stronger than the one before."""
     spans, strongest = spans_of(stretch, asked), 1.0
+    is_free = ~np.any(iou(spans.seconds[:, None], np.reshape([one[:2] for one in taken], (-1, 2))), axis=1)
+    spans = Spans._make([*(column[is_free] for column in spans[:-1]), spans.has_meaning])
     weights = WITH_MEANING if spans.has_meaning else WORDS_ALONE
     for span, signs in decoded(spans, weights, is_one_term=len(asked.shares) == 1):
         strength = _STRONGEST * float(ndtr((np.vecdot(signs, weights.evidence) - weights.mean) / weights.deviation))
