@@ -76,7 +76,7 @@ def write_talks(folder, monkeypatch, lines=40):
     """A video, and a file of sound alone, with a subtitle every two seconds. They are searched by their words alone."""
     monkeypatch.setattr(sentences, "sentence_encoder", lambda: None)
     write_scenes(folder / "talk.webm", [("blue", 2 * lines)], rate=1)
-    write_video(folder / "shows" / "pod.m4a", [], sound=8)
+    write_video(folder / "shows" / "pod.mp3", [], sound=8, sound_codec="libmp3lame")
     said = {"talk": [SAID.get(at, f"Line number {at}.") for at in range(lines)], "shows/pod": ["Hello.", "Fresh figs."]}
     for name, texts in said.items():
         times = [f"{second // 60:02}:{second % 60:02}.000" for second in range(0, 2 * len(texts) + 1, 2)]

@@ -253,7 +253,7 @@ def test_the_transcript_follows_the_player_and_not_against_its_reader(page, tmp_
         page.saving("a", "Saved.")
         assert [(one["video"], one["is_spoken"]) for one in client.labels("is_spoken")] == [
             ("talk.webm", True),
-            ("shows/pod.m4a", True),
+            ("shows/pod.mp3", True),
         ]
 
 

@@ -130,7 +130,7 @@ def test_what_is_said_is_served_exported_and_never_taught(tmp_path, tiny_encoder
         status = client.status_when(lambda status: not status["indexing"]["is_running"])
         assert status["library"]["streams"] == {"pictures": 1, "speech": 2}
         assert status["indexing"]["without_words"] == ["music.m4a"]
-        talk, pod = client.id_of("talk.webm"), client.id_of("shows/pod.m4a")
+        talk, pod = client.id_of("talk.webm"), client.id_of("shows/pod.mp3")
         shown = client.read("/api/moments", query='"room B214"', streams="speech")["moments"]
         assert [(one["start"], one["stream"], one["words"]) for one in shown] == [(60, "speech", SAID[30])]
         assert client.read(f"/api/videos/{talk}/transcript")["cues"][1] == [2, 4, SAID[1]]
@@ -139,7 +139,7 @@ def test_what_is_said_is_served_exported_and_never_taught(tmp_path, tiny_encoder
 
         assert client.change(label("talk.webm", 0, 9, "seen")).ok
         assert client.change(label("talk.webm", 58, 62, "said"), is_spoken=True).ok
-        assert client.change(label("shows/pod.m4a", 2, 4, "heard")).json()["lacking"] == {"moments": 19, "videos": 4}
+        assert client.change(label("shows/pod.mp3", 2, 4, "heard")).json()["lacking"] == {"moments": 19, "videos": 4}
         tables = (videos / "vmrjax-library" / name for name in ("labels.csv", "labels_spoken.csv"))
         sentences = [[row["sentence"] for row in csv.DictReader(one.read_text().splitlines())] for one in tables]
         assert sentences == [["seen"], ["said", "heard"]]

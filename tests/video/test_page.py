@@ -59,6 +59,9 @@ def test_moments_play_when_clicked_and_text_stays_text(browser, cli, tiny_encode
     assert [mark.text for mark in browser.find_elements("tag name", "mark")] == ["room B214"] * 2
     browser.find_elements("css selector", "#transcript li")[33].click()
     until(browser, f"{PLAYER}.currentTime > 66")
+    assert cli("predict", *flags[:2], flags[3], '--query="fresh figs"', "--streams=speech").status == 0
+    browser.refresh()
+    until(browser, f"{PLAYER}.currentTime >= 2 && !document.images.length")
 
     (tmp_path / "videos").rename(tmp_path / "moved")
     browser.refresh()

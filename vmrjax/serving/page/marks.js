@@ -6,7 +6,7 @@ const WORD = /[\p{L}\p{M}\p{N}]+/gu;
 const QUOTED = /["“„«「]([^"“”„«»「」]+)["”“»」]/g;
 const UNSPACED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}]/u;
 const COMMON = new Set(
-  ("a about an and are as at be by can do does for from has have he how i in is it my of on or s she so t that the " +
+  ("a about an and are as at be by can do does for from has have he her his how i in into is it its my of on or our s she so t that the " +
     "their they this to was we what when where which who why will with you your").split(" "),
 );
 const LEAD_CHARACTERS = 30;

@@ -90,7 +90,7 @@ export class Player {
       if (turn !== this.#turn) return;
       if (source !== this.#element.getAttribute("src")) this.#load(source);
       await this.#loaded();
-      if (is_plain && this.#video.first_timestamp > 0) await this.#reach(second, turn);
+      if (is_plain && this.#video.first_timestamp > 0 && !this.#video.is_sound) await this.#reach(second, turn);
     } catch (error) {
       if (turn === this.#turn) this.#convert(second, error.message);
       return;
