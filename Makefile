@@ -6,7 +6,7 @@ NEWEST := .venv-newest
 BENCH := .venv-bench
 ARGS ?=
 
-.PHONY: demo test test-slow test-lowest test-newest lint bench torch install
+.PHONY: demo test test-slow test-lowest test-newest lint docs bench torch install
 
 demo: $(VENV)/.installed
 	$(BIN)/vmrjax demo $(ARGS)
@@ -30,6 +30,10 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/.installed
+	$(BIN)/python docs/tools/reference.py
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --config-file docs/tools/mkdocs.yml
 
 bench: $(BENCH)/.installed
 	$(BENCH)/bin/python -m benchmarks.speed $(ARGS)

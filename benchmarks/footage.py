@@ -1,8 +1,8 @@
-"""Makes the figures on real footage again: the README's table and picture, and those of `docs/results.md`.
+"""Makes the figures on real footage again: the README's table and picture, and those of `docs/results/README.md`.
 
     python -m benchmarks.footage --data=DIR --workdir=DIR [--parts=charades,joined] [--seeds=5]
 
-`docs/results.md` says what `--data` must hold. Finished runs and features are kept in `--workdir`, and are used again.
+`docs/results/README.md` says what `--data` must hold. Finished runs and features in `--workdir` are used again.
 """
 
 from collections.abc import Iterable, Sequence

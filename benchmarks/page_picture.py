@@ -1,6 +1,6 @@
 """Makes the README's picture of the page, with the real encoder, in headless Chromium.
 
-    python -m benchmarks.page_picture --out=docs/page.jpg
+    python -m benchmarks.page_picture --out=docs/how-to/page.jpg
 
 The videos pan over those of scikit-image's photographs that are in the public domain or under CC0. One has
 invented subtitles.

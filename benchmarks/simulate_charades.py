@@ -95,5 +95,5 @@ def main(_: list[str]) -> None:
 if __name__ == "__main__":
     flags.DEFINE_string("annotations", None, "The folder of Charades' own annotations.", required=True)
     flags.DEFINE_string("out", None, "A new or empty folder for the features.", required=True)
-    flags.DEFINE_integer("seed", 0, "The figures in docs/results.md are from 0.", lower_bound=0)
+    flags.DEFINE_integer("seed", 0, "The figures in docs/results/README.md are from 0.", lower_bound=0)
     app.run(main)

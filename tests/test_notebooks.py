@@ -1,4 +1,5 @@
 import importlib.metadata
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -13,7 +14,13 @@ import vmrjax
 
 NOTEBOOKS = {path.stem: nbformat.read(path, 4) for path in sorted((ROOT / "colab").glob("*.ipynb"))}
 # What each must have printed.
-EXPECTED = {"audit": "watches the video", "search": "a cat: 4 to 7 s", "train": "blind_tan guesses"}
+EXPECTED = {
+    "audit": "watches the video",
+    "dcm_table": r"(?s)GENERATED.*tcn\+dcm +1 +(9\d|100)\.\d .* 59\.7",
+    "layers": r"R@1 at IoU 0.7: (9\d|100)\.",
+    "search": "a cat: 4 to 7 s",
+    "train": "blind_tan guesses",
+}
 
 
 def code_of(notebook):
@@ -28,7 +35,7 @@ def test_a_notebook_runs_unedited_and_shows_pictures(name, tmp_path, monkeypatch
     NotebookClient(notebook, timeout=600, kernel_name="python3", resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in code_of(notebook) for output in cell.outputs]
     assert any("image/png" in output.get("data", {}) for output in outputs)
-    assert EXPECTED[name] in "".join(output.get("text", "") for output in outputs)
+    assert re.search(EXPECTED[name], "".join(output.get("text", "") for output in outputs))
 
 
 def test_they_use_only_public_names_and_share_their_first_cell():

@@ -21,7 +21,7 @@ def forget(monkeypatch):
 
 
 def test_the_documented_plugin_trains_and_never_runs_unasked(cli, tmp_path, forget):
-    source = code_block("docs/contributing.md", "class Cosine")
+    source = code_block("docs/how-to/add-a-backbone.md", "class Cosine")
     assert len(source.splitlines()) < 40
     plugin, workdir = tmp_path / "mine.py", tmp_path / "run"
     plugin.write_text(source)
@@ -39,7 +39,7 @@ def test_the_documented_plugin_trains_and_never_runs_unasked(cli, tmp_path, forg
 
 def test_the_documented_backbone_without_a_map_trains_evaluates_audits_exports_and_searches(cli, tmp_path, forget):
     plugin, workdir, export = tmp_path / "pointer.py", tmp_path / "run", tmp_path / "export"
-    plugin.write_text(code_block("docs/contributing.md", "class Pointer"))
+    plugin.write_text(code_block("docs/how-to/add-a-backbone.md", "class Pointer"))
 
     def succeeded(command, *flags):
         forget()
@@ -64,7 +64,7 @@ def test_the_documented_backbone_without_a_map_trains_evaluates_audits_exports_a
 
 
 def test_a_plugin_states_its_ranges_and_what_changes_by_dataset(cli, tmp_path):
-    (tmp_path / "pointer.py").write_text(code_block("docs/contributing.md", "class Pointer"))
+    (tmp_path / "pointer.py").write_text(code_block("docs/how-to/add-a-backbone.md", "class Pointer"))
     train = ["train", f"--plugin={tmp_path / 'pointer.py'}", "--config=toy:pointer", f"--workdir={tmp_path / 'run'}"]
     assert cli(*train, "--config.model.clips=0").refused("--config.model.clips=0", "1 or more")
     charades, tacos = load_config("charades_cd:pointer"), load_config("tacos:pointer")
@@ -103,7 +103,7 @@ def test_a_method_without_a_hook_and_a_backbone_without_its_required_methods_are
 
 @pytest.mark.parametrize("backbone", ["tcn", "cmi+dfm", "tan", "blind_tan"])
 def test_the_product_of_experts_fits_every_map_backbone(backbone):
-    source = code_block("docs/contributing.md", "class ProductOfExperts")
+    source = code_block("docs/tutorials/your-own-method.md", "class ProductOfExperts")
     assert len(source.splitlines()) <= 30
     exec(source, {})
     outcome, params = TinyModel(f"{backbone}+experts").shapes()
@@ -112,7 +112,7 @@ def test_the_product_of_experts_fits_every_map_backbone(backbone):
 
 
 def test_the_expert_learns_where_moments_lie_and_changes_the_logits_in_training_alone():
-    exec(code_block("docs/contributing.md", "class ProductOfExperts"), {})
+    exec(code_block("docs/tutorials/your-own-method.md", "class ProductOfExperts"), {})
     plain, joined = (models.create(name, width=8, clips=4, text_layers=1) for name in ("cmi", "cmi+experts"))
     inputs = np.ones((2, 4, 3)), np.ones((2, 4), bool), np.ones((2, 1, 3)), np.ones((2, 1), bool)
 

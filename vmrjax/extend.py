@@ -1,4 +1,4 @@
-"""Everything that a backbone or a method of your own needs. `docs/contributing.md` shows one of each."""
+"""Everything that a backbone or a method of your own needs. `docs/how-to/add-a-backbone.md` shows one of each."""
 
 from vmrjax._support.ranges import BelowOne, Count, NotNegative, Odd, Positive, Proportion, Range
 from vmrjax.layers.dropout import dropout

@@ -211,7 +211,9 @@ def test_each_papers_sweep_runs_at_toy_size(any_benchmark, tmp_path, name):
 
 
 def test_the_documented_sweep_tests_its_grid_and_its_named_row(tmp_path):
-    (tmp_path / "mine.toml").write_text((ROOT / "docs/tables.md").read_text().split("```toml")[1].partition("```")[0])
+    (tmp_path / "mine.toml").write_text(
+        (ROOT / "docs/how-to/make-a-table.md").read_text().split("```toml")[1].partition("```")[0]
+    )
     cells = make_plan(read_sweep(tmp_path / "mine.toml"), {"train.epochs": 3}, {}).cells
     assert [(cell.caption.name, cell.caption.against) for cell in cells[2:]] == [
         ("tcn+shift shift.footage=0.0", ""),

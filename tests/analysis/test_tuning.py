@@ -70,7 +70,7 @@ def test_a_run_that_stored_no_answers_on_validation_is_asked_again(tuned):
 
 @pytest.mark.slow
 def test_the_documented_lines_log_to_weights_and_biases_offline(tmp_path):
-    script = code_block("docs/tables.md", "wandb.init")
+    script = code_block("docs/how-to/train-on-a-benchmark.md", "wandb.init")
     offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
     offline |= {f"WANDB_{kind}DIR": str(tmp_path) for kind in ("", "CACHE_", "CONFIG_", "DATA_")}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | offline, check=True)

@@ -34,7 +34,7 @@ def test_features_are_stored_once_and_come_back_exactly(files):
 
 
 def test_the_documented_tfds_example_runs(capsys):
-    exec(code_block("docs/data.md", "tfds.data_source"), {})
+    exec(code_block("docs/reference/features.md", "tfds.data_source"), {})
     assert "(" in capsys.readouterr().out
 
 

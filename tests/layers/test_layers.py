@@ -1,20 +1,10 @@
 import jax
 import numpy as np
 import pytest
-from tiny import code_block
 
 from vmrjax import layers
 
 KEY = jax.random.key(0)
-
-
-def test_the_documented_model_gives_every_parameter_a_gradient():
-    names = {}
-    exec(code_block("docs/flax.md", "def generate") + code_block("docs/flax.md", "class Mine"), names)
-    (video, mask, words, _), spans = names["generate"](2)
-    inputs = video, mask, words[:, 0]
-    gradients = jax.jit(lambda: jax.grad(names["loss"])(names["Mine"]().init(KEY, *inputs), *inputs, spans))()
-    assert all(np.isfinite(array).all() and array.any() for array in jax.tree.leaves(gradients))
 
 
 def test_clips_are_the_means_of_the_valid_steps():

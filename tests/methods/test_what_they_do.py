@@ -125,7 +125,7 @@ def test_with_no_limit_on_its_estimator_a_heavy_club_on_raw_rows_falls_to_zero_a
     assert tiny.outcome().terms["club"] < 0.1
 
 
-OUTRUN = pytest.mark.xfail(strict=True, raises=AssertionError, reason="It reads 16, a fresh one 41: docs/models.md.")
+OUTRUN = pytest.mark.xfail(strict=True, raises=AssertionError, reason="CLUB estimates 16 nats, and a refitted one 41.")
 
 
 @pytest.mark.slow

@@ -137,10 +137,10 @@ def test_vmap_and_pmap_give_each_batchs_own_gradient():
 @pytest.mark.optimised
 @pytest.mark.parametrize("name", ["tcn+dcm", "tan+dfm", "vslnet"])
 def test_the_documented_loop_learns(name):
-    loop = code_block("docs/flax.md", "optax.adam").replace('"tcn+dcm"', repr(name))
+    loop = code_block("docs/how-to/use-the-flax-modules.md", "optax.adam").replace('"tcn+dcm"', repr(name))
     assert len([line for line in loop.splitlines() if line]) <= 20
     with contextlib.redirect_stdout(io.StringIO()) as printed:
-        exec(code_block("docs/flax.md", "def generate") + loop, {})
+        exec(code_block("docs/how-to/use-the-flax-modules.md", "def generate") + loop, {})
     # The best answer that ignores the video finds 3 of the 11 places.
     assert float(printed.getvalue()) > 80
 

@@ -141,7 +141,7 @@ def test_stablehlo_answers_at_any_batch_size_in_a_process_without_vmrjax(model, 
         "sys.modules['vmrjax'] = None\n"
         "for size in (1, 7):\n"
         "    inputs = {name: array[:size] for name, array in numpy.load('inputs.npz').items()}\n"
-        f"    exec({code_block('docs/export.md', 'deserialize')!r})\n"
+        f"    exec({code_block('docs/how-to/export-a-model.md', 'deserialize')!r})\n"
         "print(json.dumps([model.platforms, answer['spans'].tolist(), answer['scores'].tolist()]))"
     )
     platforms, spans, scores = json.loads(run(sys.executable, "-c", code, cwd=tmp_path).stdout)

@@ -25,7 +25,9 @@ def test_four_devices_give_one_devices_losses_and_pmap_the_same_update(model):
 
 
 def test_the_documented_pmap_loop_learns():
-    code = code_block("docs/scale.md", "jax.pmap").replace('"toy:tcn+dcm", {', '"toy:cmi+dcm", {"model.clips": 4, ')
+    code = code_block("docs/how-to/train-on-many-devices.md", "jax.pmap").replace(
+        '"toy:tcn+dcm", {', '"toy:cmi+dcm", {"model.clips": 4, '
+    )
     losses = [float(line) for line in run(sys.executable, "-c", code, **FOUR).stdout.split()]
     assert np.mean(losses[-5:]) < np.mean(losses[:5])
 

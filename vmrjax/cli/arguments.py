@@ -54,13 +54,15 @@ class Flags:
     def __getitem__(self, name: str) -> Any:
         return self._known[name]
 
+    def help(self, without: Sequence[str] = ()) -> str:
+        names = [name for name in sorted(self._known, key="plugin".__eq__) if name not in without]
+        # absl appends a line of its own to the help of a flag that can be repeated.
+        lines = [f"  --{name:<17}" + self[name].help.partition(";\n")[0] for name in names]
+        return "\n".join([self._usage.strip(), "", "Flags:", *lines])
+
     def parse(self, arguments: Sequence[str]) -> None:
         if "--help" in arguments or "-h" in arguments:
-            print(f"{self._usage.strip()}\n\nFlags:")
-            for name in sorted(self._known, key="plugin".__eq__):
-                # absl appends a line of its own to the help of a flag that can be repeated.
-                help_text, _, _ = self[name].help.partition(";\n")
-                print(f"  --{name:<17}{help_text}")
+            print(self.help())
             sys.exit(0)
         arguments = [
             self.when_bare.get(argument, argument) if following.startswith("--") else argument

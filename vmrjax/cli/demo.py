@@ -14,8 +14,8 @@ FLAGS.string("workdir", "vmrjax-demo", "The folder for both runs and the picture
 _MEANINGS = {
     "test_iid": "moments lie where they did in training",
     "test_ood": "moments lie elsewhere",
-    "test_ood1": "test_iid behind {insert_seconds:g} s of noise",
-    "test_ood2": "test_iid behind {insert_seconds:g} s of noise",
+    "test_ood1": "test_iid with {insert_seconds:g} s of noise prepended",
+    "test_ood2": "test_iid with {insert_seconds:g} s of noise prepended",
 }
 
 

@@ -27,7 +27,7 @@ COMMANDS = {
     "sweep": "Train models × seeds × settings, such as a paper's table",
     "report": "Make tables, tests and figures from runs and predictions",
     "audit": "Show whether labels can be guessed, and whether a system guesses",
-    "ood": "Write the test split with noise in front, for other code bases",
+    "ood": "Write the test split with noise prepended, for other code bases",
     "evaluate": "Score a run or an export, on its own data or on other data",
     "export": "Write a run's model into a folder that stands alone",
     "import": "Make an export from an official PyTorch checkpoint",

@@ -1,6 +1,6 @@
 """Usage: vmrjax ood [--dataset=NAME] --annotations=PATH --features=PATH --out=DIR [--config.data.NAME=VALUE ...]
 
-Writes test_ood1 and test_ood2, which are the test split with noise in front, as ordinary feature and annotation files
+Writes test_ood1 and test_ood2, which are the test split with noise prepended, as ordinary feature and annotation files
 and in Lighthouse's layout. Any code base can then take the test, and `vmrjax score` can mark it.
 
   --config.data.insert_seconds=10,15    instead of the dataset's two lengths

@@ -37,7 +37,7 @@ def load_config(name: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
 
 
 def preset(name: str) -> Settings:
-    """Returns the defaults of `DATASET:MODEL`. `docs/config.md` gives the order in which their sources apply."""
+    """Returns the defaults of `DATASET:MODEL`. `docs/how-to/train-on-a-benchmark.md` orders their sources."""
     dataset, colon, model = ("custom:robust" if name == "custom" else name).partition(":")
     if not colon or not model:
         raise UserError(

@@ -55,7 +55,7 @@ class Stream:
 
 
 class EncodedVideo:
-    """`streams` are by name, each with its own origin. `features` and `origin` are those of the pictures."""
+    """A video with its `name`, `duration` and `streams`. `features` and `origin` are those of its pictures."""
 
     def __init__(
         self,

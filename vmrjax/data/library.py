@@ -25,6 +25,8 @@ Folder = str | os.PathLike[str] | None
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Library:
+    """Videos that are searched as one. `Retriever.open_library` gives it."""
+
     videos: tuple[EncodedVideo, ...] = dataclasses.field(repr=False)
     # Files of features that cannot be searched. An indexed one is added once a query comes upon it.
     damaged: set[Path] = dataclasses.field(default_factory=set, repr=False)

@@ -36,7 +36,7 @@ class Match:
 
 
 class Found(list[Item]):
-    """Moments or matches, best first."""
+    """A list of moments or matches, best first, with the search's `nothing_matches`, `notes` and `presence`."""
 
     def __init__(
         self,

@@ -60,7 +60,7 @@ class Opener:
     ) -> EncodedVideo:
         """Encodes a video file, whose features are then cached, or takes features from a file or an array.
 
-        Features that record no times last `duration` seconds, or each row `seconds_per_row`, or as long as the run's.
+        Features that record no times last `duration` seconds, or each step `seconds_per_row`, or as the run's.
         A file brings its subtitles along, and the last three are as for `extract`. If `streams` names only speech, no
         picture is encoded.
         """

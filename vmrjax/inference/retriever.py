@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 
 
 class Retriever(Searcher):
-    """Turns a user's files into features, and puts their queries to a `Predictor`. Threads can share it."""
+    """What `load` returns: it encodes videos and searches them. Threads can share it."""
 
     @functools.cached_property
     def module(self) -> "Model":
-        """The Flax module, as `models.create` gives it. A step is as long as a row of the run's features."""
+        """The Flax module, as `models.create` gives it. Its time steps last as long as the run's."""
         return self._network_model.clone(seconds_per_step=self._seconds_per_row)
 
     @property

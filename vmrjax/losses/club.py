@@ -70,10 +70,8 @@ def club_bound(
     location: Float[Array, "*rows width"],
     mask: Bool[Array, "*rows"] | None = None,
 ) -> Float[Array, ""]:
-    """Returns `pairwise_club` at a cost that is linear in the rows. No gradient reaches the estimator.
-
-    The mean over b of (l_b − μ_a)² is Var(l) + (mean(l) − μ_a)².
-    """
+    """Returns CLUB's upper bound on MI(content; location), in nats. No gradient reaches the estimator."""
+    # This is `pairwise_club` in linear time: the mean over b of (l_b − μ_a)² is Var(l) + (mean(l) − μ_a)².
     chex.assert_equal_shape_prefix([content, location], content.ndim - 1)
     location = zero_masked(location, mask)
     mean, log_variance = predict_location(jax.lax.stop_gradient(estimator), zero_masked(content, mask))

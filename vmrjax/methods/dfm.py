@@ -3,7 +3,7 @@
 Equations 1 and 2 are `layers.word_mixup` and `layers.sentence_mixup`, equation 3 is `layers.Disentangler`, and
 `losses.club_bound` estimates the mutual information of equation 7.
 
-No official code exists. `docs/models.md` says which choices are the paper's and which are ours.
+No official code exists. `docs/papers/dfm.md` says which choices are the paper's and which are ours.
 """
 
 from typing import Annotated, ClassVar, Literal

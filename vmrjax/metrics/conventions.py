@@ -1,4 +1,4 @@
-"""The choices of scoring on which code bases differ. `docs/metrics.md` says who makes which."""
+"""The choices of scoring on which code bases differ. `docs/reference/metrics.md` says who makes which."""
 
 import dataclasses
 from typing import Annotated, Any, Literal

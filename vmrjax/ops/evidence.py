@@ -2,7 +2,7 @@
 
 Each row gives evidence for or against lying in the moment. A span's logit is the sum over its rows, plus its scan
 statistic, a term for each end that falls on a cut, and a prior on its length. Nothing depends on where it lies.
-`docs/video.md` gives the reasons, and `benchmarks/decoder.py` shows what each part adds.
+`docs/how-to/search-videos.md` gives the reasons, and `benchmarks/decoder.py` shows what each part adds.
 
 The functions on batches take NumPy or JAX arrays, since `robust` starts from the same logits.
 """

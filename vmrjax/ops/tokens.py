@@ -13,6 +13,8 @@ SHORTEST_WORD, LONGEST_WORD = 4, 32
 
 
 class Tokens(NamedTuple):
+    """Padded sentences, as `Retriever.encode_words` gives them."""
+
     ids: Int[np.ndarray, "queries words"]
     # Zero for padding and unknown words, and of width 0 when the model learns its own.
     vectors: Float[np.ndarray, "queries words word_width"]

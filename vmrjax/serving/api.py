@@ -1,4 +1,4 @@
-"""The addresses that the page and other programs call. `docs/serve.md` lists them."""
+"""The addresses that the page and other programs call. `docs/how-to/use-the-page.md` lists them."""
 
 import asyncio
 import math

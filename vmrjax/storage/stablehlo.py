@@ -21,7 +21,7 @@ _PLATFORMS = ("cpu", "cuda", "tpu")
 _PORTABLE = {"model.precision": "float32", "model.convolution": "direct"}
 _ANSWERS, _WORDS, _CHARACTERS = 5, 32, 32
 _MEANINGS = {
-    "rows": "the features; see 'StableHLO' in vmrjax's docs/export.md",
+    "rows": "the features; see vmrjax's docs/how-to/export-a-model.md",
     "mask": "true for the rows that are there",
     "row_seconds": "the seconds that one of those rows covers",
     "ids": "2 + the word's place in vocabulary.npz; 1 if unknown; 0 as padding",

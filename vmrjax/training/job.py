@@ -26,6 +26,8 @@ _log = logging.getLogger(__name__)
 
 
 class Job:
+    """What `make_job` returns. `steps` is the length of the run."""
+
     def __init__(
         self,
         settings: Settings,

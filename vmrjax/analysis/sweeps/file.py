@@ -1,4 +1,4 @@
-"""Reads a sweep's TOML file, which `docs/tables.md` describes."""
+"""Reads a sweep's TOML file, which `docs/how-to/make-a-table.md` describes."""
 
 import dataclasses
 import os

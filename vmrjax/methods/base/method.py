@@ -34,7 +34,10 @@ class Pairing(NamedTuple):
 
 
 class Method(Configurable, nn.Module):
-    """Its fields with defaults are its settings, under its own name. Those without are filled from `config.model`."""
+    """A change to a backbone or to its training. A subclass overrides at least one hook.
+
+    Its fields with defaults are its settings, under its own name. Those without are filled from `config.model`.
+    """
 
     # Advice for a model in which another method replaces the projection too.
     without_projection: ClassVar[str] = ""

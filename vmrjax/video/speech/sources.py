@@ -84,7 +84,7 @@ def tracks_of(video: Path) -> Tracks:
 
 
 def ranked(subtitles: Iterable[Subtitles], wanted: str, spoken: str) -> list[Subtitles]:
-    """Returns the subtitles, best first. docs/speech.md states the rule."""
+    """Returns the subtitles, best first. docs/how-to/search-speech.md states the rule."""
 
     def rank(one: Subtitles) -> tuple[object, ...]:
         file = one.place if isinstance(one.place, Path) else None
