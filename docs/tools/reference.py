@@ -26,6 +26,7 @@ _RETURNED = {"models": ["vmrjax.models.base.model:Model"], "": ["vmrjax.training
 # The public methods of each class that has any. The others serve the package itself.
 _METHODS = {
     "Backbone": "encode_videos encode_queries match loss decode check positions span_logits",
+    "Document": "tables pictures",
     "EncodedVideo": "date status",
     "Grid": "indices mask spans pack unpack",
     "Job": "initial_state batches step",
@@ -125,7 +126,7 @@ def _comments(owner: type) -> dict[str, str]:
 
 def _api() -> Iterator[str]:
     yield "# Python API"
-    yield "Only these names are public. Shapes stand in brackets. Messages go to the `vmrjax` logger."
+    yield "Only these names are public. Brackets give an array's shape. Messages go to the `vmrjax` logger."
     for short in ("", "models", "layers", "losses", "metrics", "extend"):
         module = getattr(vmrjax, short) if short else vmrjax
         yield f"## {module.__name__}"
@@ -143,6 +144,15 @@ def _api() -> Iterator[str]:
             )
         if rest := [name for name, one in members.items() if name not in described and not inspect.ismodule(one)]:
             yield "Also: " + ", ".join(f"`{name}`" for name in rest) + "."
+    yield from _for_editors()
+
+
+def _for_editors() -> Iterator[str]:
+    """The rest of `vmrjax.video` serves the package itself."""
+    yield "## vmrjax.video"
+    for name in ("write_moments", "write_clips", "write_subtitles"):
+        function = getattr(importlib.import_module("vmrjax.video"), name)
+        yield from (f"### {name}", f"`{_signature(function)}`", _prose(function.__doc__))
 
 
 def _docstring(member: Any) -> str | None:
