@@ -69,6 +69,41 @@ def test_only_what_is_said_is_read(text, encoding, line_end):
 
 
 @pytest.mark.parametrize(
+    ("said", "encoding"),
+    [
+        ("Voici la fenêtre de la cuisine.", "cp1252"),
+        ("Das Fenster ist schön.", "cp1252"),
+        ("Thanks to señor Gomez for the talk.", "cp1252"),
+        ("Ez egy nagy erdő.", "cp1250"),
+        ("Proszę usiąść, zaczynamy spotkanie.", "iso8859-2"),
+        *(("Сегодня мы поговорим о мостах.", page) for page in ("koi8-r", "cp866", "cp1251")),
+        ("СЕГОДНЯ МЫ ПОГОВОРИМ О МОСТАХ.", "cp1251"),
+    ],
+)
+def test_times_and_plain_lines_do_not_hide_the_code_page(said, encoding):
+    assert parsed(screens(*map(str, range(50)), said), encoding)[-1].text == said
+
+
+@pytest.mark.parametrize(
+    ("said", "encoding", "language"),
+    [("Il va à la gare.", "cp1252", "fr"), ("Lei è qui.", "cp1252", "it"), ("Да.", "cp1251", "bg")],
+)
+def test_the_language_settles_a_doubtful_code_page(tmp_path, said, encoding, language):
+    video = write_scenes(tmp_path / "talk.mp4", [("red", 1)])
+    (tmp_path / "talk.srt").write_bytes(screens(said).encode(encoding))
+    with pytest.raises(UserError, match=r"talk.srt, line 3: .* as in talk.fr.srt"):
+        words_of(video)
+    assert words_of(video, language=language).cues[0].text == said
+    (tmp_path / "talk.srt").rename(tmp_path / f"talk.{language}.srt")
+    assert words_of(video).cues[0].text == said
+
+
+def test_a_wrong_language_does_not_overrule_the_text():
+    said = "Сегодня мы поговорим о мостах."
+    assert parse_subtitles(screens(said).encode("cp1251"), Path("talk.en.srt"), "en")[0].text == said
+
+
+@pytest.mark.parametrize(
     "shown",
     [
         ["one two", "one two\nthree four", "three four\nfive six"],

@@ -13,6 +13,7 @@ import chardet
 import numpy as np
 
 from vmrjax._support import limits
+from vmrjax._support.code_pages import CODE_PAGES, guess_code_page
 from vmrjax._support.errors import UserError, file_errors, several
 
 Row = TypeVar("Row")
@@ -21,15 +22,6 @@ Parsed = TypeVar("Parsed")
 # A file in one of these begins with a mark that says so, or has bytes that hardly ever arise by chance.
 _EVIDENT = ("utf-8-sig", "utf-16", "utf-32", "utf-8")
 _UNICODE = (*_EVIDENT, "ascii", "utf-16-le", "utf-16-be")
-# What Excel saves in on Windows, in any language.
-CODE_PAGES = (*(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)), "gb18030", "big5hkscs")
-# ASCII and Windows' usual signs, which say nothing of a language.
-_NO_LETTERS = bytes(range(0x80)) + "‘’“”–—…•\xa0°€£½×".encode("cp1252")
-# Excel on a Mac has its accents here. Were its encoding always on offer, Windows' café would be read as cafÈ.
-_MAC_ACCENT = re.compile(rb"[\x80-\x9f]")
-# A code page shows in the neighbours of its letters. That takes a word of four letters, or several bytes of a script.
-_ACCENTED_WORD = re.compile(b"|".join(rb"[A-Za-z]{%d}[\x80-\xff][A-Za-z]{%d}" % (n, 3 - n) for n in range(4)))
-_FEWEST_TELLING_BYTES = 8
 _ENCODING_ADVICE = (
     "save it as UTF-8 or, for labels of your own, name its encoding, as in --config.data.encoding=cp1252 "
     "(Western European; cp1250 is Central European, and cp1251 Cyrillic)"
@@ -52,16 +44,26 @@ def read_bytes(path: Path) -> bytes:
     return content
 
 
-def decode(content: bytes, path: Path, encoding: str = "", *, may_guess: bool = True) -> str:
+def decode(
+    content: bytes,
+    path: Path,
+    encoding: str = "",
+    *,
+    may_guess: bool = True,
+    language: str = "",
+    advice: str = _ENCODING_ADVICE,
+) -> str:
     """Returns the text, with Unix line ends. A named encoding wins, unless the file is evidently in Unicode.
 
-    Without `may_guess`, text that is neither Unicode nor in a named encoding is refused.
+    Without `may_guess`, text that is neither Unicode nor in a named encoding is refused. `language` helps a guess.
     """
-    letters = content.translate(None, _NO_LETTERS)
-    known = (*_UNICODE, *CODE_PAGES, *(["mac-roman"] if _MAC_ACCENT.search(letters) else []))
+    known = (*_UNICODE, *CODE_PAGES)
     guess = chardet.detect(content, include_encodings=known, max_bytes=len(content) + 1, compat_names=False)
     # chardet names no encoding for a file with many control characters.
     name = encoding if encoding and guess["encoding"] not in _EVIDENT else guess["encoding"] or "utf-8"
+    is_guessed, is_doubtful = not encoding and name not in _UNICODE, False
+    if is_guessed:
+        name, is_doubtful = guess_code_page(content, language)
     if name in ("utf-8", "utf-8-sig") and b"\r\r" not in content:
         # One emoji makes the text four times the size of the bytes, so line ends are best replaced here.
         content = content.replace(b"\r\n", b"\n")
@@ -72,19 +74,17 @@ def decode(content: bytes, path: Path, encoding: str = "", *, may_guess: bool = 
     except UnicodeError as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise UserError(
-            f"{path}, line {line}: this is not text in {name.upper()}. If the file is whole, {_ENCODING_ADVICE}."
+            f"{path}, line {line}: this is not text in {name.upper()}. If the file is whole, {advice}."
         ) from None
-    if not encoding and name not in _UNICODE and (sample := re.search(r"[^\0-\x7f][^\r\n]{0,30}", text)):
+    if is_guessed and (sample := re.search(r"[^\0-\x7f][^\r\n]{0,30}", text)):
         shown = text[max(sample.start() - 20, 0) : sample.end()].splitlines()[-1]
-        if not may_guess or (0 < len(letters) < _FEWEST_TELLING_BYTES and not _ACCENTED_WORD.search(content)):
+        if not may_guess or is_doubtful:
             line = text.count("\n", 0, sample.start()) + 1
             raise UserError(
                 f"{path}, line {line}: this is not UTF-8, and its encoding cannot be told for sure. In {name} it "
-                f"would be {shown!r}. To settle that, {_ENCODING_ADVICE}."
+                f"would be {shown!r}. To settle that, {advice}."
             )
-        _log.warning(
-            "%s is not UTF-8, and is read as %s: %r. If that is wrong, %s", path, name, shown, _ENCODING_ADVICE
-        )
+        _log.warning("%s is not UTF-8, and is read as %s: %r. If that is wrong, %s", path, name, shown, advice)
     # A pattern would do this in one step, but holds every line apart while it works.
     while "\r\r" in text:
         text = text.replace("\r\r", "\r")

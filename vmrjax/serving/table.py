@@ -9,8 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from vmrjax._support.code_pages import CODE_PAGES
 from vmrjax._support.errors import UserError
-from vmrjax._support.text_files import CODE_PAGES, decode, parse_rows
+from vmrjax._support.text_files import decode, parse_rows
 from vmrjax.data.annotations import footage
 from vmrjax.data.annotations.sheets import SEPARATORS, first_rows, split_text
 from vmrjax.data.annotations.times import Times, decimal_mark

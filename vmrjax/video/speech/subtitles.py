@@ -31,9 +31,10 @@ _ROLLING_SHARE, _ROLLING_SECONDS = 0.25, 1.0
 _FEWEST_REPEATED, _MOST_REPEATED = 3, 100
 
 
-def parse_subtitles(content: bytes, path: Path) -> tuple[Cue, ...]:
+def parse_subtitles(content: bytes, path: Path, language: str = "") -> tuple[Cue, ...]:
     """Reads SubRip, WebVTT or SubStation, whatever the file is called. Damage is raised with its line."""
-    text = without_code_fences(decode(content, path))
+    advice = "save it as UTF-8, or put its language before the suffix, as in talk.fr.srt"
+    text = without_code_fences(decode(content, path, language=language, advice=advice))
     if _IS_ASS.search(text):
         return _said(parse_rows(path, _dialogue_lines(text), lambda line: _in_order(_parse_dialogue(line))))
     return _said(parse_rows(path, cue_blocks(text), lambda block: _in_order(parse_cue(block))))

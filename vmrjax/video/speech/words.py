@@ -86,7 +86,10 @@ class Words:
         video, tracks = copies[0], tracks_of(copies[0])
         beside = (one for copy in copies for one in self.neighbours.subtitles(copy))
         for one in ranked([*beside, *tracks.texts], self._language, tracks.spoken_language):
-            found = _of_file(one, former) if isinstance(one.place, Path) else _of_track(one, video, content, former)
+            if isinstance(one.place, Path):
+                found = _of_file(one, former, self._language)
+            else:
+                found = _of_track(one, video, content, former)
             if not found.cues:
                 continue
             if found is not former and tracks.seconds and found.cues[-1].start > tracks.seconds + _SLACK_SECONDS:
@@ -221,7 +224,7 @@ def advancing(bar: tqdm) -> Callable[[float], object]:
     return lambda seconds: bar.update(min(seconds, bar.total - bar.n) if bar.total else seconds)
 
 
-def _of_file(subtitles: Subtitles, former: Transcript | None) -> Transcript:
+def _of_file(subtitles: Subtitles, former: Transcript | None, likely_language: str) -> Transcript:
     file = Path(str(subtitles.place))
     with _blaming_subtitles(file):
         if not (content := read_bytes(file)).strip():
@@ -229,7 +232,9 @@ def _of_file(subtitles: Subtitles, former: Transcript | None) -> Transcript:
         origin = Source("file", file.name, hashlib.sha256(content).hexdigest())
         if former and former.origin == origin:
             return former
-        return Transcript(parse_subtitles(content, file), subtitles.language, origin)
+        return Transcript(
+            parse_subtitles(content, file, subtitles.language or likely_language), subtitles.language, origin
+        )
 
 
 def _of_track(subtitles: Subtitles, video: Path, content: Content, former: Transcript | None) -> Transcript:
