@@ -37,6 +37,8 @@ def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:
     """Turns each link between files into one between addresses. MkDocs then finds those that lead nowhere."""
     address = page.file.src_uri
     if address.endswith(".py.md"):
+        # As one result of a search, a whole file would push the others off the screen.
+        page.meta["search"] = {"exclude": True}
         return markdown
     folder = (DOCS / address).parent if (DOCS / address).exists() else ROOT
     return _LINK.sub(

@@ -1,7 +1,10 @@
 site_name: vmrjax
 docs_dir: ..
 site_dir: ../../site
-exclude_docs: tools/
+exclude_docs: |
+  /tools/*
+  !/tools/site.css
+extra_css: [tools/site.css]
 hooks: [hooks.py]
 strict: true
 use_directory_urls: false
@@ -10,14 +13,14 @@ not_in_nav: "*.py.md"
 theme:
   name: material
   font: false
-  features: [navigation.sections, content.code.copy]
+  features: [navigation.sections, toc.integrate, content.code.copy]
 markdown_extensions:
   - tables
   - pymdownx.superfences
   - pymdownx.arithmatex: { generic: true }
   - toc: { permalink: true }
 nav:
-  - index.md
+  - Overview: index.md
   - Tutorials:
       - tutorials/first-model.md
       - tutorials/your-own-method.md

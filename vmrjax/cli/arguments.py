@@ -16,7 +16,7 @@ Extra = Literal["overrides", "plugins", "positional"]
 
 ENCODER_HELP = f"{', '.join(ENCODERS)}, or a folder with such a model."
 STABLEHLO_HELP = "Add model.stablehlo, which runs without vmrjax."
-MISSING_HELP = "A query with no prediction: error or miss."
+MISSING_HELP = "Whether a query with no prediction is an error or counts as a miss."
 SEEN_HELP = "A list of videos that the features' encoder saw. Adds figures without them."
 SPEECH_FLAGS = ("transcribe", "language", "whisper")
 _OVERRIDE = "--config."

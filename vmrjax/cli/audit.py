@@ -16,10 +16,10 @@ from vmrjax.cli.arguments import MISSING_HELP, SEEN_HELP, Flags
 
 FLAGS = Flags(__doc__, required=("out",), takes=["overrides", "plugins"])
 FLAGS.string("annotations", None, "A dataset's folder, or one file of labels.")
-FLAGS.string("predictions", None, "Any system's, as for `vmrjax score`; or a folder.")
+FLAGS.string("predictions", None, "A file of predictions, as for `vmrjax score`, or a folder of them.")
 FLAGS.string("model", None, "A work directory or an export.")
-FLAGS.string("features", None, "For an export; or for durations that the labels lack.")
-FLAGS.string("videos", None, "The same, from a folder of videos.")
+FLAGS.string("features", None, "The videos' features, for an export or for durations that the labels lack.")
+FLAGS.string("videos", None, "A folder of videos, in place of --features.")
 FLAGS.string("out", None, "The folder for the page.")
 FLAGS.string("seen", None, SEEN_HELP)
 FLAGS.choice("missing", "error", ["error", "miss"], MISSING_HELP)

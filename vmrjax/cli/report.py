@@ -26,8 +26,8 @@ FLAGS.comma_list("splits", [], "Show only these. `val` alone hides every test fi
 FLAGS.switch("choose", False, "Show each model only at its best settings on val.")
 FLAGS.string("seen", None, SEEN_HELP)
 FLAGS.choice("missing", "error", ["error", "miss"], MISSING_HELP)
-FLAGS.integer("examples", 1, "How many single queries to draw.", lower_bound=0)
-FLAGS.string("query", "", "Draw queries that contain this text.")
+FLAGS.integer("examples", 1, "How many example queries to plot.", lower_bound=0)
+FLAGS.string("query", "", "Plot queries that contain this text.")
 FLAGS.switch("json", False, "Print every figure as JSON.")
 
 _log = logging.getLogger(__name__)

@@ -102,14 +102,14 @@ class DataSettings(ReadOptions):
     missing: Literal["error", "skip"] = "error"  # What becomes of videos without features.
     words: str = "glove.6B"  # A file of word vectors, `glove.6B`, `glove.840B`, `learned`, `siglip` or `auto`.
     text_features: str = ""  # Precomputed vectors of the sentences, in place of `words`.
-    tokenizer: Literal["whitespace", "nltk", "spaces"] = "whitespace"  # The rule of 2D-TAN, VSLNet or Lighthouse.
+    tokenizer: Literal["whitespace", "nltk", "spaces"] = "whitespace"  # Splits as 2D-TAN, VSLNet or Lighthouse.
     max_words: Count = 128  # Longer sentences are cut.
     # Whether sentence vectors and features lie in one space. `auto` goes by their recorded encoder.
     shared_space: Literal["auto", "yes", "no"] = "auto"
     # The share of training videos held out for each of `val` and `test` that a dataset lacks.
     validation_share: Annotated[float, _INSIDE_0_AND_1] = 0.1
-    # `by_content` and `by_hash` keep a video's split as labels are added; the first keeps copies together. `by_rank`
-    # takes the exact share.
+    # How held-out videos are chosen. `by_rank` takes the exact share. The others keep a video's split as labels
+    # are added, and `by_content` keeps copies of a video together.
     hold_out: Literal["by_content", "by_hash", "by_rank"] = "by_rank"
     swap_val_and_test: bool = False  # Tests on ActivityNet's val_1, as VSLNet's authors did.
     one_annotator: bool = False  # Trains on one of a query's spans, drawn once, as on DiDeMo.
@@ -125,8 +125,8 @@ class DataSettings(ReadOptions):
 
 @dataclasses.dataclass(frozen=True)
 class ModelSettings:
-    backbone: str = ""  # The first part of MODEL.
-    methods: tuple[str, ...] = ()  # Its other parts.
+    backbone: str = ""  # The backbone of `DATASET:MODEL`.
+    methods: tuple[str, ...] = ()  # Its methods.
     width: Count = 512  # The width of the hidden layers.
     # `auto` is `bfloat16` on a TPU or on an NVIDIA GPU from Ampere on, and otherwise `float32`.
     precision: Literal["auto", "float32", "tf32", "bfloat16"] = "auto"
@@ -163,7 +163,7 @@ class TrainSettings:
     checkpoint_every: Count | None = None  # In steps. Unset, it is once a minute.
     validations_per_epoch: Count = 1  # The last step is always validated.
     patience: Annotated[int, NOT_NEGATIVE] = 0  # Stops after this many validations without gain. 0 is never.
-    fall_back: bool = False  # Leaves to zero-shot search what the model does no better on validation.
+    fall_back: bool = False  # Answers by zero-shot search if the model does not beat it on validation.
     calibrate: bool = False  # Fits the probability that the moment is there at all.
     # The split that chooses the checkpoint. DCM's and VSLNet's authors chose on `test`.
     select_on: Literal["val", "test"] = "val"

@@ -101,7 +101,7 @@ class EncodedVideo:
         return self.streams[PICTURES].cues
 
     def status(self) -> Status:
-        """Returns what lies at `path` now. Features that name no video are their own source, and so are there."""
+        """Returns whether the video's file is `there`, `gone` or `replaced`. Features with no video are `there`."""
         return self.record.status() if self.record else "there"
 
     def is_at_hand(self) -> bool:

@@ -47,7 +47,7 @@ class Library:
 
     @functools.cached_property
     def folders(self) -> list[str]:
-        """Those that the videos' names begin with, at any depth."""
+        """The folders and subfolders that hold the library's videos."""
         inner = {video.name.rpartition("/")[0] for video in (*self.videos, *self.copies)}
         return sorted({str(one) for name in inner for one in PurePosixPath(name, "_").parents if one.name})
 
@@ -93,7 +93,7 @@ class Library:
             # Those that differ only in case, or lie deeper, are the likeliest to be meant.
             known = sorted(self.folders, key=lambda one: name.casefold() not in one.casefold())
             choice = f"Its folders are {first_few(known)}." if known else "It has no folders."
-            raise UserError(f"--folder={folder:.200}: the library has no video there. {choice}")
+            raise UserError(f"folder={folder:.200}: the library has no video there. {choice}")
         return found
 
 
@@ -103,20 +103,18 @@ def read_days(after: Day, before: Day) -> tuple[datetime.date, datetime.date] | 
         return None
     first, stop = _day("after", after or datetime.date.min), _day("before", before or datetime.date.max)
     if first >= stop:
-        raise UserError(
-            f"--after={first} and --before={stop} leave no day. For a single day, give the next one as --before."
-        )
+        raise UserError(f"after={first} and before={stop} leave no day. For a single day, end on the next one.")
     return first, stop
 
 
-def _day(flag: str, given: str | datetime.date) -> datetime.date:
+def _day(name: str, given: str | datetime.date) -> datetime.date:
     """A month or a year stands for its first day."""
     if isinstance(given, datetime.date):
         return datetime.date(given.year, given.month, given.day)
     if parts := re.fullmatch(r"(\d{4})(?:[-/.](\d\d?))?(?:[-/.](\d\d?))?", str(given).strip()):
         with contextlib.suppress(ValueError):
             return datetime.date(*map(int, parts.groups("1")))
-    raise UserError(f"--{flag}={given!s:.40}: expected a date with its year first, as in 2024-05-31, 2024-05 or 2024.")
+    raise UserError(f"{name}={given!s:.40}: expected a date with its year first, as in 2024-05-31, 2024-05 or 2024.")
 
 
 def _content(video: EncodedVideo) -> object:

@@ -17,6 +17,7 @@ from vmrjax.config.settings import DataSettings
 from vmrjax.data.encoded import PICTURES, SPEECH, EncodedVideo
 from vmrjax.data.encoders import Encoders
 from vmrjax.data.features.arrays import as_features
+from vmrjax.data.features.listing import is_of_sound
 from vmrjax.data.features.records import SOUND, Origin, Record, check_belongs, content_of, read_record
 from vmrjax.data.features.stores import FOR_ONE_VIDEO
 from vmrjax.data.library import Library
@@ -60,9 +61,9 @@ class Opener:
     ) -> EncodedVideo:
         """Encodes a video file, whose features are then cached, or takes features from a file or an array.
 
-        Features that record no times last `duration` seconds, or each step `seconds_per_row`, or as the run's.
-        A file brings its subtitles along, and the last three are as for `extract`. If `streams` names only speech, no
-        picture is encoded.
+        For features that record no times, give `duration` or `seconds_per_row`, or else a time step lasts as in the
+        run. A video's subtitles are read too. `transcribe`, `language` and `whisper` are as for `extract`. If `streams`
+        names only speech, no picture is encoded.
         """
         if isinstance(path, EncodedVideo):
             return path
@@ -70,6 +71,10 @@ class Opener:
             return self._of_array(path, seconds_per_row, duration)
         path = Path(path).expanduser()
         if path.suffix.lower() in FOR_ONE_VIDEO:
+            if is_of_sound(path):
+                raise UserError(
+                    f"{path} stands for a file of sound, and holds no words. Name that file or the library."
+                )
             video = self._read_features(path, seconds_per_row, duration)
             self._check(path, video.features.shape[1], video.origin)
             return video

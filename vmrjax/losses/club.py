@@ -87,7 +87,7 @@ def club_estimator_loss(
     location: Float[Array, "*rows width"],
     mask: Bool[Array, "*rows"] | None = None,
 ) -> Float[Array, ""]:
-    """Returns the mean of Σ_k [(l − μ)²/σ² + log σ²], which fits q. No gradient reaches content or location."""
+    """Returns the mean of Σ_k [(l − μ)²/σ² + log σ²], which fits q(l | c). No gradient reaches c or l."""
     chex.assert_equal_shape_prefix([content, location], content.ndim - 1)
     content, location = jax.lax.stop_gradient((zero_masked(content, mask), zero_masked(location, mask)))
     mean, log_variance = predict_location(estimator, content)

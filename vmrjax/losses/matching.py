@@ -51,7 +51,7 @@ def counterfactual_loss(logits: PerProposal, mask: Mask = None) -> Float[Array, 
 def mixup_loss(
     logits: PerProposal, first: PerProposal, second: PerProposal, share: Float[Array, " batch"], mask: Mask = None
 ) -> Float[Array, ""]:
-    """The loss of DFM's equations 1 and 2, on a mixed query's logits and the labels of the two that it was mixed of.
+    """The loss of DFM's equations 1 and 2, on a mixed query's logits and the labels of both original queries.
 
     It equals `proposal_loss` against `layers.mixed_labels`.
     """

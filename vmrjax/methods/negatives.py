@@ -62,7 +62,7 @@ def draw_labelled(draft: Draft, random: np.random.Generator) -> Arrays:
 class Negatives(Method):
     """DCM's counterfactual loss alone: in another video, no moment is right. Nor is any for an absent query."""
 
-    weight: NotNegative = 1.0  # The weight of that loss.
+    weight: NotNegative = 1.0  # The weight of the counterfactual loss.
 
     draws_stored_rows: ClassVar[bool] = True
 

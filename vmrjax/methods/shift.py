@@ -30,7 +30,7 @@ class Shift(Method):
 
     share: Proportion = 1.0  # The share of training videos that are moved.
     footage: Proportion = 1.0  # How often the gap is filled from another video, and not from the video's other end.
-    # Where that video is drawn. A shuffled batch's videos are a uniform draw too, and have been read already.
+    # Where that video is drawn from. Both are uniform draws, and `batch` reads no further features.
     donors: Literal["batch", "dataset"] = "batch"
 
     draws_stored_rows: ClassVar[bool] = True

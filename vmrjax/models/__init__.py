@@ -1,4 +1,4 @@
-"""One file for each backbone, named as in `--config=DATASET:MODEL`. `create` gives any of them as a Flax module."""
+"""The backbones, named as in `--config=DATASET:MODEL`. `create` gives any of them as a Flax module."""
 
 from vmrjax.models.base.registry import create
 

@@ -88,7 +88,7 @@ class Robust(Backbone):
     cues: bool = True  # Whether it is told how unusual each time step is, and how fast the features change.
     # The weight of zero-shot search's logits in an answer, given a shared space.
     zero_shot_weight: NotNegative = 0.5
-    # A higher power of the label favours the very best spans.
+    # The power to which a span's scaled IoU is raised. A higher one favours the very best spans.
     label_power: Positive = 3.0
     bce_weight: NotNegative = 1.0  # The weight of each span's binary cross-entropy.
     row_weight: NotNegative = 1.0  # The weight of a loss on whether each time step lies in the moment.

@@ -23,7 +23,7 @@ class Tan(MapBackbone):
     """2D-TAN (Zhang et al., AAAI 2020): eight count-normalised 5×5 convolutions over sparse proposals."""
 
     kernel: Odd = 5  # The side of each convolution.
-    layers: Count = 8  # How many there are.
+    layers: Count = 8  # The number of convolutions.
     sparse: bool = True
     # A proposal's feature: the maximum over its clips, or stacked convolutions.
     proposals: Literal["pool", "conv"] = "pool"

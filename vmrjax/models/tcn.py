@@ -17,7 +17,7 @@ class Tcn(MapBackbone):
     """TCN (DCM, equation 7): three 5×5 convolutions over the map of proposals."""
 
     kernel: Odd = 5  # The side of each convolution.
-    layers: Count = 3  # How many there are.
+    layers: Count = 3  # The number of convolutions.
     equations: Literal["released", "paper"] = "released"  # The released model, or the paper's equation 7.
 
     def project(self, proposals: Cells) -> Cells:

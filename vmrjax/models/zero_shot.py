@@ -57,8 +57,8 @@ class ZeroShot(Prior):
     spread: Positive = Decoder().spread  # That prior's scale, in log seconds.
     # `thresholds` is a plain baseline, which grows each peak of the cosine until it drops.
     rule: Literal["evidence", "thresholds"] = "evidence"
-    # Videos are compared by their `peaks`, less their rows' bias, and a shot gives one answer. `means` is a baseline,
-    # which compares the mean cosines inside all moments.
+    # `peaks` compares videos by their highest cosine, less each frame's affinity to unrelated sentences, and gives one
+    # answer for a shot. `means` is a baseline, which compares the mean cosines inside all moments.
     ranking: Literal["peaks", "means"] = "peaks"
     decoding: Annotated[Decoding, FROM_THE_RUN] = "expected_iou"
 

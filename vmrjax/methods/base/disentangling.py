@@ -23,9 +23,9 @@ class Disentangling(Method):
     width: Annotated[int, FROM_THE_RUN] = 512
     precision: Annotated[str, FROM_THE_RUN] = "float32"
     disentangle: bool = True  # Whether each proposal is split into content and location.
-    # Whether the content starts as the proposal itself. A random layer more slows a backbone that has none there.
+    # Whether the content's layer starts as the identity. A random one slows the learning of a backbone without it.
     identity_start: bool = False
-    # Whether the location reads the proposals without training them. Its loss is over ten times the task's.
+    # Whether the location's gradient stops at the proposals. Its loss is over ten times the retrieval loss.
     detach_location: bool = False
     reconstruction_weight: NotNegative = 1.0  # The papers' λ₁.
     dependence: Literal["dcor", "club", "none"] = "dcor"  # The measure of dependence between content and location.

@@ -64,7 +64,7 @@ class Method(Configurable, nn.Module):
         """Raises a `UserError`, with the reason, if the method does not fit the backbone."""
 
     def draw(self, draft: Draft, random: np.random.Generator) -> Arrays:
-        """On the host: changes the draft's rows or adds to them. What it returns comes back in `pair`."""
+        """On the host: changes the draft's videos and queries, or adds some. `pair` gets what it returns as `drawn`."""
         return {}
 
     def sample(self, draft: ArrayDraft) -> tuple[ArrayDraft, Arrays]:

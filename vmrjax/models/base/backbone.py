@@ -52,7 +52,7 @@ class Term(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    """Answers, best first, measured in clips. A score below 0 marks a place for which no answer was left."""
+    """Answers, best first, measured in clips. An entry whose score is below 0 is padding."""
 
     edges: Real[Array, "queries count 2"]
     scores: Float[Array, "queries count"]
@@ -96,7 +96,7 @@ class Backbone(Reader, Configurable, nn.Module, abc.ABC):
 
     @abc.abstractmethod
     def match(self, encoded: Cells, queries: Any) -> Any:
-        """Pairs each video with the query in the same place, and returns arrays with a row for each pair."""
+        """Matches video i with query i, and returns arrays whose first axis is the pairs."""
 
     @abc.abstractmethod
     def loss(self, output: Any, targets: Arrays, weights: Float[Array, " queries"]) -> dict[str, Term]:

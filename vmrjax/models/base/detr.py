@@ -67,7 +67,7 @@ class Detr(Backbone):
     feed_forward: Count = 1024  # The width of the feed-forward layers.
     encoder_layers: Count = 2  # The depth of the encoder.
     decoder_layers: Count = 2  # The depth of the decoder.
-    slots: Count = 10  # How many windows it proposes.
+    slots: Count = 10  # The decoder's moment queries, each of which proposes one span.
     dropout: BelowOne = 0.1  # Inside the transformer.
     input_dropout: BelowOne = 0.5  # In the projections of clips and words.
     max_clips: Count = 75  # The time steps of a longer video are averaged to fit.
@@ -78,14 +78,14 @@ class Detr(Backbone):
     # Answers are clamped to this second, unless it is 0, or to the end of a longer video that is not cut.
     latest_second: NotNegative = 0.0
     unit_clips: bool = True  # Whether clip features are scaled to length 1.
-    unit_tokens: bool = True  # Whether the tokens of text features are.
+    unit_tokens: bool = True  # Whether the tokens of text features are scaled to length 1.
     # How many sets of features were joined, each at length 1. At 0 it is taken from `data.features`.
     streams: Annotated[int, NOT_NEGATIVE] = 0
-    max_windows: Annotated[int, _FEW] = 5  # The most true windows of a query that training uses.
-    span_weight: NotNegative = 10.0  # The weight of the L1 loss on windows.
+    max_windows: Annotated[int, _FEW] = 5  # The most true spans of a query that training uses.
+    span_weight: NotNegative = 10.0  # The weight of the L1 loss on spans.
     giou_weight: NotNegative = 1.0  # The weight of their generalised IoU.
     label_weight: NotNegative = 4.0  # The weight of the slots' cross-entropy.
-    background_weight: NotNegative = 0.1  # In that, the weight of a slot without a window.
+    background_weight: NotNegative = 0.1  # In that cross-entropy, the weight of an unmatched slot.
     saliency_weight: NotNegative = 1.0  # The weight of the saliency loss.
     margin: NotNegative = 0.2  # The margin of its hinge.
 

@@ -81,7 +81,7 @@ class Model(nn.Module):
         spans: Float[Array | np.ndarray, "batch *spans 2"],
         video_ids: Int[Array, " batch"] | None = None,
     ) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
-        """Returns the training loss, and its terms before weighting. Methods draw by the key `sample`.
+        """Returns the training loss, and its terms before weighting. Methods use the random key `sample`.
 
         `spans` are fractions of each video's valid steps; of several, an empty one is padding. `video_ids` says which
         examples share a video: DFM mixes those, and DCM takes its negatives from the others. By default none do.
@@ -134,7 +134,7 @@ class Model(nn.Module):
 
     @nn.nowrap
     def in_its_precision(self) -> contextlib.AbstractContextManager[None]:
-        """Put `jax.grad` inside this too: a `custom_vjp`'s backward pass is traced after `apply` has returned."""
+        """A context that sets the precision of matrix products. Call `jax.grad` in it, for the backward pass."""
         return jax.default_matmul_precision(MATRIX_PRODUCTS[self.precision])
 
     @nn.nowrap

@@ -19,7 +19,7 @@ Words = Float[Array, "batch words word_features"] | Tokens
 
 
 class ArrayDraft(NamedTuple):
-    """What a `Draft` is on the host. Query i is about video i, and methods may add queries after those."""
+    """The batch that `Method.sample` gets. Query i is about video i, and methods may add queries after those."""
 
     # The valid steps come first, and zeros follow.
     video: Float[Array, "videos steps features"]

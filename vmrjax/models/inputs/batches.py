@@ -29,7 +29,7 @@ class Tokeniser(Protocol):
 
 
 class Batch(NamedTuple):
-    """A table of videos, and a table of queries that point into it. Methods' extra rows follow the examples."""
+    """A table of videos, and a table of queries that point into it. What methods add follows the examples."""
 
     videos: Arrays
     tokens: Tokens
@@ -132,7 +132,7 @@ class Pool:
 
 @dataclasses.dataclass
 class Draft:
-    """A batch before its arrays are made. A method must add the same number of rows at every step."""
+    """The batch that `Method.draw` gets. A method must add as many videos and queries at one step as at any other."""
 
     pool: Pool
     examples: Sequence[Example]

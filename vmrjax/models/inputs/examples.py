@@ -18,7 +18,7 @@ _NOT_LETTERS = re.compile(r"[\W_]+")
 
 @dataclasses.dataclass(frozen=True)
 class Video:
-    """A video whose features are read on demand. Without feature files, `rows` is 0."""
+    """A video whose features are read on demand. `rows` counts its time steps, and is 0 without features."""
 
     name: str
     duration: float
