@@ -99,6 +99,12 @@ def test_a_narrowed_search_is_what_predict_prints(client, cli, library, tiny_enc
     assert client.read("/api/videos", folder="day 2")["count"] == 1
 
 
+@pytest.mark.parametrize("wrong", ["folder=x", "after=x", "after=2024&before=2024", "per_video=0", "streams=x"])
+def test_a_wrong_filter_is_named_as_the_address_names_it(client, wrong):
+    error = client.get(f"/api/search?query=red&{wrong}").json()["error"]
+    assert (error.startswith(wrong.partition("=")[0]), "--" in error) == (True, False)
+
+
 def test_every_address_refuses_a_parameter_that_it_does_not_know(client):
     routes = Api(None, None, None).routes()[:-1]
     addresses = [(max(one.methods - {"HEAD"}), one.path_format.format(id="0", number=0)) for one in routes]

@@ -13,7 +13,7 @@ from videos import teach_colours, write_scenes
 import vmrjax
 from vmrjax.data import bank
 from vmrjax.data.encoded import PICTURES, SPEECH
-from vmrjax.inference import strength
+from vmrjax.inference import searching, strength
 from vmrjax.inference.answers import Match
 from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.ops.resampling import unit_rows
@@ -71,6 +71,13 @@ def test_an_encoders_bank_is_made_once_and_again_if_it_is_damaged(tiny_encoder, 
     assert encoded == 2 * bank.SENTENCES
 
 
+def test_a_far_weaker_neighbour_does_not_lengthen_an_occurrence():
+    video = vmrjax.EncodedVideo("a", 9, AXES)
+    pieces = [(2, 4, 0.99), (4, 5, 0.8), (0, 2, 0.41), (5, 7, 0.4)]
+    found = searching._occurrences([Match(video, *piece, strength=piece[2]) for piece in pieces])
+    assert [match[1:] for match in found] == [(2, 5, 0.99), (0, 2, 0.41), (5, 7, 0.4)]
+
+
 @pytest.fixture
 def folder(tmp_path, tiny_encoder, monkeypatch):
     teach_colours(monkeypatch)
@@ -112,7 +119,7 @@ def test_a_search_is_narrowed_by_folder_and_date(folder, tiny_encoder, cli, monk
     for flags, fault in (
         (["--folder=Kept"], "folders are kept, "),
         (["--after=31.05.2024"], "year first"),
-        (["--before=2024-02-30"], "--before=2024-02-30"),
+        (["--before=2024-02-30"], "before=2024-02-30"),
         (["--after=2024", "--before=2024"], "leave no day"),
         (["--per_video=0"], "1 or more"),
         (["--streams=speach"], "Did you mean 'speech'"),

@@ -1,4 +1,7 @@
-"""Reads and checks what a search is asked, before anything is encoded."""
+"""Reads and checks what a search is asked, before anything is encoded.
+
+A filter has one name in the command, in Python and over HTTP, so its errors give that name without dashes.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -43,7 +46,7 @@ def read_per_video(given: int | str | None) -> int | None:
     if given is None or not (text := str(given).strip()):
         return None
     if not (text.isdecimal() and len(text) < 10 and int(text) > 0):
-        raise UserError(f"--per_video={text:.40}: expected a whole number, 1 or more.")
+        raise UserError(f"per_video={text:.40}: expected a whole number, 1 or more.")
     return int(text)
 
 
@@ -53,7 +56,7 @@ def read_stream_names(given: Streams) -> list[str]:
     names = [name for part in parts if (name := part.strip().lower())]
     for name in names:
         if name not in _STREAMS:
-            raise UserError(f"--streams: there is no stream {name!r:.40}. {suggestion(name, _STREAMS)}")
+            raise UserError(f"streams: there is no stream {name!r:.40}. {suggestion(name, _STREAMS)}")
     return names
 
 

@@ -26,11 +26,13 @@ from vmrjax.ops.spans import Moment
 _FIRST_OCCURRENCES = 16
 # Without a threshold, an occurrence needs this share of the best one's strength.
 _SHARE_OF_THE_BEST = 1 / 3
+# A neighbour with less than this share of an occurrence's strength is other footage, and does not lengthen it.
+_SHARE_TO_JOIN = 1 / 2
 # Moments this close are taken to touch.
 _GAP_SECONDS = 1e-3
 _NONE_LEFT = "No video is left to search."
 _LACKING = {
-    PICTURES: "There is only sound here. Leave out --streams, and ask with a sentence.",
+    PICTURES: "There is only sound here. Search the speech, with a sentence.",
     SPEECH: "There are no words here to search. Put subtitles beside the videos or use --transcribe, and for a library "
     "repeat `vmrjax extract`.",
 }
@@ -125,7 +127,7 @@ class Searcher(Opener):
         before: Day = None,
         streams: Streams = None,
     ) -> Found[Match]:
-        """Returns every occurrence whose strength reaches the threshold, best first. Those that touch are joined.
+        """Returns every occurrence whose strength reaches the threshold, best first. Like ones that touch are joined.
 
         Without a threshold, that is a third of the best one's strength, and there are none only if nothing matches.
         """
@@ -220,7 +222,7 @@ def _streams(library: Library, query: Query, asked: Streams) -> list[str]:
     names = read_stream_names(asked) or [PICTURES, SPEECH]
     if not isinstance(query, str):
         if PICTURES not in names:
-            raise UserError("A picture can be looked for only among pictures. Leave out --streams.")
+            raise UserError("A picture can be looked for only among pictures, so include that stream.")
         names = [PICTURES]
     if library.videos and not any(name in video.streams for video in library.videos for name in names):
         raise UserError(_LACKING[names[0]])
@@ -240,7 +242,7 @@ def _outcome(library: Library, replies: _Replies, count: int, per_video: int | N
 
 
 def _occurrences(matches: Sequence[Match]) -> list[Match]:
-    """Drops each match that overlaps a better one, and joins those that touch. `matches` come best first."""
+    """Drops each match that overlaps a better one, and joins like ones that touch. `matches` come best first."""
     by_video: dict[EncodedVideo, list[Match]] = collections.defaultdict(list)
     for match in matches:
         kept = by_video[match.video]
@@ -249,7 +251,7 @@ def _occurrences(matches: Sequence[Match]) -> list[Match]:
     joined: list[Match] = []
     for kept in by_video.values():
         for match in sorted(kept, key=lambda match: match.start):
-            if joined and (last := joined[-1]).video is match.video and match.start - last.end < _GAP_SECONDS:
+            if joined and _goes_on(last := joined[-1], match):
                 words = f"{last.words} {match.words}".strip()
                 joined[-1] = dataclasses.replace(
                     max(last, match, key=_merit), start=last.start, end=match.end, words=words
@@ -257,6 +259,11 @@ def _occurrences(matches: Sequence[Match]) -> list[Match]:
             else:
                 joined.append(match)
     return sorted(joined, key=_merit, reverse=True)
+
+
+def _goes_on(last: Match, match: Match) -> bool:
+    weaker, stronger = sorted(one.strength or 0 for one in (last, match))
+    return last.video is match.video and match.start - last.end < _GAP_SECONDS and weaker >= _SHARE_TO_JOIN * stronger
 
 
 def _merit(match: Match) -> tuple[float, float]:

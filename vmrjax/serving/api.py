@@ -120,7 +120,7 @@ class Api:
         return about(video) | media.how_to_play(video)
 
     def timeline(self, asked: Asked) -> dict[str, Any]:
-        stream = asked.get("stream", PICTURES)
+        stream, *_ = read_stream_names([asked.get("stream", "")]) or [PICTURES]
         scores = self._teacher.retriever.timeline(self._video(asked["id"]), self._query(asked), stream)
         return {"outline": media.outline(scores)}
 

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from vmrjax._support.errors import UserError
 from vmrjax.data.encoded import PICTURES, SPEECH
 from vmrjax.data.features.records import Status
-from vmrjax.inference.predictor import Match
+from vmrjax.inference.answers import Match
 from vmrjax.serving.archive import Archive, Shelf, about
 from vmrjax.serving.exports import exported
 from vmrjax.serving.history import Author
