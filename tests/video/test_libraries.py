@@ -360,7 +360,8 @@ def test_a_gif_is_extracted_and_other_files_are_named(shelf):
         stream.pix_fmt = "rgb8"
 
     write_video(shelf.root / "all" / "loop.gif", [(at, plain("red")) for at in range(3)], 1, "gif", prepare=palette)
-    (shelf.root / "all" / "raw.braw").touch()
+    for name in ("raw.braw", "labels.csv", "labels.sqlite"):
+        (shelf.root / "all" / name).touch()
     assert "left out (1 .braw)" in shelf.extract("all").err
     assert list(shelf.videos()) == ["loop.gif"]
 

@@ -27,6 +27,9 @@ from vmrjax.video.index import Index
 if TYPE_CHECKING:
     from vmrjax.video.speech.sources import Neighbours
 
+# `serve` keeps these in any library that lies among the videos, or wherever --labels says.
+_LABEL_SUFFIXES = (".csv", ".sqlite", ".sqlite-journal")
+
 _log = logging.getLogger(__name__)
 
 
@@ -135,11 +138,7 @@ def _list(
     with file_errors(place, "open the videos"):
         listing = Listing(place, selection)
     found = listing.videos(with_sound=True)
-    if place in out.resolve().parents:
-        # The library's own labels are not worth a mention.
-        inside = f"{out.resolve()}{os.sep}"
-        listing.files = [file for file in listing.files if not file.startswith(inside)]
-    if kinds := listing.other_kinds(*SOUND_SUFFIXES, *SUBTITLE_SUFFIXES):
+    if kinds := listing.other_kinds(*SOUND_SUFFIXES, *SUBTITLE_SUFFIXES, *_LABEL_SUFFIXES):
         _log.info("Files that are not named as videos are left out (%s). To try one, name it in --videos", kinds)
     taken = {str(one.place) for video in found.values() for one in neighbours.subtitles(video)}
     if strays := [file for file in listing.files if file.lower().endswith(SUBTITLE_SUFFIXES) and file not in taken]:
