@@ -175,6 +175,7 @@ def test_sound_alone_needs_no_encoder_and_is_refused_with_advice(folder, cli):
     assert cli(*command, "--language=Elvish").refused("--language=Elvish")
     assert cli(*command, "--transcribe", "--whisper=bse").refused("--whisper=bse")
     assert "1 extracted" in cli(*command, "--transcribe").out
+    assert cli("predict", f"--video={folder.out / 'a.wav.npy'}", "--query=a").refused("Name that file or the library")
 
 
 def test_words_are_exported_and_replace_none_of_the_users(folder, cli, tmp_path):
