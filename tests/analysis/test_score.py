@@ -144,7 +144,7 @@ def test_missing_saliency_is_an_error_or_zeros(cli, tmp_path):
 def test_conventions_are_options_and_are_printed(score, tmp_path):
     (tmp_path / "iid.json").write_text(score(RIGHT, "--json").out)
     halves = [answer("b", "cat", 0, 1), *RIGHT[1:]]
-    assert "a tie is none" in score(halves).out
+    assert "a tie is a miss" in score(halves).out
     printed = score(halves, "--ties=hit", "--thresholds=0.5,0.95", "--ranks=1,3", f"--iid={tmp_path / 'iid.json'}").out
     lines = [line.split() for line in printed.splitlines()]
     assert "at or above" in printed

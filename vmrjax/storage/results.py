@@ -9,7 +9,7 @@ from vmrjax.metrics import rejection
 Results = dict[str, dict[str, Any]]
 
 _TIES = {
-    "miss": "A hit is an IoU above the threshold; a tie is none.",
+    "miss": "A hit is an IoU above the threshold; a tie is a miss.",
     "hit": "A hit is an IoU at or above the threshold.",
     "rounded": "A hit is an IoU above the threshold; floating-point rounding decides ties.",
 }
