@@ -38,6 +38,11 @@ def test_a_gated_dcm_starts_as_its_backbone_and_fully_open_is_the_released_one()
     assert not np.allclose(opened.outputs[""], logits(plain), atol=1e-3)
 
 
+def test_only_dfm_on_a_map_model_of_ones_own_data_detaches_its_location():
+    names = "custom:tan+dfm", "custom:cmi+dfm", "custom:vslnet+dfm", "charades_cd:tan+dfm", "custom:tan"
+    assert [preset(name).of_parts.get("dfm.detach_location") for name in names] == [True, True, False, False, None]
+
+
 @pytest.mark.parametrize("method", ["dcm", "dfm"])
 def test_a_run_of_format_2_keeps_the_papers_values_and_its_command_resumes_it(method):
     today = preset(f"custom:cmi+{method}")

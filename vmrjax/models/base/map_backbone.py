@@ -46,6 +46,8 @@ class MapBackbone(Backbone):
         "qvhighlights": {"model.rows": 75, "model.clips": 75, "model.sparse": True},
         "tacos": {"model.clips": 128, "model.sparse": True, "model.iou_low": 0.3, "model.iou_high": 0.7},
         ("toy", "custom"): {"model.text_layers": 1},
+        # On long real videos, DFM's reconstruction loss costs recall if it trains the proposals.
+        "custom": {"dfm.detach_location": True},
     }
     resolution_setting: ClassVar[str] = "clips"
     reads_unit_rows: ClassVar[bool] = True
