@@ -8,6 +8,8 @@ from jaxtyping import Float, Int, Real
 Features = Float[np.ndarray, "rows width"]
 
 _EVERY_FLOAT16 = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+# `take` first widens its indices to 64 bits. In blocks of this many, they stay in the cache.
+_LOOKUPS = 2**15
 
 
 def source_ranges(rows: int, count: int) -> Int[np.ndarray, "count 2"]:
@@ -70,7 +72,10 @@ def _overlaps(
 def to_float32(features: Features) -> Features:
     if features.dtype == np.float16:
         # Looking each value up is three times as fast as NumPy's cast.
-        return _EVERY_FLOAT16.take(features.view(np.uint16), mode="wrap")
+        codes, values = features.view(np.uint16).ravel(), np.empty(features.size, np.float32)
+        for first in range(0, len(codes), _LOOKUPS):
+            _EVERY_FLOAT16.take(codes[first : first + _LOOKUPS], mode="wrap", out=values[first : first + _LOOKUPS])
+        return values.reshape(features.shape)
     return features.astype(np.promote_types(features.dtype, np.float32), copy=False)
 
 
