@@ -76,7 +76,9 @@ def test_a_report_averages_the_runs_own_figures_and_tests_a_method_against_its_b
     assert drawn >= {"locations", "verbs", "length", "temporal_words", "learning", "dcor", "query_1"}
     assert "No score maps" not in finished.err
     for name in ("tables.md", "tables.tex", "index.html"):
-        assert all(phrase in (tmp_path / name).read_text() for phrase in ("width 5", "chosen on val", "a tie is a miss"))
+        assert all(
+            phrase in (tmp_path / name).read_text() for phrase in ("width 5", "chosen on val", "a tie is a miss")
+        )
 
 
 def test_stars_need_two_seeds_on_both_sides(tmp_path):
