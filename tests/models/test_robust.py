@@ -71,11 +71,11 @@ def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(cues, v
     if variant:
         assert decoded.edges[0, 0].tolist() == list(stretch[:2]) == [23, 31]
         return
-    ((_, stretch),) = ZeroShot(decoding="likeliest").find([EncodedVideo("", 40.0, features)], sentence[0], 1)
+    (place,) = ZeroShot(decoding="likeliest").find([EncodedVideo("", 40.0, features)], sentence[0], 1)
     first, last = np.unravel_index(np.where(output.mask, output.untrained, -np.inf).argmax(), (40, 40))
-    assert (first, last + 1) == stretch[:2]
+    assert (first, last + 1) == (place.first, place.stop)
     # With no cut to go by, a row takes in some of the next one's likeness, so a span may begin one row early.
-    assert stretch[:2] in ((22, 30), (22, 31), (23, 31))
+    assert (place.first, place.stop) in ((22, 30), (22, 31), (23, 31))
     assert output.ranking().max() == pytest.approx(output.logits.max(where=output.mask, initial=-np.inf))
 
 
