@@ -1,4 +1,4 @@
-"""Makes the figures on real footage again: the README's table and picture, and those of `docs/results/README.md`.
+"""Makes the figures and the picture on real footage again, for `docs/results`.
 
     python -m benchmarks.footage --data=DIR --workdir=DIR [--parts=charades,joined] [--seeds=5]
 

@@ -1,4 +1,4 @@
-"""Makes the README's picture of the page, with the real encoder, in headless Chromium.
+"""Makes the manual's picture of the page, with the real encoder, in headless Chromium.
 
     python -m benchmarks.page_picture --out=docs/how-to/page.jpg
 
