@@ -147,7 +147,9 @@ def test_a_kill_while_it_is_written_costs_nothing(tmp_path, tiny_encoder):
     for number in range(11):
         store(folder / f"{number}.npy", np.random.default_rng(number).normal(size=(3600, 16)).astype("f2"), origin)
     flags = ["predict", f"--video={folder}", f"--encoder={tiny_encoder}", "--query=red", "--json"]
-    run(*signalled_in("os:fsync", 1), *flags, status=-9, VMRJAX_HOME=str(tmp_path / "home"))
+    # The bank's vectors are written first, and then the index.
+    for call in (1, 2):
+        run(*signalled_in("os:fsync", call), *flags, status=-9, VMRJAX_HOME=str(tmp_path / "home"))
     assert [path.suffix for path in files(folder)] == [".partial"]
     retrievers = [vmrjax.load(encoder=str(tiny_encoder), exact=exact) for exact in (True, False)]
     exact, indexed = ([one[1:] for one in own.search_library(own.open_library(folder), "red")] for own in retrievers)
