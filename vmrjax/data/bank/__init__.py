@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
-from scipy import special
 
 from vmrjax._support.errors import UserError
 from vmrjax._support.files import home_folder, write_arrays
@@ -58,7 +57,10 @@ class Bank:
         return cls(vectors.astype(np.float32))
 
     def bias(self, directions: Features) -> Float[np.ndarray, " rows"]:
-        return self.share * special.logsumexp(self.sharpness * directions @ self.vectors.T, axis=1) / self.sharpness
+        cosines = directions @ self.vectors.T
+        highest = cosines.max(axis=1, keepdims=True)
+        spread = np.log(np.exp(self.sharpness * (cosines - highest)).sum(axis=1)) / self.sharpness
+        return self.share * (highest[:, 0] + spread)
 
 
 def file_name(encoder: "Encoder") -> str:
