@@ -45,9 +45,10 @@ def test_a_model_learns_from_videos_and_finds_five_seconds_in_an_hour(
     labelled, tiny_encoder, hour, tmp_path, monkeypatch, cli, model, data
 ):
     teach_colours(monkeypatch)
-    results = vmrjax.train(
-        vmrjax.load_config(f"custom:{model}", settings(labelled, tiny_encoder, **data)), tmp_path / "run"
-    )
+    # VSLNet's recall on twelve queries reaches 100 while it is half trained, and the earliest best would be kept.
+    chosen_by = {"train.select_by": ("mIoU",)} if model == "vslnet" else {}
+    config = vmrjax.load_config(f"custom:{model}", settings(labelled, tiny_encoder, **data) | chosen_by)
+    results = vmrjax.train(config, tmp_path / "run")
     assert results["test"]["R@1,IoU=0.5"] > 80
     exported = vmrjax.export(tmp_path / "run", tmp_path / "export")
     assert not [name for name, content in contents(exported).items() if str(tmp_path.parent).encode() in content]
