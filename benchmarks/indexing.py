@@ -29,8 +29,9 @@ from vmrjax.ops.resampling import to_float32, unit_rows
 from vmrjax.ops.spans import iou
 from vmrjax.video.containers import open_video
 from vmrjax.video.encoders.encoder import Encoder
-from vmrjax.video.encoders.encoding import Extractor, decoder_for, distinct_pictures
+from vmrjax.video.encoders.encoding import Extractor
 from vmrjax.video.encoders.key_frames import Rule, Shown, described, filled, stretches
+from vmrjax.video.encoders.rows import decoder_for, distinct_pictures
 
 WAYS = {"exact": True, "key frames": False}
 RULES = {
