@@ -60,24 +60,22 @@ _log = logging.getLogger(__name__)
 def record_of(stored: Mapping[str, Any], config: Mapping[str, Any]) -> RunRecord:
     """Returns the run that `config.json` or `export.json` describes. `config` is its sections of settings."""
     flat, run = flatten(config), dict(stored["run"])
+    kept = dict(run.get("kept_defaults", {}))
     if stored["format"] == 1:
-        flat, run["kept_defaults"] = _settings_of_format_1(flat)
+        flat, kept = _settings_of_format_1(flat)
         run = _facts_of_format_1(run, flat)
     if stored["format"] < 3:
         run["zero_shot"] = {"ranking": "means", **run["zero_shot"]}
         if flat["model.backbone"] == "zero_shot":
-            flat["model.ranking"] = "means"
-            run["kept_defaults"] = {**run.get("kept_defaults", {}), "model.ranking": "means"}
+            flat["model.ranking"] = kept["model.ranking"] = "means"
         for method in flat["model.methods"]:
             former = _BEFORE_FORMAT_3.get(method, {})
             flat = former | flat
-            kept = {name: value for name, value in former.items() if flat[name] == value}
-            run["kept_defaults"] = {**run.get("kept_defaults", {}), **kept}
+            kept |= {name: value for name, value in former.items() if flat[name] == value}
     if "data.mend" not in flat and flat["data.videos"]:
         # It keeps the features that it began with.
-        flat["data.mend"] = False
-        run["kept_defaults"] = {**run.get("kept_defaults", {}), "data.mend": False}
-    return RunRecord.from_stored(flat, stored["fingerprints"], run)
+        flat["data.mend"] = kept["data.mend"] = False
+    return RunRecord.from_stored(flat, stored["fingerprints"], run | {"kept_defaults": kept})
 
 
 def dataset_as_begun(dataset: Dataset, earlier: RunRecord | None) -> Dataset:
@@ -101,8 +99,12 @@ def record_as_begun(run: RunRecord, earlier: RunRecord | None) -> RunRecord:
     """Carries over what a migration found out about the run that this one resumes."""
     if earlier is None:
         return run
-    run = dataclasses.replace(run, kept_defaults=earlier.kept_defaults, zero_shot=earlier.zero_shot)
-    return dataclasses.replace(run, is_validated_by_job=earlier.is_validated_by_job)
+    return dataclasses.replace(
+        run,
+        kept_defaults=earlier.kept_defaults,
+        zero_shot=earlier.zero_shot,
+        is_validated_by_job=earlier.is_validated_by_job,
+    )
 
 
 def _settings_of_format_1(flat: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
