@@ -5,6 +5,7 @@
 Charades-CD's `train` and `val` serve, and MSR-VTT's `val` clips, whose features are joined five at a time.
 """
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -18,16 +19,17 @@ import vmrjax
 from benchmarks import msrvtt
 from vmrjax._support.tables import Table
 from vmrjax.data.encoded import EncodedVideo
+from vmrjax.data.insertion import Footage, insert_noise
 from vmrjax.inference.presence import calibrate
 from vmrjax.inference.similarity import CLIP_SECONDS, untrained_calibration
 from vmrjax.models.inputs.examples import gist_of
 from vmrjax.models.zero_shot import ZeroShot
-from vmrjax.ops.evidence import Decoder, Weights
+from vmrjax.ops.decoder import Decoder
 from vmrjax.ops.resampling import unit_rows
 from vmrjax.ops.spans import Span, iou
 from vmrjax.video.encoders.encoder import Encoder
 
-_WINDOW_SECONDS = 10
+_WINDOW_SECONDS, _NOISE_SECONDS, _FOOTAGE_SECONDS = 10, 10, 15
 _PLACES = 8
 _JOININGS = 5
 _CLIP_LOGIT_SCALE = 100
@@ -35,9 +37,14 @@ VARIANTS = {
     "zero_shot": Decoder(),
     "the likeliest span": Decoder(by_expected_iou=False),
     "no prior on length": Decoder(typical_seconds=0),
+    "all as one shot": Decoder(by_shots=False),
     **{
-        f"no {name}": Decoder(weights=Weights(**{name: 0}))
-        for name in ("scan", "gain", "oddity", "motion", "lead", "cut")
+        f"actions without {name}": Decoder(action=Decoder().action._replace(**{name: 0}))
+        for name in ("scan", "gain", "oddity", "motion", "lead", "cut", "gap")
+    },
+    **{
+        f"scenes without {name}": Decoder(scene=Decoder().scene._replace(**{name: 0}))
+        for name in ("scan", "gain", "cut", "gap")
     },
 }
 
@@ -56,14 +63,21 @@ def best_window(cosines: Float[np.ndarray, " rows"], duration: float) -> Span:
     return first * step, (first + rows) * step
 
 
-def charades(data: Path) -> list[Asked]:
+def charades(data: Path) -> list[list[Asked]]:
+    """Returns the queries as they are, with noise in front of each video, and with other footage there."""
     places = {"data.annotations": data / "charades_cd", "data.features": data / "charades_clip", "data.missing": "skip"}
     splits = vmrjax.prepare(vmrjax.load_config("charades_cd:robust", places)).splits
     with np.load(data / "charades_clip_text.npz") as stored:
         vectors = dict(zip(map(gist_of, stored["sentences"].tolist()), unit_rows(stored["vectors"]), strict=True))
     examples = (*splits["train"].examples, *splits["val"].examples)
-    videos = {one.video: EncodedVideo(one.video.name, one.video.duration, one.video.read()) for one in examples}
-    return [Asked(videos[one.video], vectors[one.gist], one.spans[0]) for one in examples]
+    footage = Footage(one.video for one in examples)
+    noisy = [insert_noise(one, _NOISE_SECONDS, "start") for one in examples]
+    longer = [footage.insert(one, _FOOTAGE_SECONDS, "start") for one in examples]
+    encoded = functools.cache(lambda video: EncodedVideo(video.name, video.duration, video.read()))
+    return [
+        [Asked(encoded(one.video), vectors[one.gist], one.spans[0]) for one in shown]
+        for shown in (examples, noisy, longer)
+    ]
 
 
 def clips(data: Path, encoder: Encoder) -> list[Asked]:
@@ -101,7 +115,7 @@ def recall(queries: Sequence[Asked], weights: np.ndarray | None, decoder: Decode
         elif isinstance(decoder, ZeroShot):
             span = step * np.array(decoder.find([video], vector, 1)[0][1:3])
         else:
-            span = step * np.array(next(decoder.spans(video.similarity(vector), video.cues, step)))
+            span = step * np.array(next(decoder.spans(video.similarity(vector), video.directions, video.cues, step)))
         hits.append(iou(span, truth) > 0.5)
     return f"{100 * np.average(hits, weights=weights):.1f}"
 
@@ -143,10 +157,11 @@ def footage_power(queries: Sequence[Asked], encoder: Encoder) -> float:
 def main(_: list[str]) -> None:
     logging.set_verbosity(logging.ERROR)
     data, encoder = Path(flags.FLAGS.data), Encoder("siglip", may_download=True)
-    actions, scenes = charades(data), clips(data, encoder)
+    (actions, noisy, longer), scenes = charades(data), clips(data, encoder)
     even = even_weights(np.array([one.span for one in actions]), np.array([one.video.duration for one in actions]))
-    sets = {"Charades": (actions, None), "its places evened": (actions, even), "joined clips": (joined(scenes), None)}
-    decoders = VARIANTS | {"the rule of version 0.1": ZeroShot(rule="thresholds"), "the best 10 s window": None}
+    sets = {"Charades": (actions, None), "its places evened": (actions, even), "behind noise": (noisy, None)}
+    sets |= {"behind footage": (longer, None), "joined clips": (joined(scenes), None)}
+    decoders = VARIANTS | {"thresholds": ZeroShot(rule="thresholds"), "the best 10 s window": None}
     rows = [[name, *(recall(*queries, decoder) for queries in sets.values())] for name, decoder in decoders.items()]
     print(Table.of([["R@1 at IoU 0.5", *sets], *rows]).as_text())
     print("Presence for SigLIP:", presence_line(scenes, encoder.logit_scale, encoder.logit_bias))

@@ -23,6 +23,7 @@ def test_it_is_scored_on_real_features_and_beats_the_blind_guess_out_of_distribu
     results = vmrjax.train(vmrjax.load_config("charades_cd:zero_shot", overrides), tmp_path / "run")
     blind = vmrjax.train(vmrjax.load_config("charades_cd:word_prior", overrides), tmp_path / "blind")
     assert results["test_ood"][RECALL] > blind["test_ood"][RECALL] + 10
+    assert results["test_ood1"][RECALL] > 33
     line = read_lines(tmp_path / "run" / "predictions" / "test_ood.jsonl")[0]
     features = data / "charades_clip" / f"{line['video']}.npy"
     retriever = vmrjax.load(tmp_path / "run")

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from vmrjax.ops.evidence import Decoder, Weights, cues_of, likeness_of, row_evidence
+from vmrjax.ops.decoder import Decoder
+from vmrjax.ops.evidence import Weights, cues_of, likeness_of, row_evidence
 from vmrjax.ops.expected_iou import best_by_expected_iou
 from vmrjax.ops.resampling import unit_rows
 from vmrjax.ops.spans import iou
@@ -23,7 +24,7 @@ def one_shot(random, rows):
 def spans_in(rows, query, decoder=None, row_seconds=1.0):
     directions = unit_rows(rows)
     cues = cues_of(directions[None], np.ones((1, len(rows)), bool))
-    return (decoder or Decoder()).spans(directions @ query, cues, row_seconds)
+    return (decoder or Decoder()).spans(directions @ query, directions, cues, row_seconds)
 
 
 @pytest.mark.parametrize(
@@ -48,6 +49,19 @@ def test_a_soft_action_inside_one_shot_is_found_whatever_the_encoders_scale(rate
         assert next(spans_in(rows, 0.01 * query, row_seconds=1 / rate)) == found
         hits.append(iou(np.array(found) / rate, (first, first + 8)) > 0.5)
     assert np.mean(hits) > 0.7
+
+
+@pytest.mark.parametrize("in_front", [True, False])
+def test_an_action_is_found_inside_the_one_long_shot_that_stands_out(in_front):
+    random, hits = np.random.default_rng(0), {True: [], False: []}
+    for first in random.integers(0, 22, 40):
+        rows, other = one_shot(random, 30), random.normal(size=(10, WIDTH))
+        rows[first : first + 8, 0] += 4 * np.hanning(12)[2:-2] + 1
+        rows, first = (np.vstack([other, rows]), first + 10) if in_front else (np.vstack([rows, other]), first)
+        for by_shots, own in hits.items():
+            found = next(spans_in(rows, np.eye(WIDTH)[0] + 0.1, Decoder(by_shots=by_shots)))
+            own.append(iou(found, (first, first + 8)) > 0.5)
+    assert np.mean(hits[True]) > 0.7 > 0.2 > np.mean(hits[False])
 
 
 def test_with_nothing_to_find_the_ends_are_neither_sought_nor_shunned():

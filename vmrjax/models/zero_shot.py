@@ -6,7 +6,7 @@ import heapq
 import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, ClassVar, Literal, NamedTuple, Protocol
+from typing import Annotated, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -15,7 +15,8 @@ from vmrjax._support.ranges import NotNegative, Positive
 from vmrjax.models.base.configurable import EVERY_DATASET, FROM_THE_RUN, Presets
 from vmrjax.models.base.prior import Fitted, Prior
 from vmrjax.models.inputs.examples import Example
-from vmrjax.ops.evidence import Cues, Decoder
+from vmrjax.ops.decoder import Decoder
+from vmrjax.ops.evidence import Cues
 from vmrjax.ops.expected_iou import Decoding
 from vmrjax.ops.shots import shot_around
 from vmrjax.ops.stretches import GROWN, find_stretches, peaks
@@ -55,6 +56,8 @@ class ZeroShot(Prior):
     # The median of the prior on a moment's length. 0 switches the prior off.
     seconds: NotNegative = Decoder().typical_seconds
     spread: Positive = Decoder().spread  # That prior's scale, in log seconds.
+    # Whether it finds the scene among the shots first, and then the action inside a long shot.
+    by_shots: bool = True
     # `thresholds` is a plain baseline, which grows each peak of the cosine until it drops.
     rule: Literal["evidence", "thresholds"] = "evidence"
     # `peaks` compares videos by their highest cosine, less each frame's affinity to unrelated sentences, and gives one
@@ -77,6 +80,14 @@ class ZeroShot(Prior):
         """Learns nothing. A checkpoint must hold something, so it holds the prior."""
         return {"seconds": np.float32(self.seconds)}
 
+    def given(self, fitted: Fitted) -> Self:
+        """Returns the search with what was fitted."""
+        return self
+
+    def curve(self, video: Searchable, sentence: Float[np.ndarray, " width"], bias: Curve | float = 0.0) -> Curve:
+        """Returns how well each row matches, as a cosine. The rows' `bias` is yet to be taken off."""
+        return video.similarity(sentence)
+
     @property
     def is_by_peaks(self) -> bool:
         return self.rule == "evidence" and self.ranking == "peaks"
@@ -95,17 +106,19 @@ class ZeroShot(Prior):
         in_pieces: bool = False,
     ) -> list[Place]:
         """Returns up to `count` disjoint moments, best first. With `in_pieces`, one shot may give several."""
-        cosines = [video.similarity(sentence) for video in videos]
-        fair = [own - bias for own, bias in zip(cosines, biases, strict=True)] if biases else cosines
+        taken_off: Sequence[Curve | float] = biases or [0.0] * len(videos)
+        cosines = [self.curve(video, sentence, bias) for video, bias in zip(videos, taken_off, strict=True)]
+        fair = [own - bias for own, bias in zip(cosines, taken_off, strict=True)]
         # The bias makes videos compare. One video is searched as a run scores it, which has no bank.
         at_peaks = self.is_by_peaks and len(videos) > 1
         curves = fair if at_peaks else cosines
 
         def moments(at: int) -> Iterator[Place]:
             video, free, smooth, heights = videos[at], np.ones(len(fair[at]), bool), peaks(curves[at]), peaks(fair[at])
-            decoder = Decoder(self.seconds, self.spread, self.decoding == "expected_iou")
+            decoder = Decoder(self.seconds, self.spread, self.decoding == "expected_iou", self.by_shots)
             row_seconds = video.duration / len(free)
-            spans = decoder.spans(curves[at], video.cues, row_seconds, free, heights if at_peaks else None)
+            around = heights if at_peaks else None
+            spans = decoder.spans(curves[at], video.directions, video.cues, row_seconds, free, around)
             for _ in range(per_video or count):
                 if not free.any():
                     return

@@ -1,29 +1,23 @@
-"""Finds moments in a video's frame-text similarity, in units of the video's own spread. It needs no training.
+"""The evidence for a moment in a video's frame-text similarity, in units of the video's own spread.
 
 Each row gives evidence for or against lying in the moment. A span's logit is the sum over its rows, plus its scan
 statistic, a term for each end that falls on a cut, and a prior on its length. Nothing depends on where it lies.
 `docs/how-to/search-videos.md` gives the reasons, and `benchmarks/decoder.py` shows what each part adds.
 
-The functions on batches take NumPy or JAX arrays, since `robust` starts from the same logits.
+These functions take NumPy or JAX arrays, since `robust` starts from the same logits. Its stored weights therefore
+depend on every constant here.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
-from vmrjax.ops.expected_iou import VOTERS, best_by_expected_iou
-
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int
+    from jaxtyping import Bool, Float
 
-    PerRow = Float[np.ndarray, " rows"]
-
-# Every span up to this long is a candidate. Of the longer ones, only the best that opens or closes at each row is.
-_SHORT_SECONDS = 24
-_LEAST_SPREAD = 1e-6
+# The median of the prior on an action's length, and its scale in log seconds.
+TYPICAL_SECONDS, SPREAD = 8.0, 0.28
+LEAST_SPREAD = 1e-6
 _LEAST_DISTANCE = 0.01
 # A step from row to row of twice the video's usual distance is as likely a cut as not. These are in its log.
 _CUT_PACE, _CUT_SLOPE = 0.7, 5
@@ -87,10 +81,15 @@ def cues_of(
     cut_pace = _CUT_PACE_BY_KEY_FRAMES if from_key_frames else _CUT_PACE
     closes = xp.where(goes_on, _sigmoid(_CUT_SLOPE * (pace - cut_pace)), 1)
     within_shots = xp.clip(pace, -1, 1) * (1 - closes)
+    motion = (within_shots + xp.roll(within_shots, 1, axis=1)) / 2
+    return Cues(oddity_of(directions, mask), motion, xp.roll(closes, 1, axis=1), closes)
+
+
+def oddity_of(directions: Float[Any, "batch rows width"], mask: Bool[Any, "batch rows"]) -> Float[Any, "batch rows"]:
+    xp = directions.__array_namespace__()
     total = xp.einsum("br,brw->bw", xp.astype(mask, directions.dtype), directions)
     typical = xp.einsum("brw,bw->br", directions, total)
-    oddity = -_standardised(typical / xp.sum(mask, axis=1, keepdims=True), mask, _LEAST_DISTANCE**2)
-    return Cues(oddity, (within_shots + xp.roll(within_shots, 1, axis=1)) / 2, xp.roll(closes, 1, axis=1), closes)
+    return -_standardised(typical / xp.sum(mask, axis=1, keepdims=True), mask, _LEAST_DISTANCE**2)
 
 
 class Likeness(NamedTuple):
@@ -114,7 +113,7 @@ def likeness_of(
     def behind(values: Any) -> Any:
         return (1 - cues.opens) * (xp.roll(values, 1, axis=1) - values)
 
-    standard = _standardised(cosines, mask, _LEAST_SPREAD)
+    standard = _standardised(cosines, mask, LEAST_SPREAD)
     noise = _mean(xp.abs(ahead(standard)), mask) + _LEAST_NOISE
     curve = standard + noise * (weights.oddity * cues.oddity + weights.motion * cues.motion)
     curve = curve - _mean(curve, mask)
@@ -147,7 +146,7 @@ def end_logits(
 
 def scan_curve(likeness: Likeness, mask: Bool[Any, "batch rows"], weights: Weights) -> Float[Any, "batch rows"]:
     """Returns the values whose sum over a span `scan_statistic` takes."""
-    return weights.scan * _standardised(likeness.curve, mask, _LEAST_SPREAD)
+    return weights.scan * _standardised(likeness.curve, mask, LEAST_SPREAD)
 
 
 def scan_statistic(totals: Float[Any, "*spans"], lengths: Any, rows: Any, row_seconds: Any) -> Float[Any, "*spans"]:
@@ -163,89 +162,6 @@ def length_prior(seconds: Float[Any, "*shape"], typical: float, spread: float) -
     if not typical:
         return xp.zeros_like(seconds)
     return -(_DEGREES_OF_FREEDOM + 1) / 2 * xp.log1p((xp.log(seconds / typical) / spread) ** 2 / _DEGREES_OF_FREEDOM)
-
-
-class Decoder(NamedTuple):
-    typical_seconds: float = 8.0
-    spread: float = 0.28
-    by_expected_iou: bool = True
-    weights: Weights = Weights()
-
-    def spans(
-        self,
-        cosines: PerRow,
-        cues: Cues,
-        row_seconds: float,
-        free: Bool[np.ndarray, " rows"] | None = None,
-        heights: PerRow | None = None,
-    ) -> Iterator[tuple[int, int]]:
-        """Yields disjoint spans, best first, as their first row and the row after their last, until no row is left.
-
-        Each span's rows are cleared in `free`, where the caller may clear more before it asks for the next. With
-        `heights`, each span holds the highest row that was left.
-        """
-        every = np.ones((1, len(cosines)), bool)
-        free = every[0].copy() if free is None else free
-        if np.ptp(cosines) < _LEAST_SPREAD:
-            free[:] = False
-            yield 0, len(cosines)
-            return
-        likeness = likeness_of(cosines[None].astype(np.float64), cues, every, self.weights)
-        opens, closes = (logits[0] for logits in end_logits(cues, every, self.weights))
-        scanned = np.concatenate([[0], np.cumsum(scan_curve(likeness, every, self.weights))])
-        while free.any():
-            evidence = row_evidence(likeness, free[None], self.weights)[0] * min(row_seconds, 1)
-            peak = None if heights is None else int(np.where(free, heights, -np.inf).argmax())
-            first, stop = self._best(evidence, scanned, (opens, closes), free, row_seconds, peak)
-            free[first:stop] = False
-            yield first, stop
-
-    def _best(
-        self,
-        evidence: PerRow,
-        scanned: Float[np.ndarray, " rows+1"],
-        ends: tuple[PerRow, PerRow],
-        free: Bool[np.ndarray, " rows"],
-        row_seconds: float,
-        peak: int | None,
-    ) -> tuple[int, int]:
-        opens, closes = ends
-        # A row that is taken outweighs all others, so no span across it can be the best for its end.
-        through = np.cumsum(np.where(free, evidence, -np.abs(evidence).sum() - opens.max() - closes.max() - 1))
-        opening = opens - np.concatenate([[0], through[:-1]])
-        closing = closes + through
-        firsts, lasts = _candidates(opening, closing, max(round(_SHORT_SECONDS / row_seconds), 1))
-        if peak is not None:
-            are_around = (firsts <= peak) & (peak <= lasts)
-            firsts, lasts = firsts[are_around], lasts[are_around]
-        taken = np.concatenate([[0], np.cumsum(~free)])
-        prior = length_prior(np.arange(1, len(free) + 1) * row_seconds, self.typical_seconds, self.spread)
-        logits = opening[firsts] + closing[lasts] + prior[lasts - firsts]
-        logits += scan_statistic(scanned[lasts + 1] - scanned[firsts], lasts + 1 - firsts, len(free), row_seconds)
-        logits[taken[firsts] != taken[lasts + 1]] = -np.inf
-        count = min(VOTERS if self.by_expected_iou else 1, len(logits))
-        voters = np.argpartition(-logits, count - 1)[:count]
-        edges = np.stack([firsts[voters], lasts[voters] + 1], axis=1)
-        first, stop = best_by_expected_iou(edges[None], logits[None, voters])[0].tolist()
-        return first, stop
-
-
-def _candidates(
-    opening: PerRow, closing: PerRow, short: int
-) -> tuple[Int[np.ndarray, " spans"], Int[np.ndarray, " spans"]]:
-    """Returns the first and the last rows of all spans of up to `short` rows, and of the best longer ones."""
-    rows = np.arange(len(opening))
-    firsts, extra = np.nonzero(rows[:, None] + np.arange(min(short, len(rows))) < len(rows))
-    best_first = _best_so_far(opening)
-    best_last = len(rows) - 1 - _best_so_far(closing[::-1])[::-1]
-    long = np.unique(np.concatenate([best_first * len(rows) + rows, rows * len(rows) + best_last]))
-    long_firsts, long_lasts = np.divmod(long[long % len(rows) - long // len(rows) >= short], len(rows))
-    return np.concatenate([firsts, long_firsts]), np.concatenate([firsts + extra, long_lasts])
-
-
-def _best_so_far(values: PerRow) -> Int[np.ndarray, " rows"]:
-    """Returns, for each row, the row up to it with the highest value."""
-    return np.maximum.accumulate(np.where(values == np.maximum.accumulate(values), np.arange(len(values)), 0))
 
 
 def _mean(values: Float[Any, "batch rows"], mask: Bool[Any, "batch rows"]) -> Float[Any, "batch 1"]:

@@ -1,16 +1,34 @@
-"""Finds the rest of the shot in which a moment lies, so that its pieces can be one answer."""
+"""A video's shots: where they end, whether anything happens in one, and which rows belong to a moment's."""
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from vmrjax.ops.evidence import Cues
 
 # Rows at unit length that are this far apart show other things, however fast the video is cut otherwise.
 _CUT_DISTANCE = 0.6
+# A hand-held camera goes that far in one Charades video in three, and this far in one in fourteen.
+_SURE_CUT_DISTANCE = 0.7
+# Nearly every real shot of half a minute drifts further than this from its mean. A slide or a still does not.
+_LIVELY = 0.1
 # A fixed camera's one shot may last for hours, and what happens later in it is another answer.
 _REACH_SECONDS = 30
 # So is what follows a dip, if the cosine rises again by this much.
 _RISE = 0.02
+
+
+def shot_edges(directions: Float[np.ndarray, "rows width"]) -> Int[np.ndarray, " shots+1"]:
+    """Returns the first row of each shot, and then the number of rows."""
+    is_cut = _squared_steps(directions) > _SURE_CUT_DISTANCE**2
+    return np.flatnonzero(np.concatenate([[True], is_cut, [True]]))
+
+
+def is_lively(directions: Float[np.ndarray, "rows width"]) -> bool:
+    """Returns whether a shot's rows vary by more than noise, which accounts for half of a squared step."""
+    if len(directions) < 2:
+        return False
+    variance = 1 - np.sum(directions.mean(axis=0) ** 2)
+    return bool(variance - _squared_steps(directions).mean() / 2 > _LIVELY**2)
 
 
 def shot_around(
@@ -34,6 +52,10 @@ def shot_around(
 
     first, stop = span
     return first - goes_on(first, -1), stop + goes_on(stop - 1, 1)
+
+
+def _squared_steps(directions: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, " rows-1"]:
+    return 2 - 2 * np.vecdot(directions[1:], directions[:-1])
 
 
 def _first(holds: Bool[np.ndarray, " rows"]) -> int:

@@ -1,0 +1,138 @@
+"""Zero-shot search's decoder: it finds the scene among a video's shots, and then the action inside a long shot."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from vmrjax.ops import evidence
+from vmrjax.ops.evidence import LEAST_SPREAD, SPREAD, TYPICAL_SECONDS, Cues, Weights
+from vmrjax.ops.expected_iou import VOTERS, best_by_expected_iou
+from vmrjax.ops.shots import is_lively, shot_edges
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+    PerRow = Float[np.ndarray, " rows"]
+
+# Every span up to this long is a candidate. Of the longer ones, only the best that opens or closes at each row is.
+_SHORT_SECONDS = 24
+# A scene's typical length, and the length beyond which a shot is searched inside, in typical actions.
+_SCENE, _LONG_SHOT = 1.25, 3.25
+
+
+class Decoder(NamedTuple):
+    typical_seconds: float = TYPICAL_SECONDS
+    spread: float = SPREAD
+    by_expected_iou: bool = True
+    # Without it, the whole video is searched as one shot is.
+    by_shots: bool = True
+    action: Weights = Weights()
+    # Among shots, what is odd or fast is just another shot.
+    scene: Weights = Weights(oddity=0, motion=0, lead=0, steepness=2, gain=0.08, cut=2.2)
+
+    def spans(
+        self,
+        cosines: PerRow,
+        directions: Float[np.ndarray, "rows width"],
+        cues: Cues,
+        row_seconds: float,
+        free: Bool[np.ndarray, " rows"] | None = None,
+        heights: PerRow | None = None,
+    ) -> Iterator[tuple[int, int]]:
+        """Yields disjoint spans, best first, as their first row and the row after their last, until no row is left.
+
+        Each span's rows are cleared in `free`, where the caller may clear more before it asks for the next. With
+        `heights`, each span holds the highest row that was left.
+        """
+        rows = len(cosines)
+        free = np.ones(rows, bool) if free is None else free
+        if np.ptp(cosines) < LEAST_SPREAD:
+            free[:] = False
+            yield 0, rows
+            return
+        edges = shot_edges(directions) if self.by_shots else np.array([0, rows])
+        has_cuts = len(edges) > 2
+        weights, seconds = (self.scene, _SCENE) if has_cuts else (self.action, 1)
+        whole = _Stretch(self, weights, seconds * self.typical_seconds, cosines, cues, row_seconds)
+
+        @functools.cache
+        def inside(shot: int) -> _Stretch | None:
+            """Returns None for a shot that is one moment: a short one, or one in which nothing happens."""
+            own = slice(*edges[shot : shot + 2])
+            length = own.stop - own.start
+            is_long = 2 * length > rows or length * row_seconds > _LONG_SHOT * self.typical_seconds > 0
+            if not (is_long and is_lively(directions[own])):
+                return None
+            oddity = evidence.oddity_of(directions[None, own], np.ones((1, length), bool))
+            within = Cues(*(cue[:, own] for cue in cues))._replace(oddity=oddity)
+            return _Stretch(self, self.action, self.typical_seconds, cosines[own], within, row_seconds)
+
+        while free.any():
+            peak = None if heights is None else int(np.where(free, heights, -np.inf).argmax())
+            first, stop = whole.best(free, peak)
+            shares = np.diff(edges.clip(first, stop)) / (stop - first)
+            shot = int(shares.argmax())
+            start, end = edges[shot : shot + 2].tolist()
+            if has_cuts and shares[shot] > 0.5 and (peak is None or start <= peak < end) and (action := inside(shot)):
+                around = None if peak is None else peak - start
+                first, stop = (start + row for row in action.best(free[start:end], around))
+            free[first:stop] = False
+            yield first, stop
+
+
+class _Stretch:
+    """The logits of the spans of a video, or of one shot, in units of its own spread."""
+
+    def __init__(
+        self, decoder: Decoder, weights: Weights, seconds: float, cosines: PerRow, cues: Cues, row_seconds: float
+    ) -> None:
+        every = np.ones((1, len(cosines)), bool)
+        self._weights, self._row_seconds, self._voters = weights, row_seconds, VOTERS if decoder.by_expected_iou else 1
+        self._likeness = evidence.likeness_of(cosines[None].astype(np.float64), cues, every, weights)
+        self._opens, self._closes = (logits[0] for logits in evidence.end_logits(cues, every, weights))
+        self._scanned = np.concatenate([[0], np.cumsum(evidence.scan_curve(self._likeness, every, weights))])
+        self._prior = evidence.length_prior(np.arange(1, len(cosines) + 1) * row_seconds, seconds, decoder.spread)
+
+    def best(self, free: Bool[np.ndarray, " rows"], peak: int | None) -> tuple[int, int]:
+        opens, closes, scanned, row_seconds = self._opens, self._closes, self._scanned, self._row_seconds
+        by_row = evidence.row_evidence(self._likeness, free[None], self._weights)[0] * min(row_seconds, 1)
+        # A row that is taken outweighs all others, so no span across it can be the best for its end.
+        through = np.cumsum(np.where(free, by_row, -np.abs(by_row).sum() - opens.max() - closes.max() - 1))
+        opening = opens - np.concatenate([[0], through[:-1]])
+        closing = closes + through
+        firsts, lasts = _candidates(opening, closing, max(round(_SHORT_SECONDS / row_seconds), 1))
+        if peak is not None:
+            are_around = (firsts <= peak) & (peak <= lasts)
+            firsts, lasts = firsts[are_around], lasts[are_around]
+        taken = np.concatenate([[0], np.cumsum(~free)])
+        logits = opening[firsts] + closing[lasts] + self._prior[lasts - firsts]
+        totals = scanned[lasts + 1] - scanned[firsts]
+        logits += evidence.scan_statistic(totals, lasts + 1 - firsts, len(free), row_seconds)
+        logits[taken[firsts] != taken[lasts + 1]] = -np.inf
+        count = min(self._voters, len(logits))
+        voters = np.argpartition(-logits, count - 1)[:count]
+        edges = np.stack([firsts[voters], lasts[voters] + 1], axis=1)
+        first, stop = best_by_expected_iou(edges[None], logits[None, voters])[0].tolist()
+        return first, stop
+
+
+def _candidates(
+    opening: PerRow, closing: PerRow, short: int
+) -> tuple[Int[np.ndarray, " spans"], Int[np.ndarray, " spans"]]:
+    """Returns the first and the last rows of all spans of up to `short` rows, and of the best longer ones."""
+    rows = np.arange(len(opening))
+    firsts, extra = np.nonzero(rows[:, None] + np.arange(min(short, len(rows))) < len(rows))
+    best_first = _best_so_far(opening)
+    best_last = len(rows) - 1 - _best_so_far(closing[::-1])[::-1]
+    long = np.unique(np.concatenate([best_first * len(rows) + rows, rows * len(rows) + best_last]))
+    long_firsts, long_lasts = np.divmod(long[long % len(rows) - long // len(rows) >= short], len(rows))
+    return np.concatenate([firsts, long_firsts]), np.concatenate([firsts + extra, long_lasts])
+
+
+def _best_so_far(values: PerRow) -> Int[np.ndarray, " rows"]:
+    """Returns, for each row, the row up to it with the highest value."""
+    return np.maximum.accumulate(np.where(values == np.maximum.accumulate(values), np.arange(len(values)), 0))
