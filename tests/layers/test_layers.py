@@ -24,3 +24,11 @@ def test_a_proposal_is_the_maximum_of_its_clips_and_lies_at_its_first_and_last()
 def test_a_square_map_is_refused(layer):
     with pytest.raises(AssertionError, match="shape"):
         layer.init(KEY, np.ones((1, 4, 4, 8)), layers.Grid(4))
+
+
+def test_changes_from_the_mean_ignore_padding_and_the_videos_level_and_scale():
+    video = np.random.default_rng(0).normal(size=(1, 6, 3)).astype(np.float32)
+    changes, mean = layers.changes_from_mean(5 + 0.1 * video, np.array([[0.25] * 4 + [0, 0]]))
+    own = video[:, :4] - video[:, :4].mean(axis=1)
+    np.testing.assert_allclose(changes[:, :4], own / own.std(), atol=1e-4)
+    np.testing.assert_allclose(mean[:, 0], 5 + 0.1 * video[:, :4].mean(axis=1), rtol=1e-6)

@@ -201,3 +201,12 @@ def test_the_bound_trains_only_the_model_and_the_fit_only_the_estimator():
 
     assert reached(losses.club_bound) == [False, True, True]
     assert reached(losses.club_estimator_loss) == [True, False, False]
+
+
+def test_the_ranking_loss_is_the_cross_entropy_among_the_proposals_that_are_there():
+    logits, labels = np.array([[1.0, 2, np.nan], [0, 1, 2]]), np.array([[0.2, 0.6, 1], [0, 0, 0]])
+    mask = ~np.isnan(logits)
+    loss, gradient = jax.value_and_grad(losses.ranking_loss)(logits, labels, mask)
+    assert loss == pytest.approx(optax.softmax_cross_entropy(logits[0, :2], np.array([0.25, 0.75])) / 2)
+    assert (gradient != 0).tolist() == [[True, True, False], [False] * 3]
+    assert losses.ranking_loss(logits - 9, labels, mask) == pytest.approx(float(loss), rel=1e-5)

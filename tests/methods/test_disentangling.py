@@ -48,6 +48,9 @@ def test_a_run_of_format_2_keeps_the_papers_values_and_its_command_resumes_it(me
     today = preset(f"custom:cmi+{method}")
     papers = {name: value for name, value in preset(f"charades_cd:cmi+{method}").flat().items() if method in name}
     added = [f"{method}.{name}" for name in ("identity_start", "detach_location", "gated")]
+    added += (of_maps := ["model.centre", "model.feature_dropout", "model.ranking_weight"])
+    assert all(today.flat()[name] for name in of_maps)
+    papers |= {name: preset("charades_cd:cmi").flat()[name] for name in of_maps}
     config = {name: value for name, value in (today.flat() | papers).items() if name not in added}
     run = record_of({"format": 2, "fingerprints": {}, "run": RunRecord(today, {}, 5).stored_facts()}, config)
     assert run.settings == today.overridden(papers) == with_defaults(today, run.kept_defaults)

@@ -224,3 +224,18 @@ def test_what_cannot_be_created(name, settings, message):
 def test_vectors_are_refused_by_a_model_that_has_learned_its_words():
     with pytest.raises(UserError, match="Tokens"):
         models.create("tcn", learned_rows=9).init(KEY, *random_inputs())
+
+
+def test_a_centred_map_model_reads_only_what_changes_in_a_video():
+    (video, *rest), spans = random_inputs(), np.array([[0.2, 0.6]] * 4)
+    # Every step gets the same length, so that scaling it to 1 does the same to all.
+    video = video / np.linalg.norm(video, axis=-1, keepdims=True)
+    bright, dim = (np.pad(video, ((0, 0), (0, 0), (0, 1)), constant_values=level) for level in (0, 9))
+    for centre in (False, True):
+        model = models.create("cmi", **SMALL, centre=centre, feature_dropout=0.5, ranking_weight=1.0)
+        variables = jax.jit(model.init)(KEY, dim, *rest)
+        logits = [jax.jit(model.apply)(variables, one, *rest) for one in (bright, dim)]
+        assert np.allclose(*logits, atol=1e-4) == centre
+    loss = jax.jit(lambda key: model.apply(variables, dim, *rest, spans, method="loss", rngs={"dropout": key}))
+    (total, terms), (other, _) = loss(KEY), loss(jax.random.key(1))
+    assert other != total == pytest.approx(terms["bce"] + terms["ranking"])

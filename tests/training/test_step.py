@@ -9,6 +9,7 @@ from tiny import TinyModel
 
 from vmrjax._support import memo
 from vmrjax._support.sharding import make_mesh, replicate
+from vmrjax.config.settings import TrainSettings
 from vmrjax.layers.basic import Lstm
 from vmrjax.layers.dropout import as_shard, kept_mask
 from vmrjax.models.vslnet import _convolve_depthwise
@@ -99,3 +100,12 @@ def test_a_memo_is_used_until_its_file_changes_or_it_is_damaged(tmp_path, monkey
         stored.write_bytes(stored.read_bytes()[:50])
     assert memo.remembered("test", [path], (), read)["number"] == 22
     assert reads == ["1", "22", "22"]
+
+
+def test_the_rate_rises_over_the_warm_up():
+    optimiser, params = make_optimiser(TrainSettings(learning_rate=1.0, warmup=0.5), steps=8), {"weight": jnp.zeros(())}
+    state, rates = optimiser.init(params), []
+    for _ in range(6):
+        updates, state = optimiser.update({"weight": -jnp.ones(())}, state, params)
+        rates.append(updates["weight"])
+    np.testing.assert_allclose(rates, [0.25, 0.5, 0.75, 1, 1, 1], rtol=1e-4)

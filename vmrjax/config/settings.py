@@ -43,6 +43,7 @@ _TWO_LENGTHS = Range(
 # Where the data lies is no part of a run. What it holds is compared through its fingerprints.
 PLACES = (
     "data.annotations",
+    "data.wrong_answers",
     "data.features",
     "data.videos",
     "data.encoder",
@@ -92,6 +93,7 @@ class ReadOptions:
 class DataSettings(ReadOptions):
     dataset: str = ""  # The DATASET of `DATASET:MODEL`.
     annotations: str = ""  # The folder of labels. For `custom`, also one file.
+    wrong_answers: str = ""  # For `few_shot`, a table of spans that are not their sentence's moment.
     unit_streams: bool = True  # Whether each of several sets of features is scaled to length 1 before joining.
     encoder: str = "siglip"  # The encoder of `videos`.
     frames_per_second: float = 1.0  # The rate at which `videos` are encoded.
@@ -145,6 +147,7 @@ class TrainSettings:
     accumulate: Count = 1  # Takes a batch in this many microbatches.
     learning_rate: Positive = 1e-4  # Adam's rate.
     schedule: Literal["constant", "linear"] = "constant"  # `linear` falls to zero.
+    warmup: BelowOne = 0.0  # The share of the steps over which the rate rises from zero.
     drop_every: Annotated[int, NOT_NEGATIVE] = 0  # After every so many epochs the rate drops to a tenth. 0 is never.
     weight_decay: NotNegative = 0.0  # As in AdamW.
     decayed: Literal["matrices", "all"] = "matrices"  # Whether biases and norms decay too.

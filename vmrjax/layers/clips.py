@@ -5,6 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
+from vmrjax.ops.precision import at_least_float32
+
 
 def pool_clips(
     video: Float[Array, "batch steps features"], mask: Bool[Array, "batch steps"], clips: int
@@ -12,6 +14,19 @@ def pool_clips(
     """Returns the mean of each of `clips` equal stretches of a video's valid steps."""
     video, steps = valid_first(video, mask)
     return means_between(video, jnp.arange(clips + 1) * steps[:, None] / clips)
+
+
+def changes_from_mean(
+    video: Float[Array, "batch steps features"], weights: Float[Array, "batch steps"]
+) -> tuple[Float[Array, "batch steps features"], Float[Array, "batch 1 features"]]:
+    """Returns each step less its video's mean, at unit variance, and that mean. A video's `weights` sum to 1.
+
+    Inside one scene, an encoder's features differ by little beside what they have in common.
+    """
+    values, weights = at_least_float32(video), at_least_float32(weights)[..., None]
+    mean = jnp.sum(weights * values, axis=1, keepdims=True)
+    variance = jnp.sum(weights * (values - mean) ** 2, axis=1, keepdims=True).mean(axis=2, keepdims=True)
+    return ((values - mean) * jax.lax.rsqrt(variance + 1e-12)).astype(video.dtype), mean.astype(video.dtype)
 
 
 def valid_first(

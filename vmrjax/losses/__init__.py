@@ -5,7 +5,7 @@ Each takes an optional mask. Masking an entry is the same as deleting it.
 
 from vmrjax.losses.club import club_bound, club_estimator_loss, init_club_estimator, standardised
 from vmrjax.losses.disentangling import decoder_loss, frobenius_norm, reconstruction_loss
-from vmrjax.losses.matching import counterfactual_loss, mixup_loss, proposal_labels, proposal_loss
+from vmrjax.losses.matching import counterfactual_loss, mixup_loss, proposal_labels, proposal_loss, ranking_loss
 from vmrjax.ops.kernels.distance_correlation import distance_correlation
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "mixup_loss",
     "proposal_labels",
     "proposal_loss",
+    "ranking_loss",
     "reconstruction_loss",
     "standardised",
 ]

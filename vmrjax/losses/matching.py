@@ -43,6 +43,21 @@ def proposal_loss(
     return jnp.mean(weights * each)
 
 
+def ranking_loss(
+    logits: PerProposal, labels: PerProposal, mask: Mask = None, weights: Float[Array, " batch"] | float = 1.0
+) -> Float[Array, ""]:
+    """The cross-entropy among a query's proposals, against its labels as shares. Neither paper has it.
+
+    A query whose labels are all zero counts as 0.
+    """
+    chex.assert_equal_shape([logits, labels])
+    kept = jnp.broadcast_to(True if mask is None else mask, logits.shape).reshape(len(logits), -1)
+    logits, labels = (jnp.where(kept, part.reshape(kept.shape), 0) for part in (logits, labels))
+    total = labels.sum(axis=1)
+    each = jax.nn.logsumexp(logits, axis=1, where=kept) - jnp.sum(labels * logits, axis=1) / (total + 1e-9)
+    return jnp.mean(weights * (total > 0) * each)
+
+
 def counterfactual_loss(logits: PerProposal, mask: Mask = None) -> Float[Array, ""]:
     """The second term of DCM's equation 11. These are each query's logits in another video, where none is right."""
     return proposal_loss(logits, jnp.zeros_like(logits), mask)

@@ -51,10 +51,12 @@ def make_optimiser(train: TrainSettings, steps: int, per_epoch: int = 1) -> opta
 
     def rate_at(step: Any) -> Any:
         rate = optax.linear_schedule(train.learning_rate, 0, steps)(step) if is_linear else train.learning_rate
+        if train.warmup:
+            rate *= jnp.minimum((step + 1) / (train.warmup * steps), 1)
         return rate * _DROP ** (step // (train.drop_every * per_epoch)) if train.drop_every else rate
 
     is_linear = train.schedule == "linear"
-    rate = rate_at if is_linear or train.drop_every else train.learning_rate
+    rate = rate_at if is_linear or train.drop_every or train.warmup else train.learning_rate
     for_model = optax.adamw(rate, weight_decay=train.weight_decay, mask=None if train.decayed == "all" else decays)
     if train.clip_norm:
         for_model = optax.chain(optax.clip_by_global_norm(train.clip_norm), for_model)

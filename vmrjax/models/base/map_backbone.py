@@ -11,9 +11,11 @@ from jaxtyping import Array, Float, Int
 from vmrjax._support.errors import UserError
 from vmrjax._support.ranges import BelowOne, Count, NotNegative, Proportion
 from vmrjax.layers.basic import Dense, position_code
+from vmrjax.layers.clips import changes_from_mean
+from vmrjax.layers.dropout import dropout
 from vmrjax.layers.proposals import Algorithm, ProposalMap
 from vmrjax.layers.text import SentenceEncoder, Text
-from vmrjax.losses.matching import proposal_labels, proposal_loss
+from vmrjax.losses.matching import proposal_labels, proposal_loss, ranking_loss
 from vmrjax.models.base.backbone import NO_PROPOSAL, Backbone, Cells, Decoded, Term
 from vmrjax.models.base.configurable import Presets
 from vmrjax.models.inputs.batches import Arrays, PadShapes
@@ -37,6 +39,11 @@ class MapBackbone(Backbone):
     iou_low: BelowOne = 0.5  # The IoU whose label is 0.
     iou_high: Proportion = 1.0  # The IoU whose label is 1.
     nms: Proportion = 0.45  # The IoU threshold of non-maximum suppression.
+    # Whether a time step is read as its change from the video's mean, at unit variance.
+    centre: bool = False
+    feature_dropout: BelowOne = 0.0  # The share of feature values that are dropped.
+    # The weight of a cross-entropy among a video's proposals, beside each one's own.
+    ranking_weight: NotNegative = 0.0
     # All paths have the same weights. `auto` is `winograd` on a CPU in float32, and otherwise `direct`.
     convolution: Algorithm = "auto"
 
@@ -46,8 +53,14 @@ class MapBackbone(Backbone):
         "qvhighlights": {"model.rows": 75, "model.clips": 75, "model.sparse": True},
         "tacos": {"model.clips": 128, "model.sparse": True, "model.iou_low": 0.3, "model.iou_high": 0.7},
         ("toy", "custom"): {"model.text_layers": 1},
-        # On long real videos, DFM's reconstruction loss costs recall if it trains the proposals.
-        "custom": {"dfm.detach_location": True},
+        # As published, they learn too little from real features for a method to build on. See `docs/results/trial.md`.
+        "custom": {
+            "model.centre": True,
+            "model.feature_dropout": 0.3,
+            "model.ranking_weight": 1.0,
+            "dfm.identity_start": True,
+            "dfm.detach_location": True,
+        },
     }
     resolution_setting: ClassVar[str] = "clips"
     reads_unit_rows: ClassVar[bool] = True
@@ -126,8 +139,11 @@ class MapBackbone(Backbone):
         return self.grid(self.clips_of(video)).unpack(np.asarray(nn.sigmoid(output)), fill=np.nan)
 
     def encode_videos(self, videos: Arrays) -> Cells:
-        rows = nn.relu(self.clip_projection(videos["rows"]))
-        clips = nn.one_hot(videos["clip_rows"], rows.shape[1], dtype=rows.dtype).mean(axis=2) @ rows
+        rows = videos["rows"]
+        shares = nn.one_hot(videos["clip_rows"], rows.shape[1], dtype=rows.dtype).mean(axis=2)
+        if self.centre:
+            rows = changes_from_mean(rows, shares.mean(axis=1))[0]
+        clips = shares @ nn.relu(self.clip_projection(dropout(self, rows, self.feature_dropout)))
         grid = self.grid(clips.shape[1])
         return Cells(self.propose(clips, grid), jnp.ones((len(clips), len(grid)), bool), grid)
 
@@ -147,7 +163,10 @@ class MapBackbone(Backbone):
         return self.sentence(words)
 
     def loss(self, output: Logits, targets: Arrays, weights: Float[Array, " queries"]) -> dict[str, Term]:
-        return {"bce": Term(proposal_loss(output, targets["labels"], weights=weights))}
+        terms = {"bce": Term(proposal_loss(output, targets["labels"], weights=weights))}
+        if self.ranking_weight:
+            terms["ranking"] = Term(ranking_loss(output, targets["labels"], weights=weights), self.ranking_weight)
+        return terms
 
     def decode(self, output: Logits, proposals: Cells, count: int) -> Decoded:
         # Logits keep their order where the sigmoid would round to 0 or 1.

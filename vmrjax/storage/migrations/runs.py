@@ -53,6 +53,8 @@ _BEFORE_FORMAT_3: dict[str, dict[str, Any]] = {
     },
     "dfm": {"dfm.identity_start": False, "dfm.detach_location": False},
 }
+_MAPS_BEFORE_FORMAT_3 = {"model.centre": False, "model.feature_dropout": 0.0, "model.ranking_weight": 0.0}
+_ZERO_SHOT_BEFORE_FORMAT_3 = {"ranking": "means", "by_shots": False}
 
 _log = logging.getLogger(__name__)
 
@@ -65,11 +67,14 @@ def record_of(stored: Mapping[str, Any], config: Mapping[str, Any]) -> RunRecord
         flat, kept = _settings_of_format_1(flat)
         run = _facts_of_format_1(run, flat)
     if stored["format"] < 3:
-        run["zero_shot"] = {"ranking": "means", **run["zero_shot"]}
+        run["zero_shot"] = {**_ZERO_SHOT_BEFORE_FORMAT_3, **run["zero_shot"]}
         if flat["model.backbone"] == "zero_shot":
-            flat["model.ranking"] = kept["model.ranking"] = "means"
-        for method in flat["model.methods"]:
-            former = _BEFORE_FORMAT_3.get(method, {})
+            former = {f"model.{name}": value for name, value in _ZERO_SHOT_BEFORE_FORMAT_3.items()}
+            flat, kept = flat | former, kept | former
+        # A plug-in may be a map model too, so one is known by its settings.
+        is_map = {"model.rows", "model.clips", "model.iou_low"} <= flat.keys()
+        of_methods = (_BEFORE_FORMAT_3.get(method, {}) for method in flat["model.methods"])
+        for former in (*of_methods, _MAPS_BEFORE_FORMAT_3 if is_map else {}):
             flat = former | flat
             kept |= {name: value for name, value in former.items() if flat[name] == value}
     if "data.mend" not in flat and flat["data.videos"]:
