@@ -21,8 +21,8 @@ from vmrjax.data.footage import following_footage
 from vmrjax.serving.archive import Archive
 from vmrjax.serving.history import Author
 from vmrjax.serving.labels import ConflictError, Label, new_id
+from vmrjax.serving.lessons import lesson_of
 from vmrjax.serving.store import LabelStore
-from vmrjax.serving.teaching import lesson_of
 from vmrjax.video.library import read_library
 
 ME, YOU = Author("me", 0), Author("you", 0)

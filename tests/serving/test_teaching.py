@@ -12,7 +12,7 @@ import filelock
 import numpy as np
 import pytest
 from processes import after, started
-from served import NAMES, Client, serving, write_lessons
+from served import NAMES, Client, label, serving, write_lessons
 from tiny import ROOT
 from videos import write_scenes
 
@@ -20,7 +20,7 @@ import vmrjax
 from vmrjax.serving import teaching
 from vmrjax.serving.comparison import Figures
 from vmrjax.serving.labels import Label
-from vmrjax.serving.teaching import with_splits
+from vmrjax.serving.lessons import outlook, with_splits
 from vmrjax.storage.exports import read_model
 
 RELEASED = ROOT / "tests" / "fixtures" / "format_3"
@@ -55,6 +55,16 @@ def test_a_video_keeps_its_split_and_each_split_gets_its_share():
     assert [list(later.values()).count(split) for split in ("train", "val", "test")] == [12, 4, 4]
     with pytest.raises(vmrjax.UserError, match="No video is left for test"):
         with_splits(first, [one for one in lesson[:5] if first[teaching.id_of(one[0])] != "test"])
+
+
+def test_a_network_is_trained_only_on_many_labels_or_repeated_sentences_or_if_asked_for():
+    def model(moments, sentences, settings=()):
+        labels = [Label("", 0, 1, f"sentence {at % sentences}") for at in range(moments)]
+        wrong = [Label("", 2, 3, "sentence 0", is_wrong=True)] * 999
+        return outlook([(None, label) for label in labels + wrong], dict.fromkeys(settings, "1"))["model"]
+
+    assert {model(0, 1), model(40, 40), model(200, 60, ["data.encoder"])} == {"few_shot"}
+    assert {model(40, 4), model(999, 999), model(40, 40, ["model.members"])} == {"robust"}
 
 
 def test_a_model_is_better_only_if_it_loses_at_nothing():
@@ -140,6 +150,35 @@ def test_a_trainer_ends_with_whoever_started_it(tmp_path):
         assert tether.wait(600) == 137
     lock.acquire(blocking=False)
     lock.release()
+
+
+@pytest.mark.slow
+def test_few_labels_teach_where_a_moment_lies_and_wrong_answers_count(tmp_path, tiny_encoder):
+    labels = write_lessons(tmp_path / "videos")
+    with serving(tmp_path / "videos", tiny_encoder) as client:
+        client.status_when(lambda status: not status["indexing"]["is_running"])
+        for at, one in enumerate(labels):
+            assert client.change(add=one | {"sentence": one["sentence"] + " a" * (at // 12)}).ok
+        for video in {one["video"] for one in labels}:
+            assert client.change(add=label(video, 0, 0.5, "a cat") | {"is_wrong": True}).ok
+        assert client.read("/api/labels")["outlook"]["model"] == "few_shot"
+        untaught = client.read("/api/search", query=NAMES["red"], per_video=1)
+        assert client.post("/api/teach", json={}).ok
+        status = client.status_when(lambda status: not status["teaching"]["stage"])["teaching"]
+        assert (status["error"], status["outcome"]["is_taken"]) == ("", True)
+        taught = client.read("/api/search", query=NAMES["red"], per_video=1)
+    assert (taught["videos"], taught["strengths"]) == (
+        untaught["videos"],
+        pytest.approx(untaught["strengths"], abs=1e-3),
+    )
+    assert taught["moments"] != untaught["moments"]
+    model = Path(status["model"])
+    learned = {
+        video
+        for video, split in json.loads(model.with_name("state.json").read_text())["splits"].items()
+        if split != "test"
+    }
+    assert len(read_model(model).params["sentences"]) == len(learned) + len(labels) - status["outcome"]["moments"]
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from typing import Any
 from vmrjax.data.features.records import Origin
 from vmrjax.models.inputs.examples import Example
 
-ABSENT_QUERIES = "absent queries"
+ABSENT_QUERIES, WRONG_ANSWERS = "absent queries", "wrong answers"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +45,8 @@ class Dataset:
     origin: Origin | None = None
     # Where there are features, a hash for each video, which tells it under any name.
     contents: dict[str, str] = dataclasses.field(default_factory=dict)
+    # Spans that are not their sentence's moment, in no video that is held out.
+    wrong: tuple[Example, ...] = ()
 
     @property
     def tests(self) -> dict[str, Split]:
@@ -56,7 +58,8 @@ class Dataset:
 
     def sentences(self, tests_only: bool = False) -> list[str]:
         splits = self.tests if tests_only else self.splits
-        return [example.sentence for split in splits.values() for example in (*split.examples, *split.absent)]
+        examples = [example for split in splits.values() for example in (*split.examples, *split.absent)]
+        return [example.sentence for example in (*examples, *(() if tests_only else self.wrong))]
 
     def absent_in_training(self, is_whole: bool = False) -> tuple[Example, ...]:
         """Returns the absent queries of `train`, or with `is_whole` those that go with `whole_train`."""

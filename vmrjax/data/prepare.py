@@ -21,7 +21,7 @@ from tensorflow_datasets.proto import tf_example_pb2
 from vmrjax._support.errors import UserError, damage_errors
 from vmrjax.config.settings import Settings
 from vmrjax.data.builder import ABSENT_SUFFIX, BUILDERS, VIDEOS, MomentBuilder, Record
-from vmrjax.data.dataset import Dataset, Split
+from vmrjax.data.dataset import WRONG_ANSWERS, Dataset, Split
 from vmrjax.data.features.survey import FeatureSurvey
 from vmrjax.data.insertion import INSERTED_SPLITS, insert_noise
 from vmrjax.data.sources import Sources, read_sources
@@ -103,6 +103,21 @@ def prepare_dataset(settings: Settings, tests_only: bool = False, is_for_tfds: b
         origin=survey.origin if survey else None,
         contents=survey.contents if survey else {},
     )
+
+
+def with_wrong_answers(dataset: Dataset, settings: Settings) -> Dataset:
+    """Adds those of `data.wrong_answers`, but for any in a video that is held out, under whatever name."""
+    if not (table := settings.data.wrong_answers):
+        return dataset
+    other = prepare_dataset(settings.overridden({"data.dataset": "custom", "data.annotations": table}), tests_only=True)
+    held_out = {dataset.contents[example.video.name] for example in dataset.all_examples()}
+    held_out -= {dataset.contents[example.video.name] for example in dataset.whole_train()}
+    given = (one for name, split in other.splits.items() if name not in INSERTED_SPLITS for one in split.examples)
+    wrong = tuple(example for example in given if other.contents[example.video.name] not in held_out)
+    _log.info("%s wrong answers from %s, outside the videos that are held out", f"{len(wrong):,}", table)
+    digest = hashlib.sha256(repr([(other.contents[one.video.name], one.sentence, one.spans) for one in wrong]).encode())
+    fingerprints = dataset.fingerprints | {WRONG_ANSWERS: digest.hexdigest()}
+    return dataclasses.replace(dataset, wrong=wrong, fingerprints=fingerprints)
 
 
 @contextlib.contextmanager

@@ -28,6 +28,7 @@ from vmrjax.inference.similarity import Similarity
 from vmrjax.inference.windowed import Shortlist, Windowed
 from vmrjax.models.base.model import Model
 from vmrjax.models.base.prior import Prior
+from vmrjax.models.few_shot import FewShot
 from vmrjax.models.inputs.batches import PadShapes
 from vmrjax.models.inputs.windows import Windows, seen_in
 from vmrjax.models.zero_shot import ZeroShot
@@ -49,7 +50,7 @@ def for_dataset(saved: SavedModel, dataset: Dataset) -> Predictor:
     model, count = build_model(settings, vocabulary), settings.evaluation.answers_needed
     if isinstance(model, ZeroShot):
         assert vocabulary is not None
-        return Similarity(_vectors_in(lambda _: vocabulary), count, dataset.origin, model)
+        return Similarity(_vectors_in(lambda _: vocabulary), count, dataset.origin, model.given(saved.params))
     if isinstance(model, Prior):
         return FittedPrior(model, saved.params, count)
     assert vocabulary is not None
@@ -72,13 +73,15 @@ def for_any_video(saved: SavedModel, encoders: Encoders) -> Predictor:
         model=zero_shot_of(run),
         encoders=encoders if run.origin and not shares_text else None,
     )
+    as_untaught = dataclasses.replace(similarity, has_own_presence=True) if similarity.encoders else None
+    if isinstance(model, FewShot) and not run.presence:
+        return (as_untaught or similarity).with_params(saved.params)
     if isinstance(model, ZeroShot):
-        return with_validation(run, similarity, None)
+        return with_validation(run, similarity.with_params(saved.params), None)
     if isinstance(model, Prior):
         inner: Predictor = FittedPrior(model, saved.params, _SEARCH_ANSWERS)
     else:
         inner = network_for_search(model, saved, encoders)
-    as_untaught = dataclasses.replace(similarity, has_own_presence=True) if similarity.encoders else None
     return with_validation(run, for_libraries(run, inner, similarity, encoders), similarity, as_untaught)
 
 

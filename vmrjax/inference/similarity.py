@@ -16,6 +16,7 @@ from vmrjax.inference.answers import Match
 from vmrjax.inference.predictor import Answers, Predictor, Timeline
 from vmrjax.inference.presence import Calibration, Presence
 from vmrjax.inference.strength import judged
+from vmrjax.models.base.prior import Fitted
 from vmrjax.models.inputs.examples import Example
 from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.ops.spans import Moment
@@ -79,7 +80,7 @@ class Similarity(Predictor):
         return judged(matches, np.array([place.height for place in places]), sentence, self.encoders.of(origin))
 
     def timeline(self, video: EncodedVideo, sentence: str) -> Timeline:
-        return video.similarity(self.vector_of(sentence, video.origin))
+        return self.model.curve(video, self.vector_of(sentence, video.origin))
 
     def presence_in(
         self, videos: Sequence[EncodedVideo], sentence: str, matches: Sequence[Match]
@@ -89,8 +90,8 @@ class Similarity(Predictor):
         calibration = untrained_calibration(self.encoders.of(videos[0].origin))
         return Presence(calibration, True, CLIP_SECONDS).among(videos, matches)
 
-    def with_params(self, params: object) -> "Similarity":
-        return self
+    def with_params(self, params: Fitted) -> "Similarity":
+        return dataclasses.replace(self, model=self.model.given(params))
 
 
 def untrained_calibration(encoder: "Encoder") -> Calibration:

@@ -42,7 +42,7 @@ _PAGE = f"{_QUERY} {_NARROWING} count view find kind order page token"
 class Api:
     def __init__(self, archive: Archive, labels: LabelStore, teacher: Teacher) -> None:
         self._archive, self._labels, self._teacher = archive, labels, teacher
-        self._labelling = Labelling(archive, labels)
+        self._labelling = Labelling(archive, labels, teacher.settings)
         self._pictures = Pictures(archive, lambda: teacher.retriever)
 
     def routes(self) -> list[BaseRoute]:

@@ -7,14 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from vmrjax._support.errors import UnreadableQueryError
-from vmrjax.data.encoded import PICTURES, EncodedVideo
+from vmrjax.data.encoded import PICTURES
 from vmrjax.data.library import Library
 from vmrjax.inference.answers import Found, Match
 from vmrjax.inference.retriever import Retriever
 from vmrjax.ops.spans import iou
-from vmrjax.serving.labels import Label
-
-Lesson = list[tuple[EncodedVideo, Label]]
+from vmrjax.serving.lessons import Lesson
 
 # Few people label what is absent, so these are asked of the whole library too.
 _IN_NO_LIBRARY = (

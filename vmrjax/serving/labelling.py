@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from starlette.responses import Response
@@ -14,18 +15,19 @@ from vmrjax.serving.archive import Archive, Shelf, about
 from vmrjax.serving.exports import exported
 from vmrjax.serving.history import Author
 from vmrjax.serving.labels import ConflictError, Label, new_id
+from vmrjax.serving.lessons import FEWEST_MOMENTS, FEWEST_VIDEOS, lacking, lesson_of, outlook
 from vmrjax.serving.media import speech_of
 from vmrjax.serving.routing import Asked, number
 from vmrjax.serving.store import REPLACED, LabelStore
-from vmrjax.serving.teaching import FEWEST_MOMENTS, FEWEST_VIDEOS, lacking, lesson_of
 from vmrjax.video.editing import Chosen
 
 _SHOWN = ("id", "revision", "start", "end", "sentence", "is_wrong", "is_spoken", "answer")
 
 
 class Labelling:
-    def __init__(self, archive: Archive, store: LabelStore) -> None:
-        self._archive, self._store = archive, store
+    def __init__(self, archive: Archive, store: LabelStore, teaching: Mapping[str, str]) -> None:
+        """`teaching` holds the settings that Teach trains with."""
+        self._archive, self._store, self._teaching = archive, store, teaching
         # How many clips of each tab's export are done, and of how many.
         self.exporting: dict[str, tuple[int, int]] = {}
 
@@ -42,7 +44,8 @@ class Labelling:
             "videos": list(videos.values()),
             "file": str(self._store.path),
             "needed": {"moments": FEWEST_MOMENTS, "videos": FEWEST_VIDEOS},
-            "lacking": lacking(lesson_of(stored.labels, shelf)),
+            "lacking": lacking(lesson := lesson_of(stored.labels, shelf)),
+            "outlook": outlook(lesson, self._teaching),
         }
 
     def save(self, asked: Asked) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Trains on the page's labels in another process, and uses the new model only if it does better on held-out videos."""
 
-import collections
 import contextlib
 import dataclasses
 import json
@@ -20,18 +19,16 @@ import filelock
 from vmrjax._support.errors import MachineError, UserError, check_format, damage_errors, file_errors, first_line
 from vmrjax._support.files import LEFTOVERS, partial_path, unused_path, write_atomic
 from vmrjax.data.annotations.writing import COLUMNS, as_table
-from vmrjax.data.encoded import PICTURES
 from vmrjax.data.features.records import write_recorded
 from vmrjax.data.library import Library
 from vmrjax.inference.retriever import Retriever
 from vmrjax.serving.archive import Shelf, id_of
-from vmrjax.serving.comparison import Lesson, measure
+from vmrjax.serving.comparison import measure
 from vmrjax.serving.labels import ConflictError, Label
+from vmrjax.serving.lessons import FEWEST_MOMENTS, FEWEST_VIDEOS, Lesson, lacking, lesson_of, outlook, with_splits
 from vmrjax.storage.logs import read_log
 from vmrjax.storage.workdir import Workdir
 
-FEWEST_MOMENTS, FEWEST_VIDEOS = 20, 5
-_SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}
 _MOST_COMPARED = 200
 _STATE, _FORMAT = "state.json", 2
 
@@ -53,41 +50,10 @@ class _State:
     undone: list[str] = dataclasses.field(default_factory=list)
 
 
-def lesson_of(labels: Sequence[Label], shelf: Shelf) -> Lesson:
-    """Returns the labels that training can use, each with its video. That must be there, with the same content.
-
-    Training sees only pictures, so it has no use for a label of what is said, or of a file of sound.
-    """
-    labelled = {digest: shelf.by_digest[digest] for digest in {one.digest for one in labels} & shelf.by_digest.keys()}
-    videos = {digest: one for digest, one in labelled.items() if PICTURES in one.streams and one.status() == "there"}
-    located = ((videos.get(label.digest), label) for label in labels if not label.is_wrong and not label.is_spoken)
-    return [(video, label) for video, label in located if video and (label.start or 0) < video.duration]
-
-
-def lacking(lesson: Lesson) -> dict[str, int]:
-    """Returns how many more moments, and videos with moments, training needs."""
-    videos = [video for video, label in lesson if label.start is not None]
-    return {"moments": max(FEWEST_MOMENTS - len(videos), 0), "videos": max(FEWEST_VIDEOS - len(set(videos)), 0)}
-
-
-def with_splits(splits: Mapping[str, str], lesson: Lesson) -> dict[str, str]:
-    """Gives each new video with moments to the split that is furthest below its share."""
-    moments = collections.Counter(id_of(video) for video, label in lesson if label.start is not None)
-    found = dict(splits)
-    sizes = {split: sum(count for video, count in moments.items() if found.get(video) == split) for split in _SHARES}
-    for video, count in moments.most_common():
-        if video not in found:
-            found[video] = min(_SHARES, key=lambda split: sizes[split] / _SHARES[split])
-            sizes[found[video]] += count
-    if empty := [split for split, size in sizes.items() if not size]:
-        raise UserError(f"No video is left for {' or '.join(empty)}. Label moments in {len(empty)} more video(s).")
-    return {id_of(video): "train" for video, _ in lesson} | found
-
-
 class Teacher:
     def __init__(self, folder: Path, load: Callable[[Path | None], Retriever], settings: Mapping[str, str]) -> None:
         """`load` opens a taught model, or with None the one that the server began with. `settings` are for `train`."""
-        self._folder, self._load, self._settings = folder, load, settings
+        self._folder, self._load, self.settings = folder, load, settings
         self._changing, self._work = threading.Lock(), folder
         self._state = self._read_state()
         # The export that was taught and is in use, and why it is not the latest, if it is not.
@@ -189,7 +155,7 @@ class Teacher:
                 shutil.rmtree(leftover, ignore_errors=True)
             self._train(lesson, work)
             self._stage = "Comparing"
-            self._compare(lesson, library, work)
+            self._compare([one for one in lesson if not one[1].is_wrong], library, work)
         except _StoppedError:
             self._was_stopped = True
         except Exception as error:
@@ -210,17 +176,31 @@ class Teacher:
         for video in {video for video, _ in lesson}:
             assert video.record is not None
             write_recorded(work / "features" / f"{id_of(video)}.npy", video.features, video.record)
-        rows = [
-            dict(zip(COLUMNS, (id_of(video), label.start, label.end, label.sentence), strict=True))
-            | {"split": self._state.splits[id_of(video)]}
-            for video, label in lesson
-        ]
-        write_atomic(work / "labels.csv", as_table(rows))
-        places = {"data.annotations": work / "labels.csv", "data.features": work / "features"}
+        model, right, wrong = outlook(lesson, self.settings)["model"], [], []
+        for video, label in lesson:
+            row = dict(zip(COLUMNS, (id_of(video), label.start, label.end, label.sentence), strict=True))
+            split = self._state.splits[id_of(video)]
+            if not label.is_wrong:
+                # It has no checkpoint to choose, so it learns from all but the videos that it is compared on.
+                right.append(row | {"split": "train" if (model, split) == ("few_shot", "val") else split})
+            elif model == "few_shot" and split != "test":
+                wrong.append(row)
+        places = {"data.features": work / "features"}
+        for name, rows in {"annotations": right, "wrong_answers": wrong}.items():
+            if rows:
+                write_atomic(places.setdefault(f"data.{name}", work / f"{name}.csv"), as_table(rows))
         settings = [
-            f"--config.{name}={value}" for name, value in {"train.log_every": 5, **self._settings, **places}.items()
+            f"--config.{name}={value}" for name, value in {"train.log_every": 5, **self.settings, **places}.items()
         ]
-        command = [sys.executable, "-m", "vmrjax", "train", "--config=custom", f"--workdir={work / 'run'}", *settings]
+        command = [
+            sys.executable,
+            "-m",
+            "vmrjax",
+            "train",
+            f"--config=custom:{model}",
+            f"--workdir={work / 'run'}",
+            *settings,
+        ]
         command = [sys.executable, "-m", "vmrjax.serving.tethered", *command]
         # An accelerator stays with the server, which may be indexing.
         environment = os.environ | {"TFDS_DATA_DIR": str(work / "prepared"), "JAX_PLATFORMS": "cpu"}

@@ -94,7 +94,7 @@ def read_model(place: str | os.PathLike[str]) -> SavedModel:
 def _without_traces(saved: SavedModel) -> SavedModel:
     """Removes every path of this machine, and every sentence of the data that an encoder can read again."""
     settings, vocabulary = saved.run.settings, saved.vocabulary
-    places = dict.fromkeys(("init_from", "data.annotations", "data.features", "data.videos"), "")
+    places = dict.fromkeys(("init_from", "data.annotations", "data.wrong_answers", "data.features", "data.videos"), "")
     for name in ("data.words", "data.encoder", "data.text_features"):
         value = settings.flat()[name]
         places[name] = Path(value).name if Path(value).is_absolute() else value

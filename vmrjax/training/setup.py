@@ -16,7 +16,7 @@ from vmrjax.config.settings import PLACES, DataSettings, Settings
 from vmrjax.data.dataset import Dataset
 from vmrjax.data.encoders import Encoders
 from vmrjax.data.features.stores import ADVICE
-from vmrjax.data.prepare import prepare_dataset
+from vmrjax.data.prepare import prepare_dataset, with_wrong_answers
 from vmrjax.data.splitting import in_distribution
 from vmrjax.data.text.sentences import precomputed_vocabulary, sentence_vocabulary, with_settled_words
 from vmrjax.data.text.vocabulary import ENCODED, Vocabulary, build_vocabulary, vocabulary_fingerprint
@@ -27,6 +27,7 @@ from vmrjax.inference.streams import measured_streams
 from vmrjax.metrics.protocols import metric_names
 from vmrjax.models.base.model import Model
 from vmrjax.models.base.prior import Prior
+from vmrjax.models.few_shot import FewShot
 from vmrjax.models.inputs.examples import Example
 from vmrjax.models.inputs.windows import Windows
 from vmrjax.models.zero_shot import ZeroShot
@@ -84,6 +85,8 @@ def checked_settings(settings: Settings, earlier: RunRecord | None = None) -> Se
         _log.info("The run goes on as it began, with %s", ", ".join(kept))
     if settings.train.calibrate and not model.uses_video:
         raise UserError(f"--config.train.calibrate: {settings.model.backbone} never sees the video.")
+    if settings.data.wrong_answers and not isinstance(model, FewShot):
+        raise UserError(f"--config.data.wrong_answers: only few_shot learns from them, and not {settings.model.name}.")
     hosts.check_same("settings", {name: value for name, value in settings.flat().items() if name not in PLACES})
     if isinstance(model, Prior):
         if settings.init_from:
@@ -100,7 +103,7 @@ def checked_settings(settings: Settings, earlier: RunRecord | None = None) -> Se
 def set_up(settings: Settings, earlier: RunRecord | None = None) -> Setup:
     """`earlier` is the run that this one resumes."""
     model, dataset = build_model(settings), dataset_as_begun(prepare_dataset(settings), earlier)
-    dataset = dataclasses.replace(dataset, fingerprints=dataset.run_fingerprints())
+    dataset = with_wrong_answers(dataclasses.replace(dataset, fingerprints=dataset.run_fingerprints()), settings)
     absent = dataset.absent_in_training(is_whole=settings.train.select_on != "val")
     examples, fingerprints = training_examples(settings, dataset), dataset.fingerprints
     vocabulary, job, chosen_on = None, None, None

@@ -16,8 +16,10 @@ from vmrjax.config.loading import load_config
 from vmrjax.config.settings import Settings
 from vmrjax.data.training_videos import TrainingVideos
 from vmrjax.inference.record import RunRecord
+from vmrjax.inference.similarity import Similarity
 from vmrjax.models.base.model import Params
 from vmrjax.models.base.prior import Prior
+from vmrjax.models.few_shot import FewShot
 from vmrjax.storage.checkpoints import Saved, Score
 from vmrjax.storage.logs import Callback, named, own_paths
 from vmrjax.storage.results import Results
@@ -131,7 +133,11 @@ def _fit_prior(setup: Setup, folder: Workdir) -> None:
     assert isinstance(setup.model, Prior)
     write_atomic(own_paths(folder.path)[0], "")
     if folder.checkpoints.latest() is None:
-        fitted = setup.model.fit(setup.dataset.whole_train())
+        examples, search = setup.dataset.whole_train(), setup.predictor
+        if isinstance(setup.model, FewShot) and isinstance(search, Similarity):
+            fitted = setup.model.fit_on(examples, setup.dataset.wrong, lambda said: search.vector_of(said, None))
+        else:
+            fitted = setup.model.fit(examples)
         folder.checkpoints.save(Saved(0, {name: np.asarray(array) for name, array in fitted.items()}))
     folder.checkpoints.set_score(0, Score(0.0, is_regular=True))
 

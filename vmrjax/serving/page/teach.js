@@ -23,14 +23,15 @@ function lesson({ stage, done, error, is_stopped }, act) {
   const labels = [...store.labels.values()];
   const count = (kind) => labels.filter((label) => !label.is_spoken && kindOf(label) === kind).length;
   const spoken = labels.filter((label) => label.is_spoken).length;
-  const { lacking, needed } = store;
+  const { lacking, needed, outlook } = store;
   const wanted = lacking && [lacking.moments && counted(lacking.moments, "more moment"), lacking.videos && `moments in ${counted(lacking.videos, "more video")}`].filter(Boolean);
   const isReady = wanted?.length === 0;
   return el(
     "section.panel",
     el("h1", "Teach the search"),
     el("p.soft", "It trains on most of your labelled videos, and is tested on the others. Searching goes on meanwhile."),
-    el("p", `You have ${counted(count("Accepted"), "accepted moment")} and ${counted(count("Absent"), "absent one")}.`),
+    el("p", `You have ${counted(count("Accepted"), "accepted moment")}, ${counted(count("Wrong"), "wrong one")} and ${counted(count("Absent"), "absent one")}.`),
+    isReady && el("p", { id: "outlook" }, expectation(outlook)),
     spoken > 0 && el("p.soft", { id: "spoken" }, `Only the search of pictures is taught, so it leaves out ${counted(spoken, "label")} of what is said.`),
     store.error && el("p.notice.bad", store.error),
     wanted && !isReady && [
@@ -42,6 +43,18 @@ function lesson({ stage, done, error, is_stopped }, act) {
     stage && [el("progress", { ariaLabel: "Training", ...(done > 0 && done < 1 && { value: done }) }), el("p", { id: "stage" }, STAGES[stage])],
     el("div.row", stage ? el("button", { id: "stop", onclick: act("/api/teach/stop") }, "Stop") : el("button.primary", { id: "teach", disabled: !isReady, onclick: act("/api/teach") }, "Teach")),
   );
+}
+
+function expectation({ model, repeats, gain }) {
+  const method =
+    model === "few_shot"
+      ? "With these, it learns from accepted and wrong moments where to start and end. The order of the videos stays as it is."
+      : "With these, it trains a network on the accepted and the absent ones.";
+  const measured = gain > 0 ? `found the moment about ${counted(gain, "more time")} in 100` : "made no clear difference";
+  const prospect = repeats
+    ? "Your labels repeat their sentences, and such labels teach the most."
+    : `In our test on everyday videos, so many labels ${measured}. Expect more if your moments are far longer or shorter than 8 seconds.`;
+  return `${method} ${prospect}`;
 }
 
 function outcome({ before, after, is_taken, moments, videos }) {

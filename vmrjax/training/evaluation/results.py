@@ -21,6 +21,7 @@ from vmrjax.metrics.highlights import highlight_metrics
 from vmrjax.metrics.protocols import compute_metrics, drops, query_metrics
 from vmrjax.metrics.rejection import Replies, rejection_metrics
 from vmrjax.metrics.uncertainty import estimate
+from vmrjax.models.few_shot import FewShot
 from vmrjax.models.inputs.examples import Example
 from vmrjax.storage.results import Results, headline_metrics
 from vmrjax.storage.workdir import Workdir
@@ -109,12 +110,18 @@ class Evaluation:
 
     def answers_on_validation(self) -> tuple[Answers, list[Saliency]] | None:
         """Returns None if there is no `val`, or if its videos were held out of a `train` that was used whole."""
-        is_whole = isinstance(self.fitted, FittedPrior) or self.saved.run.chosen_on not in (None, "val")
+        is_whole = (
+            isinstance(self.fitted, FittedPrior) or self._is_few_shot or self.saved.run.chosen_on not in (None, "val")
+        )
         if "val" not in self.dataset.splits or (self.dataset.held_out and is_whole):
             return None
         predictor, examples = self.predictor(), self.dataset.splits["val"].examples
         answers = predictor.predict(examples, "Validating")
         return answers, _saliency(predictor, examples, answers)
+
+    @property
+    def _is_few_shot(self) -> bool:
+        return isinstance(self.fitted, Similarity) and isinstance(self.fitted.model, FewShot)
 
     @functools.cached_property
     def _similarity(self) -> Similarity | None:
@@ -130,7 +137,7 @@ class Evaluation:
         shown = headline_metrics(found, conventions.protocol) if len(set(videos)) > 1 else []
         beside: dict[str, Any] = {"intervals": {name: list(estimate(values[name][None], videos)[2:]) for name in shown}}
         name, other = ("trained", self.fitted) if run.keeps_zero_shot else ("zero_shot", self._similarity)
-        if other and not isinstance(self.fitted, Similarity):
+        if other and (self._is_few_shot or not isinstance(self.fitted, Similarity)):
             beside[name] = measure(examples, other.predict(examples), conventions)
         if run.settings.data.dataset == "custom" and (guess := best_blind_guess(self.dataset, examples, conventions)):
             beside["blind"] = guess.metrics | {"name": guess.name}
