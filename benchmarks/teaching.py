@@ -6,6 +6,7 @@ Each seed draws other videos of `train` to label. Where zero-shot search misses 
 one. Validation is `val` with the videos of `train` that no draw takes.
 """
 
+import dataclasses
 import random
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,9 +19,12 @@ import vmrjax
 from vmrjax._support.tables import Table, figure, interval
 from vmrjax.analysis.audits.baselines import hits_of
 from vmrjax.data.annotations.writing import as_table
+from vmrjax.inference.assembly import similarity_for
 from vmrjax.inference.predictor import Predictor
+from vmrjax.inference.similarity import Similarity
 from vmrjax.metrics.conventions import Conventions
 from vmrjax.metrics.uncertainty import compare
+from vmrjax.models.few_shot import FewShot
 from vmrjax.models.inputs.examples import Example
 from vmrjax.ops.spans import iou
 from vmrjax.training.evaluation.evaluate import open_evaluation
@@ -53,21 +57,20 @@ def hits(predictor: Predictor, examples: Sequence[Example]) -> Float[np.ndarray,
     return hits_of([one.as_query() for one in examples], predictor.predict(examples), Conventions())
 
 
-def taught(
-    row: str, labels: Sequence[Example], wrong: Sequence[Example], tested: Sequence[Example], base: dict, folder: Path
-) -> Float[np.ndarray, " queries"]:
-    """Returns the hits of one row's model, with what its validation settled."""
-    model = row.partition(",")[0]
-    videos = list(dict.fromkeys(one.video for one in labels))
-    held_out = videos[::_VALIDATING] if model == "robust" else []
+def few_shot(zero_shot: Similarity, right: Sequence[Example], wrong: Sequence[Example]) -> Predictor:
+    fitted = FewShot().fit_on(right, wrong, lambda sentence: zero_shot.vector_of(sentence, None))
+    return dataclasses.replace(zero_shot, model=FewShot().given(fitted))
+
+
+def robust(labels: Sequence[Example], tested: Sequence[Example], settings: dict, folder: Path) -> Predictor:
+    """Returns what its validation settled on, which may be zero-shot search."""
+    held_out = list(dict.fromkeys(one.video for one in labels))[::_VALIDATING]
     splits = {"train": [one for one in labels if one.video not in held_out], "test": tested}
     splits |= {"val": [one for one in labels if one.video in held_out]}
     folder.mkdir(parents=True, exist_ok=True)
-    overrides = base | {"data.annotations": write(folder / "labels.csv", splits)}
-    if "wrong" in row:
-        overrides["data.wrong_answers"] = write(folder / "wrong.csv", {"test": wrong})
-    vmrjax.train(vmrjax.load_config(f"custom:{model}", overrides), folder / "run")
-    return hits(open_evaluation(folder / "run", {}).predictor(), tested)
+    overrides = settings | {"data.annotations": write(folder / "labels.csv", splits), "data.insert_seconds": ()}
+    vmrjax.train(vmrjax.load_config("custom", overrides), folder / "run")
+    return open_evaluation(folder / "run", {}).predictor()
 
 
 def main(_: list[str]) -> None:
@@ -79,7 +82,8 @@ def main(_: list[str]) -> None:
     config = vmrjax.load_config("charades_cd:zero_shot", base | {"data.annotations": data / "charades_cd"})
     vmrjax.train(config, workdir / "zero_shot")
     evaluation = open_evaluation(workdir / "zero_shot", {})
-    zero_shot, splits = evaluation.predictor(), evaluation.dataset.splits
+    zero_shot = dataclasses.replace(similarity_for(evaluation.saved, evaluation.dataset), count=1)
+    splits = evaluation.dataset.splits
     pool = splits["train"].examples
     draws = [drawn(pool, max(counts), seed) for seed in range(given.seeds)]
     labelled = {one.video for draw in draws for one in draw}
@@ -95,23 +99,17 @@ def main(_: list[str]) -> None:
         )
         return [Example(one.video, one.sentence, (span,)) for one, span in missed]
 
+    def taught(row: str, count: int, seed: int) -> Predictor:
+        labels = draws[seed][:count]
+        if row == "robust":
+            return robust(labels, tested, base | {"seed": seed}, workdir / row / f"{count}-{seed}")
+        return few_shot(zero_shot, labels, wrong_among(labels) if "wrong" in row else [])
+
     lines = [["R@1 at IoU 0.5", "labels", *(title for name in parts for title in (name, "95% interval"))]]
     lines.append(["zero_shot", "0", *(cell for part in parts.values() for cell in (figure(untaught[part].mean()), ""))])
     for row in given.rows:
         for count in counts:
-            found = np.array(
-                [
-                    taught(
-                        row,
-                        draw[:count],
-                        wrong_among(draw[:count]),
-                        tested,
-                        base | {"seed": seed},
-                        workdir / row.replace(", ", "_").replace(" ", "_") / f"{count}-{seed}",
-                    )
-                    for seed, draw in enumerate(draws)
-                ]
-            )
+            found = np.array([hits(taught(row, count, seed), tested) for seed in range(given.seeds)])
             lines.append([row, str(count)])
             for part in parts.values():
                 gain = compare(found[:, part], untaught[None, part], videos[part])
