@@ -3,7 +3,8 @@
 Opens a page that searches the library, plays its moments, takes labels, trains on them, and exports moments.
 Given a folder of videos, it indexes their pictures and subtitles, and meanwhile searches what is done.
 
---config.NAME=VALUE changes a setting of the training, as for `vmrjax train --config=custom`.
+--config.NAME=VALUE changes a setting of the training, as for `vmrjax train --config=custom`. With few labels it fits
+few_shot, unless such a setting is of the model or its training.
 """
 
 import os
