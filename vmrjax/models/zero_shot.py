@@ -106,7 +106,7 @@ class ZeroShot(Prior):
         in_pieces: bool = False,
     ) -> list[Place]:
         """Returns up to `count` disjoint moments, best first. With `in_pieces`, one shot may give several."""
-        taken_off: Sequence[Curve | float] = biases or [0.0] * len(videos)
+        taken_off: Sequence[Curve | float] = [0.0] * len(videos) if biases is None else biases
         cosines = [self.curve(video, sentence, bias) for video, bias in zip(videos, taken_off, strict=True)]
         fair = [own - bias for own, bias in zip(cosines, taken_off, strict=True)]
         # The bias makes videos compare. One video is searched as a run scores it, which has no bank.
