@@ -28,7 +28,7 @@ def stored(tmp_path, monkeypatch):
 @pytest.mark.parametrize("folder", ["library", "archive"])
 def test_a_library_gives_its_answers(folder, monkeypatch):
     # Nothing stores the search without a model, so it has today's ranking unless told otherwise.
-    former = ZeroShot(ranking="means")
+    former = ZeroShot(ranking="means", by_shots=False)
     monkeypatch.setattr(searching, "Similarity", functools.partial(searching.Similarity, model=former))
     earlier = set(Path(folder).glob(".index/*"))
     retriever = vmrjax.load(encoder="encoder")
