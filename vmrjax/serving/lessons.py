@@ -17,7 +17,7 @@ _SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}
 # A network is trained on this many moments, or on sentences that have this many each.
 _FOR_A_NETWORK, _REPEATS = 600, 4
 # By the number of moments that were trained on, the points of recall that they gained in `docs/results/search.md`.
-_GAINS = {0: 0}
+_GAINS = {0: 0, 100: 1}
 
 
 def lesson_of(labels: Sequence[Label], shelf: Shelf) -> Lesson:
