@@ -15,9 +15,9 @@ Lesson = list[tuple[EncodedVideo, Label]]
 FEWEST_MOMENTS, FEWEST_VIDEOS = 20, 5
 _SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}
 # A network is trained on this many moments, or on sentences that have this many each.
-_FOR_A_NETWORK, _REPEATS = 600, 4
+_FOR_A_NETWORK, _REPEATS = 500, 4
 # By the number of moments that were trained on, the points of recall that they gained in `docs/results/search.md`.
-_GAINS = {0: 0, 100: 1}
+_GAINS = {0: 0, 100: 1, 500: 2}
 
 
 def lesson_of(labels: Sequence[Label], shelf: Shelf) -> Lesson:
@@ -42,7 +42,7 @@ def lacking(lesson: Lesson) -> dict[str, int]:
 
 
 def outlook(lesson: Lesson, settings: Mapping[str, str]) -> dict[str, Any]:
-    """Returns the model that suits the labels, and what so many gained on Charades, where few sentences repeat.
+    """Returns the model that suits the labels, and what that many gained on Charades, where few sentences repeat.
 
     A user who gave `settings` for anything but the data meant a network.
     """

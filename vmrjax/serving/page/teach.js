@@ -53,7 +53,7 @@ function expectation({ model, repeats, gain }) {
   const measured = gain > 0 ? `found the moment about ${counted(gain, "more time")} in 100` : "made no clear difference";
   const prospect = repeats
     ? "Your labels repeat their sentences, and such labels teach the most."
-    : `In our test on everyday videos, so many labels ${measured}. Expect more if your moments are far longer or shorter than 8 seconds.`;
+    : `In our test on everyday videos, this many labels ${measured}. Expect more if your moments are far longer or shorter than 8 seconds.`;
   return `${method} ${prospect}`;
 }
 
