@@ -176,11 +176,11 @@ def test_each_network_of_a_trial_is_one_that_was_tuned(name):
 
 
 def test_the_parts_on_cooking_are_taken_from_the_trials_own_models():
-    trial, parts = (
+    published, custom, parts = (
         {cell.caption.name: cell.settings for cell in make_plan(read_sweep(own), {"data.features": "any"}, {}).cells}
-        for own in ("trial_cooking", "trial_cooking_parts")
+        for own in ("trial_cooking", "trial_custom", "trial_cooking_parts")
     )
-    assert [name for name in parts if parts[name] == trial.get(name)] == ["cmi", "cmi+dcm", "tan", "tan+dfm"]
+    assert (parts["published"], parts["cmi"]) == (published["cmi"], custom["cmi"])
 
 
 @pytest.mark.slow

@@ -71,7 +71,8 @@ def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(cues, v
     if variant:
         assert decoded.edges[0, 0].tolist() == list(stretch[:2]) == [23, 31]
         return
-    (place,) = ZeroShot(decoding="likeliest").find([EncodedVideo("", 40.0, features)], sentence[0], 1)
+    in_one_shot = ZeroShot(decoding="likeliest", by_shots=False)
+    (place,) = in_one_shot.find([EncodedVideo("", 40.0, features)], sentence[0], 1)
     first, last = np.unravel_index(np.where(output.mask, output.untrained, -np.inf).argmax(), (40, 40))
     assert (first, last + 1) == (place.first, place.stop)
     # With no cut to go by, a row takes in some of the next one's likeness, so a span may begin one row early.

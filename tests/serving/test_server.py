@@ -6,6 +6,7 @@ import io
 import json
 import socket
 import threading
+import types
 import zipfile
 
 import av
@@ -106,7 +107,7 @@ def test_a_wrong_filter_is_named_as_the_address_names_it(client, wrong):
 
 
 def test_every_address_refuses_a_parameter_that_it_does_not_know(client):
-    routes = Api(None, None, None).routes()[:-1]
+    routes = Api(None, None, types.SimpleNamespace(settings={})).routes()[:-1]
     addresses = [(max(one.methods - {"HEAD"}), one.path_format.format(id="0", number=0)) for one in routes]
     for method, path in [*addresses, ("GET", "/"), ("GET", "/app.js")]:
         answer = client.request(method, path, params={"foldr": "x"}, json={})
