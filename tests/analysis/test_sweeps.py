@@ -180,7 +180,8 @@ def test_the_parts_on_cooking_are_taken_from_the_trials_own_models():
         {cell.caption.name: cell.settings for cell in make_plan(read_sweep(own), {"data.features": "any"}, {}).cells}
         for own in ("trial_cooking", "trial_custom", "trial_cooking_parts")
     )
-    assert (parts["published"], parts["cmi"]) == (published["cmi"], custom["cmi"])
+    assert parts["cmi"] == custom["cmi"]
+    assert parts["published"] == published["cmi"].overridden({"model.rows": 64})
 
 
 @pytest.mark.slow
