@@ -3,7 +3,6 @@
 import json
 
 import numpy as np
-import pytest
 from scipy.signal import lfilter
 
 import vmrjax
@@ -70,7 +69,8 @@ def test_videos_rank_as_they_did_and_as_high():
     biases = [random.normal(0, 0.01, 70) for _ in videos]
     own, plain = (one.find(videos, SENTENCES["jargon"], 10, biases, per_video=1) for one in (model, ZeroShot()))
     assert [place.video for place in own] == [place.video for place in plain]
-    assert [place.height for place in own] == pytest.approx([place.height for place in plain], abs=1e-6)
+    # To the bit, or videos that tie would change places.
+    assert [place.height for place in own] == [place.height for place in plain]
     assert [place.first for place in own] != [place.first for place in plain]
 
 

@@ -66,9 +66,10 @@ class FewShot(ZeroShot):
         if not self.fitted or np.ptp(cosines) < LEAST_SPREAD:
             return cosines
         seen = _changes(video.directions) @ self._predicted("looks", sentence)
-        taught = cosines / cosines.std() + self.gain * seen
+        taught = cosines / cosines.std() + self.gain * seen.astype(np.float64)
         taught *= cosines.std() / max(taught.std(), LEAST_SPREAD)
-        return taught + (peaks(cosines - bias).max() - peaks(taught - bias).max())
+        # Peaks compare in float32. There this one is the cosine's to the bit, so videos that tie keep their order.
+        return taught + (np.float32(peaks(cosines - bias).max()) - peaks(taught - bias).max())
 
     def find(self, videos: Sequence[Searchable], sentence: Vector, *more: Any, **named: Any) -> list[Place]:
         longer = self.fitted["longer"] + self._predicted("lengths", sentence) if self.fitted else 0

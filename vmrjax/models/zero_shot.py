@@ -114,7 +114,8 @@ class ZeroShot(Prior):
         curves = fair if at_peaks else cosines
 
         def moments(at: int) -> Iterator[Place]:
-            video, free, smooth, heights = videos[at], np.ones(len(fair[at]), bool), peaks(curves[at]), peaks(fair[at])
+            video, free, smooth = videos[at], np.ones(len(fair[at]), bool), peaks(curves[at])
+            heights = peaks(fair[at]).astype(np.float32)
             decoder = Decoder(self.seconds, self.spread, self.decoding == "expected_iou", self.by_shots)
             row_seconds = video.duration / len(free)
             around = heights if at_peaks else None
@@ -136,7 +137,7 @@ class ZeroShot(Prior):
                 grown[at].append(Place(at, first, stop, score, float(peaks(fair[at])[first:stop].max())))
             each: list[Iterable[Place]] = [own[:per_video] for own in grown.values()]
         else:
-            likeliest = np.argsort([-peaks(curve).max() for curve in curves], kind="stable")
+            likeliest = np.argsort([-np.float32(peaks(curve).max()) for curve in curves], kind="stable")
             each = [moments(at) for at in likeliest[: self.videos_needed(count)].tolist()]
         key = operator.attrgetter("height" if self.is_by_peaks else "score")
         merged = heapq.merge(*map(_in_order, each), key=key, reverse=True)
