@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from vmrjax._support.ranges import BelowOne, Count, NotNegative, Positive, Proportion
 from vmrjax.layers.basic import Dense, join_heads, normalise, split_heads
+from vmrjax.layers.clips import changes_from_mean
 from vmrjax.layers.dropout import dropout
 from vmrjax.layers.text import Text
 from vmrjax.models.base.backbone import NO_PROPOSAL, Backbone, Cells, Decoded, Term
@@ -171,10 +172,7 @@ class Robust(Backbone):
         """Encodes each row's change from the video's mean. The mean is kept apart: it says whether, but not when."""
         rows = at_least_float32(jnp.asarray(videos["rows"]))
         mask = jnp.asarray(videos["mask"])
-        weights = (mask / mask.sum(axis=1, keepdims=True))[..., None]
-        mean = jnp.sum(weights * rows, axis=1, keepdims=True)
-        variance = jnp.sum(weights * (rows - mean) ** 2, axis=1, keepdims=True).mean(axis=2, keepdims=True)
-        changes = (rows - mean) * jax.lax.rsqrt(variance + 1e-12)
+        changes, mean = changes_from_mean(rows, mask / mask.sum(axis=1, keepdims=True))
         scene = mean * rows.shape[-1] ** 0.5
         changes, scene = (
             dropout(self, self._copies(part.astype(videos["rows"].dtype)), self.dropout, batch_axis=1)
