@@ -25,8 +25,8 @@ from vmrjax.data.library import Library
 from vmrjax.data.transcripts import Transcripts
 from vmrjax.data.video_ids import NameIndex
 from vmrjax.serving.media import speech_of
-from vmrjax.video.encoders.encoding import Progress
 from vmrjax.video.encoders.extract import extract
+from vmrjax.video.encoders.outcome import Progress
 
 # Where the library of a folder of videos goes, within that folder.
 OWN_FOLDER = "vmrjax-library"

@@ -1,7 +1,4 @@
-"""Encodes video files into features. They are cached by content, so a video is encoded once whatever it is called.
-
-PyAV and JAX are imported only once a video is opened, so that the plain install can name `vmrjax.extract`.
-"""
+"""Encodes video files into features. They are cached by content, so a video is encoded once whatever it is called."""
 
 import contextlib
 import dataclasses
@@ -11,18 +8,17 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
-from tqdm import tqdm
 
-from vmrjax._support.errors import MachineError, UserError, first_line, is_out_of_memory, system_refusal
+from vmrjax._support.errors import MachineError, UserError, damage_errors
 from vmrjax._support.files import home_folder
 from vmrjax._support.machine import usable_cores
 from vmrjax._support.memo import remembered
-from vmrjax._support.progress import progress_bar, track
+from vmrjax._support.progress import track
 from vmrjax.data.features.records import (
     ChangingError,
     Content,
@@ -34,11 +30,12 @@ from vmrjax.data.features.records import (
     write_recorded,
 )
 from vmrjax.ops.resampling import Features, to_float32, unit_rows
+from vmrjax.video.containers import open_video
+from vmrjax.video.dates import stated_time
 from vmrjax.video.encoders import mending
 from vmrjax.video.encoders.batching import Encode, SharedBatches
-from vmrjax.video.encoders.key_frames import (
-    described,
-)
+from vmrjax.video.encoders.key_frames import described
+from vmrjax.video.encoders.outcome import Meter, Progress, Told
 from vmrjax.video.encoders.rows import decoder_for, distinct_pictures, encode_file
 
 if TYPE_CHECKING:
@@ -58,17 +55,6 @@ Extracted = tuple[Features, Record]
 Stored = Callable[[str], Iterable[Extracted]]
 
 _log = logging.getLogger(__name__)
-
-
-class Progress(NamedTuple):
-    """How far the work is. All videos count, whatever becomes of them, but only the seconds that need encoding."""
-
-    videos_done: int
-    videos: int
-    seconds_done: float
-    seconds: float
-    # Or "transcribing", which comes after it and counts anew.
-    stage: str = "encoding"
 
 
 class Extractor:
@@ -96,14 +82,12 @@ class Extractor:
         return outcome
 
     def each(
-        self, videos: Sequence[Path], told: Callable[[Progress], object] | None = None, stored: Stored = lambda _: ()
+        self, videos: Sequence[Path], told: Told = None, stored: Stored = lambda _: ()
     ) -> Iterator[tuple[Path, Extracted | UserError]]:
         """Yields each video with its features or its error, starting with those that are in the cache.
 
         Outdated features, in the cache or `stored`, are mended: only the frames that they lack are encoded.
         """
-        from vmrjax.video.containers import open_video
-
         waiting, outdated = {}, 0
         for video in track(videos, "Checking videos", "videos"):
             try:
@@ -121,26 +105,27 @@ class Extractor:
                 waiting[video] = seconds
         if outdated:
             _log.info("An earlier version extracted %d of these videos. What it missed is now encoded", outdated)
-        total = sum(waiting.values())
-        with progress_bar(round(total) or None, "Encoding", "s of video", unit_scale=True) as bar:
-            start = Progress(len(videos) - len(waiting), len(videos), 0, total)
-            meter = _Meter(bar, self._rate_flag, self.origin.rate, start, told, dict(waiting))
-            meter.tell()
+        meter = Meter("encoding", waiting, told, len(videos) - len(waiting))
+        estimate = _Estimate(f"{self._rate_flag}={self.origin.rate / 2:g}")
 
-            def outcome(video: Path) -> tuple[Path, Extracted | UserError]:
-                try:
-                    return video, self._encode_steady(video, stored, functools.partial(meter.advance, video))
-                except UserError as error:
-                    return video, error
+        def outcome(video: Path) -> tuple[Path, Extracted | UserError]:
+            def advance(seconds: float) -> None:
+                meter.advance(video, seconds)
+                estimate.add(seconds, meter.progress)
 
-            threads = ThreadPoolExecutor(self._decoders)
             try:
-                for video, result in (threads.map if self._decoders > 1 else map)(outcome, waiting):
-                    yield video, result
-                    meter.finish(video)
-            finally:
-                meter.is_cancelled = True
-                threads.shutdown(cancel_futures=True)
+                return video, self._encode_steady(video, stored, advance)
+            except UserError as error:
+                return video, error
+
+        threads = ThreadPoolExecutor(self._decoders)
+        try:
+            for video, result in (threads.map if self._decoders > 1 else map)(outcome, waiting):
+                yield video, result
+                meter.finish(video)
+        finally:
+            meter.close()
+            threads.shutdown(cancel_futures=True)
 
     def are_of(self, video: Path, rows: Features, record: Record) -> bool:
         """Returns whether features that are stored under this video's hash are its own, and need no mending."""
@@ -169,8 +154,6 @@ class Extractor:
         return content_of(video).digest == record.video_sha256
 
     def _resemble(self, video: Path, rows: Features, record: Record) -> bool:
-        from vmrjax.video.containers import open_video
-
         with open_video(video) as opened:
             # Format 1 could get joined recordings wrong.
             if record.format == 1 and opened.joined_seconds is not None:
@@ -189,7 +172,7 @@ class Extractor:
 
     def _in_cache(self, digest: str) -> Iterator[Extracted]:
         """Yields the cached features, unless there are none or the cache cannot be read."""
-        for path in dict.fromkeys([self.cache_path(digest), *self._cache_paths(digest)]):
+        for path in self._cache_paths(digest):
             with contextlib.suppress(MachineError):
                 if (found := read_verified(path)) and found[1].video_sha256 == digest:
                     yield found
@@ -212,8 +195,6 @@ class Extractor:
 
     def _encode_steady(self, video: Path, stored: Stored, advance: Callable[[float], None]) -> Extracted:
         """Hashes the video before and after it is decoded, and stores nothing unless it stayed as it was."""
-        from vmrjax.video.dates import stated_time
-
         for _ in range(_TRIES):
             content = content_of(video)
             # A copy of it may have been done meanwhile.
@@ -236,89 +217,48 @@ class Extractor:
         raise ChangingError(video)
 
     def cache_path(self, digest: str) -> Path:
-        own, former = self._cache_paths(digest)
-        return former if not self._mends and former.exists() else own
+        return self._cache_paths(digest)[0]
 
     def _cache_paths(self, digest: str) -> tuple[Path, Path]:
-        """Returns today's file, and that from before format 5, which is kept for the runs that began with it."""
+        """Returns today's file and that from before format 5, which comes first for the runs that began with it."""
         _, fingerprint, rate, is_exact = self.origin
         folder = home_folder() / "features" / f"{fingerprint}-{rate!r}{'' if is_exact else '-key'}"
-        return folder / "5" / f"{digest}.npy", folder / f"{digest}.npy"
+        own, former = folder / "5" / f"{digest}.npy", folder / f"{digest}.npy"
+        return (former, own) if not self._mends and former.exists() else (own, former)
 
 
 @contextlib.contextmanager
 def _blaming(video: Path) -> Iterator[None]:
     """Turns any failure into an error that names this video, so that the others can go on."""
     try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise MachineError(f"{video}: out of memory while encoding it. Free some memory, and try again.") from error
-        if refusal := system_refusal(error):
-            raise MachineError(f"{video}: cannot read it just now: {refusal}. Try again.") from error
-        raise UserError(f"{video}: cannot be decoded ({type(error).__name__}: {first_line(error)}).") from error
+        with damage_errors(video, lambda cause: f"{video}: cannot be decoded ({cause})."):
+            yield
+    except MemoryError as error:
+        raise MachineError(f"{video}: out of memory while encoding it. Free some memory, and try again.") from error
 
 
-@dataclasses.dataclass
-class _Meter:
-    """Moves the bar, and logs one early estimate. The first batch loads and compiles, so timing starts after it."""
+class _Estimate:
+    """Logs one early estimate. The first batch loads and compiles, so timing starts after it."""
 
-    bar: tqdm
-    rate_flag: str
-    rate: float
-    progress: Progress
-    told: Callable[[Progress], object] | None
-    # The seconds of each video that are still to come.
-    left: dict[Path, float]
-    is_cancelled: bool = False
-    lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
-    started: float = 0.0
-    seconds: float = 0.0
-    is_told: bool = False
+    def __init__(self, half_rate: str) -> None:
+        """`half_rate` is the flag that halves the work."""
+        self._half_rate, self._started, self._seconds = half_rate, 0.0, 0.0
+        # The thread that takes it logs the estimate.
+        self._once = threading.Lock()
 
-    def advance(self, video: Path, seconds: float) -> None:
-        if self.is_cancelled:
-            raise CancelledError
-        with self.lock:
-            self._count(video, seconds)
-            self._estimate(seconds)
-            self.tell()
-
-    def finish(self, video: Path) -> None:
-        """Counts what is left of the video too: all of it, if it failed at once or was a copy."""
-        with self.lock:
-            self._count(video, self.left[video])
-            self.progress = self.progress._replace(videos_done=self.progress.videos_done + 1)
-            self.tell()
-
-    def tell(self) -> None:
-        if self.told:
-            self.told(self.progress)
-
-    def _count(self, video: Path, seconds: float) -> None:
-        counted = min(seconds, self.left[video])
-        self.left[video] -= counted
-        self.progress = self.progress._replace(
-            seconds_done=min(self.progress.seconds_done + counted, self.progress.seconds)
-        )
-        self.bar.update(min(counted, self.bar.total - self.bar.n) if self.bar.total else seconds)
-
-    def _estimate(self, seconds: float) -> None:
-        if not self.started:
-            self.started = time.monotonic()
+    def add(self, seconds: float, progress: Progress) -> None:
+        if not self._started:
+            self._started = time.monotonic()
             return
-        self.seconds += seconds
-        spent = time.monotonic() - self.started
-        if self.is_told or not self.bar.total or spent < _SECONDS_BEFORE_AN_ESTIMATE:
-            return
-        self.is_told = True
-        left = (self.bar.total - self.bar.n) * spent / self.seconds
-        message = f"Encoding {_duration_text(self.bar.total)} of video will take about {_duration_text(left)} more"
-        if left > _SECONDS_WORTH_SAVING:
-            message += f". {self.rate_flag}={self.rate / 2:g} takes about half as long, and misses more short moments"
-        _log.info("%s", message)
+        self._seconds += seconds
+        spent = time.monotonic() - self._started
+        if progress.seconds and spent >= _SECONDS_BEFORE_AN_ESTIMATE and self._once.acquire(blocking=False):
+            left = (progress.seconds - progress.seconds_done) * spent / self._seconds
+            advice = f". {self._half_rate} takes about half as long, and misses more short moments"
+            _log.info(
+                "Encoding %s of video will take about %s more%s",
+                *(_duration_text(progress.seconds), _duration_text(left), advice * (left > _SECONDS_WORTH_SAVING)),
+            )
 
 
 def _duration_text(seconds: float) -> str:

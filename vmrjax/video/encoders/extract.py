@@ -1,4 +1,7 @@
-"""`extract`: a folder of videos becomes a library, which is a folder of features with the same layout."""
+"""`extract`: a folder of videos becomes a library, which is a folder of features with the same layout.
+
+What needs the extra `video` is imported late, so that the plain install can name `vmrjax.extract`.
+"""
 
 import contextlib
 import logging
@@ -18,13 +21,13 @@ from vmrjax.data.features.folder import LibraryFolder
 from vmrjax.data.features.listing import SOUND_SUFFIXES, SUBTITLE_SUFFIXES, Listing, read_records
 from vmrjax.data.features.records import Content, content_of, read_verified
 from vmrjax.data.features.selection import Selection, matches
-from vmrjax.video.encoders.encoding import Extractor, Progress
 from vmrjax.video.encoders.files import check_takes_pictures
-from vmrjax.video.encoders.outcome import Extraction, noting_failure
+from vmrjax.video.encoders.outcome import Extraction, Progress, noting_failure
 from vmrjax.video.encoders.upkeep import leaving, set_aside, tidy
 from vmrjax.video.index import Index
 
 if TYPE_CHECKING:
+    from vmrjax.video.encoders.encoding import Extractor
     from vmrjax.video.speech.sources import Neighbours
 
 # `serve` keeps these in any library that lies among the videos, or wherever --labels says.
@@ -83,7 +86,7 @@ def extract(
         # Podcasts need no encoder.
         extractor = None if all(map(is_sound, found.values())) else _extractor_for(out, encoder, rate, exact)
         library = LibraryFolder(out, extractor.origin if extractor else None, found)
-        speech = Keeper(out, library, words, selection, done)
+        speech = Keeper(out, library, words, keep, done)
         selection.save(out)
         found = {name: video for name, video in found.items() if is_ours(name)}
         contents, sounds = {}, {}
@@ -116,7 +119,7 @@ def extract(
                         speech.take_subtitles(name, video, content)
             settled += video not in waiting
             tell(Progress(0, 0, 0, 0))
-        speech.settle_sounds({name: (sound, contents[sound]) for name, sound in sounds.items()}, keep)
+        speech.settle_sounds({name: (sound, contents[sound]) for name, sound in sounds.items()})
         for video, outcome in extractor.each(list(waiting), tell, library.features_of) if extractor else ():
             with noting_failure(done, waiting[video]):
                 if isinstance(outcome, UserError):
@@ -124,7 +127,7 @@ def extract(
                 library.add(waiting[video], video, *outcome, keep)
                 done.written.append(waiting[video])
                 speech.take_subtitles(waiting[video], video, content_of(video))
-        speech.transcribe(progress or (lambda _: None), keep)
+        speech.transcribe(progress)
         tidy(library, out)
         speech.finish(len(found))
         Index(out, library.records, Encoders("", encoder).bank)
@@ -159,7 +162,9 @@ def _list(
     return found, sound_tracks
 
 
-def _extractor_for(out: Path, encoder: str | None, rate: float | None, exact: bool | None) -> Extractor:
+def _extractor_for(out: Path, encoder: str | None, rate: float | None, exact: bool | None) -> "Extractor":
+    from vmrjax.video.encoders.encoding import Extractor
+
     made_by = next((record.origin for record in read_records(out)[0].values() if record.has_pictures), None)
     encoders = Encoders(DataSettings.encoder, encoder)
     check_takes_pictures(encoders.name_for(made_by))
@@ -172,7 +177,13 @@ def _extractor_for(out: Path, encoder: str | None, rate: float | None, exact: bo
 
 
 def _reuse(
-    library: LibraryFolder, extractor: Extractor, name: str, video: Path, content: Content, keep: bool, done: Extraction
+    library: LibraryFolder,
+    extractor: "Extractor",
+    name: str,
+    video: Path,
+    content: Content,
+    keep: bool,
+    done: Extraction,
 ) -> bool:
     """Returns whether the library has the video's features, or could take them from another of its files."""
     own = library.own_file(video, content.digest)

@@ -10,7 +10,9 @@ from vmrjax._support.memo import remembered
 from vmrjax.data.features.records import Record
 from vmrjax.ops.resampling import Features, to_float32
 from vmrjax.storage.migrations.key_frames import former_stretches
+from vmrjax.video.dates import stated_time
 from vmrjax.video.encoders.key_frames import Shown, Stretch, Vector, filled, most_typical, stretch_of
+from vmrjax.video.frames import is_corrected
 
 # As a share of a row's length. It is twice what rounding to float16 can account for.
 _TOLERANCE = 2e-3
@@ -18,16 +20,12 @@ _TOLERANCE = 2e-3
 
 def is_outdated(video: Path, record: Record) -> bool:
     """Returns whether today's features of the video, or their record, could differ from these."""
-    from vmrjax.video.dates import stated_time
-
     return record.format < 5 and (
         not record.origin.is_exact or was_decoded_wrongly(video, record) or bool(stated_time(video))
     )
 
 
 def was_decoded_wrongly(video: Path, record: Record) -> bool:
-    from vmrjax.video.frames import is_corrected
-
     def found() -> dict[str, np.ndarray]:
         return {"is_corrected": np.array(is_corrected(video))}
 

@@ -1,7 +1,4 @@
-"""Turns one video file into rows: samples its pictures, encodes the key frames and fills in the rest.
-
-PyAV is imported only once a video is opened, so that the plain install can name `vmrjax.extract`.
-"""
+"""Turns one video file into rows: samples its pictures, encodes the key frames and fills in the rest."""
 
 import collections
 import contextlib
@@ -16,24 +13,14 @@ import numpy as np
 
 from vmrjax.data.features.records import Origin
 from vmrjax.ops.resampling import Features
-from vmrjax.video.encoders import mending
+from vmrjax.video.containers import Opened, open_video
+from vmrjax.video.encoders import key_frames, mending
 from vmrjax.video.encoders.batching import Encode
-from vmrjax.video.encoders.key_frames import (
-    REMEMBERED,
-    Rule,
-    Sampled,
-    Stretch,
-    Vector,
-    described,
-    each_alone,
-    filled,
-    stretches,
-)
+from vmrjax.video.encoders.key_frames import REMEMBERED, Rule, Sampled, Stretch, Vector
+from vmrjax.video.frames import Decoder, sample
 
 if TYPE_CHECKING:
-    from vmrjax.video.containers import Opened
     from vmrjax.video.encoders.encoder import Encoder
-    from vmrjax.video.frames import Decoder
 
 # Unless the features are to be exact, the decoder scales larger pictures down to this, which is quicker.
 _SHORTEST_SIDE = 448
@@ -53,13 +40,14 @@ def encode_file(
 
     `former` are its rows by the former rule of key frames, whose frames are not encoded again.
     """
-    from vmrjax.video.containers import open_video
-
     with open_video(path) as opened:
         decoder = decoder_for(opened, origin.is_exact, origin.rate)
         pictures = distinct_pictures(decoder, encoder, origin.rate)
-        shown = described(pictures) if former is None else mending.with_stored_vectors(described(pictures), former)
-        grouped = each_alone(pictures) if origin.is_exact else stretches(shown, Rule().at(origin.rate))
+        shown = key_frames.described(pictures)
+        if former is not None:
+            shown = mending.with_stored_vectors(shown, former)
+        rule = Rule().at(origin.rate)
+        grouped = key_frames.each_alone(pictures) if origin.is_exact else key_frames.stretches(shown, rule)
 
         def next_batch() -> list[Stretch]:
             batch = []
@@ -83,23 +71,19 @@ def encode_file(
 
         # The next batch is decoded while this one is encoded.
         with contextlib.closing(pictures), ThreadPoolExecutor(1) as thread:
-            parts = [rows.astype(np.float16) for rows in filled(encoded())]
+            parts = [rows.astype(np.float16) for rows in key_frames.filled(encoded())]
     return np.concatenate(parts), round(decoder.seconds, 6)
 
 
-def decoder_for(opened: "Opened", is_exact: bool, rate: float) -> "Decoder":
-    from vmrjax.video.frames import Decoder
-
+def decoder_for(opened: Opened, is_exact: bool, rate: float) -> Decoder:
     decoder = Decoder(opened, shortest_side=None if is_exact else _SHORTEST_SIDE)
     if not is_exact:
         decoder.pass_over_unreferenced(rate)
     return decoder
 
 
-def distinct_pictures(decoder: "Decoder", encoder: "Encoder", rate: float) -> Generator[Sampled]:
+def distinct_pictures(decoder: Decoder, encoder: "Encoder", rate: float) -> Generator[Sampled]:
     """Yields the sampled pictures. One that stays exactly as it is for the encoder, as a slide does, comes once."""
-    from vmrjax.video.frames import sample
-
     sampled = (Sampled(picture, encoder.resized(picture), rows) for picture, rows in sample(decoder, rate))
     for _, run in itertools.groupby(sampled, lambda one: one.resized.tobytes()):
         yield functools.reduce(lambda first, more: first._replace(rows=first.rows + more.rows), run)

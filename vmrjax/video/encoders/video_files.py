@@ -6,10 +6,12 @@ from pathlib import Path
 
 from vmrjax._support.errors import MachineError, UserError, first_few, several
 from vmrjax.config.settings import DataSettings
+from vmrjax.data.encoders import Encoders
 from vmrjax.data.features.listing import list_videos
 from vmrjax.data.features.records import Record
 from vmrjax.data.video_ids import NameIndex
 from vmrjax.ops.resampling import Features
+from vmrjax.video.containers import open_video
 from vmrjax.video.encoders.encoding import Extractor
 from vmrjax.video.encoders.files import check_takes_pictures
 
@@ -28,10 +30,8 @@ class VideoFiles:
 
     def encode(self) -> None:
         """Encodes the videos. It is a step of its own, so that a mistake in the annotations shows before it."""
-        from vmrjax.video.encoders.encoder import Encoder
-
         check_takes_pictures(self._data.encoder)
-        encoder = Encoder(self._data.encoder, may_download=True)
+        encoder = Encoders(self._data.encoder).of(None, may_download=True)
         self._extractor = Extractor(
             encoder, self._data.frames_per_second, self._data.exact, "--config.data.frames_per_second", self._data.mend
         )
@@ -62,8 +62,6 @@ class VideoFiles:
 
     def seconds(self, video: str) -> float:
         """Returns the duration in the file's header, or 0, without encoding the video."""
-        from vmrjax.video.containers import open_video
-
         with open_video(self._file(video)) as opened:
             return opened.likely_seconds
 

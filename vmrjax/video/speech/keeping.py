@@ -1,33 +1,20 @@
 """The part of `extract` that keeps a library's transcripts, and its files of sound alone, up to date."""
 
 import contextlib
+import functools
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from vmrjax._support.errors import UserError, first_few
-from vmrjax._support.progress import progress_bar
 from vmrjax.data.features.folder import SET_ASIDE, LibraryFolder
 from vmrjax.data.features.listing import is_named_as_sound
 from vmrjax.data.features.records import Content, read_verified
-from vmrjax.data.features.selection import Selection
 from vmrjax.data.transcripts import Transcript, Transcripts
-from vmrjax.video.encoders.encoding import Progress
-from vmrjax.video.encoders.outcome import Extraction, noting_failure
+from vmrjax.video.encoders.outcome import Extraction, Meter, Told, noting_failure
 from vmrjax.video.speech.index import index_speech
 from vmrjax.video.speech.sources import tracks_of
-from vmrjax.video.speech.words import (
-    NO_ROWS,
-    SubtitlesError,
-    Words,
-    advancing,
-    sound_record,
-    warn_of_unread,
-    why_wordless,
-)
-
-# `progress` is called after each so many seconds of sound.
-_SECONDS_BETWEEN_REPORTS = 10
+from vmrjax.video.speech.words import NO_ROWS, SubtitlesError, Words, sound_record, warn_of_unread, why_wordless
 
 _log = logging.getLogger(__name__)
 
@@ -41,8 +28,8 @@ def is_sound(file: Path) -> bool:
 
 
 class Keeper:
-    def __init__(self, out: Path, library: LibraryFolder, words: Words, settings: Selection, done: Extraction) -> None:
-        self._library, self._words, self._transcribes, self._done = library, words, settings.transcribe, done
+    def __init__(self, out: Path, library: LibraryFolder, words: Words, keep: bool, done: Extraction) -> None:
+        self._library, self._words, self._keep, self._done = library, words, keep, done
         self._out, self._stored, self._aside = out, Transcripts(out), Transcripts(out / SET_ASIDE)
         self._known = {record.video_sha256 for record in library.records.values()}
         self._unheard: dict[str, tuple[Path, Content]] = {}
@@ -56,7 +43,7 @@ class Keeper:
             try:
                 yield
             except UserError:
-                if not is_named_as_sound(name) or self._transcribes or self._words.neighbours.subtitles(file):
+                if not is_named_as_sound(name) or self._words.transcribes or self._words.neighbours.subtitles(file):
                     raise
                 self._done.without_words.append(name)
 
@@ -80,7 +67,7 @@ class Keeper:
             found = former
         if name not in self._damaged and (not found or found.origin.kind == "model"):
             tracks = tracks_of(video)
-            if self._transcribes and tracks.has_sound:
+            if self._words.transcribes and tracks.has_sound:
                 if not (heard := self._words.heard_before(content, former)):
                     self._unheard[name] = video, content
                 found = heard or found
@@ -89,37 +76,28 @@ class Keeper:
         if found != stored:
             self._put(name, content, found)
 
-    def settle_sounds(self, sounds: Mapping[str, tuple[Path, Content]], keep: bool) -> None:
+    def settle_sounds(self, sounds: Mapping[str, tuple[Path, Content]]) -> None:
         """Settles those that wait for no transcript. It comes after all subtitles, which may lie beside a copy."""
         for name, (sound, content) in sounds.items():
             if not any(name in names for names in (self._unheard, self._done.failed, self._done.without_words)):
                 with noting_failure(self._done, name):
-                    self._settle(name, sound, content, keep)
+                    self._settle(name, sound, content)
 
-    def transcribe(self, progress: Callable[[Progress], object], keep: bool) -> None:
+    def transcribe(self, told: Told) -> None:
         """Transcribes what has no words yet. Each transcript is stored before the next is begun."""
-        lengths = {name: tracks_of(video).seconds for name, (video, _) in self._unheard.items()}
-        total, seconds, reported = sum(lengths.values()), 0.0, 0.0
-        if lengths:
-            _log.info("Transcribing %.1f min of sound, in %d of the files", total / 60, len(lengths))
-
-        def advance(more: float) -> None:
-            nonlocal seconds, reported
-            seconds += more
-            if not more or seconds - reported >= _SECONDS_BETWEEN_REPORTS:
-                advancing(bar)(seconds - reported)
-                reported = seconds
-                progress(Progress(number, len(lengths), min(seconds, total), total, "transcribing"))
-
-        with progress_bar(round(total) or None, "Transcribing", "s of sound", unit_scale=True) as bar:
-            for number, (name, (video, content)) in enumerate(self._unheard.items()):  # noqa: B007
-                advance(0)
+        if not (lengths := {video: tracks_of(video).seconds for video, _ in self._unheard.values()}):
+            return
+        _log.info("Transcribing %.1f min of sound, in %d of the files", sum(lengths.values()) / 60, len(lengths))
+        with contextlib.closing(Meter("transcribing", lengths, told)) as meter:
+            for name, (video, content) in self._unheard.items():
                 with noting_failure(self._done, name):
                     # A copy of it may have been done meanwhile.
                     heard = self._words.heard_before(content, self._stored.read(content.digest))
+                    advance = functools.partial(meter.advance, video)
                     self._put(name, content, heard or self._words.transcribe(video, content, advance))
                     if is_sound(video):
-                        self._settle(name, video, content, keep)
+                        self._settle(name, video, content)
+                meter.finish(video)
 
     def finish(self, files: int) -> None:
         """Sets aside the words of videos that have left the library, says what has none, and indexes the others."""
@@ -131,7 +109,7 @@ class Keeper:
             warn_of_unread(self._unread)
         if wordless := self._done.without_words:
             advice = "have no subtitles, and are left out. Put some of the same name beside them, or pass --transcribe"
-            message = "have no speech that can be heard, and are left out" if self._transcribes else advice
+            message = "have no speech that can be heard, and are left out" if self._words.transcribes else advice
             if len(wordless) == files and not self._library.records:
                 raise UserError(f"There are no videos there. These files of sound {message}: {first_few(wordless)}.")
             _log.warning("These files of sound %s: %s", message, first_few(wordless))
@@ -140,7 +118,7 @@ class Keeper:
         except UserError as error:
             _log.warning("%s The words are stored, and are indexed when they are first searched", error)
 
-    def _settle(self, name: str, sound: Path, content: Content, keep: bool) -> None:
+    def _settle(self, name: str, sound: Path, content: Content) -> None:
         """Puts a file of sound alone into the library if it has words, and otherwise takes it out."""
         own = self._library.own_file(sound, content.digest)
         if not self._stored.speech(content.digest):
@@ -149,12 +127,12 @@ class Keeper:
             if name in self._damaged:
                 return
             if not is_named_as_sound(name):
-                raise UserError(f"{sound}: {why_wordless(self._transcribes)}")
+                raise UserError(f"{sound}: {why_wordless(self._words.transcribes)}")
             self._done.without_words.append(name)
         elif own and read_verified(own):
             self._done.skipped.append(name)
         else:
-            self._library.add(name, sound, NO_ROWS, sound_record(sound, content), keep)
+            self._library.add(name, sound, NO_ROWS, sound_record(sound, content), self._keep)
             self._done.written.append(name)
 
     def _put(self, name: str, content: Content, transcript: Transcript | None) -> None:

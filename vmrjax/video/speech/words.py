@@ -10,11 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from tqdm import tqdm
 
 from vmrjax._support.errors import UserError, damage_errors, file_errors, first_few, suggestion
 from vmrjax._support.files import home_folder, staging_folder
-from vmrjax._support.progress import progress_bar
 from vmrjax._support.text_files import read_bytes
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.data.features.records import SOUND, ChangingError, Content, Record, content_of, digest_of
@@ -24,7 +22,7 @@ from vmrjax.data.transcripts import SPEECH, Source, Speech, Transcript, read_tra
 from vmrjax.video.containers import open_media
 from vmrjax.video.dates import recording_time
 from vmrjax.video.encoders.files import first_file, published_folder
-from vmrjax.video.encoders.outcome import ModelError
+from vmrjax.video.encoders.outcome import Meter, ModelError
 from vmrjax.video.ffmpeg_io import kind_of
 from vmrjax.video.sounds import sound_between
 from vmrjax.video.speech.sources import Neighbours, Subtitles, language_code, ranked, tracks_of
@@ -38,6 +36,7 @@ _CONVERTED = "model.bin"
 _DETECTED = "auto"
 # Subtitles may outlast their video by this much, since a header's duration can be an estimate.
 _SLACK_SECONDS = 30
+_SECONDS_BETWEEN_REPORTS = 10
 
 _log = logging.getLogger(__name__)
 
@@ -69,14 +68,15 @@ def with_speech_settings(
 class Words:
     def __init__(self, settings: Selection) -> None:
         self._language, self._model = settings.language, settings.whisper or next(iter(WHISPERS))
-        self._transcribes, self.neighbours = settings.transcribe, Neighbours(settings)
+        self.transcribes, self.neighbours = settings.transcribe, Neighbours(settings)
 
     def of(self, video: Path, content: Content) -> Transcript | None:
         """Returns the words of a video outside a library."""
         found, tracks = self.from_subtitles([video], content, None), tracks_of(video)
-        if not found and self._transcribes and tracks.has_sound:
-            with progress_bar(round(tracks.seconds) or None, "Transcribing", "s of sound", unit_scale=True) as bar:
-                return self.heard_before(content, None) or self.transcribe(video, content, advancing(bar))
+        if not found and self.transcribes and tracks.has_sound:
+            with contextlib.closing(Meter("transcribing", {video: tracks.seconds})) as meter:
+                advance = functools.partial(meter.advance, video)
+                return self.heard_before(content, None) or self.transcribe(video, content, advance)
         if not found and tracks.unread:
             warn_of_unread([video.name])
         return found
@@ -111,9 +111,12 @@ class Words:
         from vmrjax.video.speech.voices import RATE, Sound
 
         def sound() -> Iterator[Sound]:
+            untold = 0.0
             with open_media(video) as media:
                 for block in sound_between(media, media.sounds[0], 0, math.inf, RATE, "mono"):
-                    advance(block.shape[1] / RATE)
+                    if (untold := untold + block.shape[1] / RATE) >= _SECONDS_BETWEEN_REPORTS:
+                        advance(untold)
+                        untold = 0
                     yield np.nan_to_num(block[0])
 
         cues, language = self._whisper.transcribe(sound(), self._language)
@@ -218,10 +221,6 @@ def warn_of_unread(names: Sequence[str]) -> None:
         "beside them, or pass --transcribe: %s",
         first_few(names),
     )
-
-
-def advancing(bar: tqdm) -> Callable[[float], object]:
-    return lambda seconds: bar.update(min(seconds, bar.total - bar.n) if bar.total else seconds)
 
 
 def _of_file(subtitles: Subtitles, former: Transcript | None, likely_language: str) -> Transcript:
