@@ -6,13 +6,12 @@ from typing import ClassVar
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import UInt8
 from PIL import Image
 
 from vmrjax.data.published_encoders import TOKENIZER
 from vmrjax.video.encoders.family import Family, Part, Picture
-from vmrjax.video.encoders.layers import Patches, Pictures, Projection, States, Tower, norm
-from vmrjax.video.encoders.weights import Tree
+from vmrjax.video.encoders.layers import Patches, Pictures, States, Tower, norm
 
 
 class Stem(nn.Module):
@@ -28,15 +27,6 @@ class Stem(nn.Module):
         return norm(self.patches.tower, "norm")(jnp.concatenate([tokens, states], axis=1))
 
 
-class PictureHead(nn.Module):
-    """Projects the class token, which stands for the picture."""
-
-    head: Projection
-
-    def __call__(self, states: States) -> Float[Array, "batch features"]:
-        return self.head(states[:, 0])
-
-
 class Clip(Family):
     name = "clip"
     tokenizer_files = (TOKENIZER,)
@@ -50,6 +40,7 @@ class Clip(Family):
     opening = ("<|startoftext|>",)
     closing = padding = "<|endoftext|>"
     reads_left_to_right = True
+    sentence_projection, has_biases = "text_projection", False
 
     @property
     def width(self) -> int:
@@ -76,20 +67,9 @@ class Clip(Family):
             # That is how transformers spells it.
             "norm": weights.tree("vision_model.pre_layrnorm"),
         }
-        head = {"norm": weights.tree("vision_model.post_layernorm"), "projection": weights.tree("visual_projection")}
-        return [
-            (Stem(self.patches(has_bias=False)), [stem]),
-            self.picture_blocks(),
-            (PictureHead(Projection(self.vision, self.width, has_bias=False)), [{"head": head}]),
-        ]
-
-    def sentence_head(self) -> tuple[Projection, Tree]:
-        names = {"norm": "text_model.final_layer_norm", "projection": "text_projection"}
-        params = {own: self.weights.tree(stored) for own, stored in names.items()}
-        return Projection(self.text, self.width, has_bias=False), params
-
-    def summary_position(self, token_ids: list[int]) -> int:
-        return token_ids.index(self.id_of(self.closing))
+        # It projects the class token, which stands for the picture.
+        head = self.head(self.vision, "vision_model.post_layernorm", "visual_projection")
+        return [(Stem(self.patches()), [stem]), self.picture_blocks(), head]
 
     def knows(self, letter: str) -> bool:
         """Its pieces can spell any letter, but it was trained on English."""

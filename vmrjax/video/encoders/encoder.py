@@ -98,21 +98,21 @@ class Encoder:
 
     def encode_sentence(self, sentence: str) -> Float[np.ndarray, " width"]:
         """Returns a unit vector. A sentence is always alone in its batch, so that its vector never varies."""
-        vector = self._run(self._sentence_stages[-1:], self._states(sentence)[-1:])[0]
+        vector = self._run(self._sentence_stages[-1:], self._states(sentence)[None, -1:])[0]
         return vector / np.linalg.norm(vector)
 
     def encode_tokens(self, sentence: str) -> Float[np.ndarray, "tokens hidden"]:
         """Returns transformers' `last_hidden_state`, which Moment-DETR's and Lighthouse's text features hold."""
         with self._weights.reading():
-            params = self._model.sentence_head()[1]["norm"]
-        return np.asarray(norm(self._model.text, "norm").apply({"params": params}, self._states(sentence)))
+            _, (head,) = self._model.sentence_head()
+        return np.asarray(norm(self._model.text, "norm").apply({"params": head["norm"]}, self._states(sentence)))
 
     def _states(self, sentence: str) -> Float[np.ndarray, "tokens hidden"]:
         """Returns the last block's states, up to the one that stands for the sentence."""
         ids = self.token_ids(sentence)
         tokens = self._weights.rows("text_model.embeddings.token_embedding.weight", ids)
         states = self._run(self._sentence_stages[:-1], (tokens + self._positions)[None])[0]
-        return states[: self._model.summary_position(ids) % len(ids) + 1]
+        return states[: self._model.summary_position(ids) + 1]
 
     @functools.cached_property
     def logit_scale(self) -> float:
@@ -134,23 +134,20 @@ class Encoder:
 
     @functools.cached_property
     def _picture_stages(self) -> list[Stage]:
-        self.check_takes_pictures()
         with self._weights.reading():
             return _stages(self._model.picture_parts())
 
     @functools.cached_property
     def _quantised_stages(self) -> list[Stage]:
-        from vmrjax.video.encoders.quantised import QuantisedBlocks
+        from vmrjax.video.encoders.quantised import quantised_blocks
 
-        self.check_takes_pictures()
         with self._weights.reading():
             stem, (_, layers), head = self._model.picture_parts()
-            return [*_stages([stem]), QuantisedBlocks(self._model.vision, layers), *_stages([head])]
+            return [*_stages([stem]), quantised_blocks(self._model.vision, layers), *_stages([head])]
 
     @functools.cached_property
     def _sentence_stages(self) -> list[Stage]:
-        head, params = self._model.sentence_head()
-        return _stages([self._model.sentence_blocks(), (head, [params])])
+        return _stages([self._model.sentence_blocks(), self._model.sentence_head()])
 
 
 def _open_model(weights: Weights) -> Family:
@@ -170,17 +167,20 @@ def _open_model(weights: Weights) -> Family:
 def _stages(parts: list[Part]) -> list[Stage]:
     stages: list[Stage] = []
     for module, trees in parts:
-        compiled = _compiled(module)
+        compiled = Compiled(_as_function(module), on_cpu=WITH_EIGEN)
         stages += [
             functools.partial(compiled, jax.device_put(jax.tree.map(np.ascontiguousarray, tree))) for tree in trees
         ]
     return stages
 
 
-def _compiled(part: nn.Module) -> Compiled:
+@functools.cache
+def _as_function(part: nn.Module) -> Callable[[Tree, Array], Any]:
+    """Equal parts give the same function, so JAX traces and compiles it once for all the encoders of a process."""
+
     def encoder_part(params: Tree, values: Array) -> Any:
         # A TPU's default would round every product to bfloat16. A CPU has only float32.
         with jax.default_matmul_precision("tensorfloat32"):
             return part.apply({"params": params}, values)
 
-    return Compiled(encoder_part, on_cpu=WITH_EIGEN)
+    return encoder_part

@@ -35,6 +35,10 @@ class Family(abc.ABC):
     closing: ClassVar[str]
     padding: ClassVar[str]
     reads_left_to_right: ClassVar[bool] = False
+    # The weights that take a sentence's state into the shared space.
+    sentence_projection: ClassVar[str]
+    # Whether the projections around the blocks have biases.
+    has_biases: ClassVar[bool] = True
     takes_pictures: ClassVar[bool] = True
 
     def __init__(self, weights: Weights, settings: dict[str, Any]) -> None:
@@ -54,12 +58,9 @@ class Family(abc.ABC):
     def picture_parts(self) -> list[Part]:
         """Returns the stem, the blocks and the head, which turn resized pictures into vectors."""
 
-    @abc.abstractmethod
-    def sentence_head(self) -> tuple[Projection, Tree]: ...
-
-    @abc.abstractmethod
     def summary_position(self, token_ids: list[int]) -> int:
         """Returns the position whose state stands for the sentence."""
+        return token_ids.index(self.id_of(self.closing)) if self.reads_left_to_right else len(token_ids) - 1
 
     def fingerprint(self) -> str:
         # Only copies that older releases of transformers saved have these.
@@ -83,15 +84,22 @@ class Family(abc.ABC):
             raise UserError(f"{self._tokenizer_path}: this is not a tokenizer of {self.name}. Use the model's own.")
         return found
 
-    def patches(self, has_bias: bool = True) -> Patches:
+    def patches(self) -> Patches:
         mean, spread = (tuple(np.broadcast_to(self.preparation[f"image_{name}"], 3)) for name in ("mean", "std"))
-        return Patches(self.vision, mean, spread, has_bias)
+        return Patches(self.vision, mean, spread, self.has_biases)
 
     def picture_blocks(self) -> Part:
         return Block(self.vision), self._layers("vision_model", self.vision)
 
     def sentence_blocks(self) -> Part:
         return Block(self.text, self.reads_left_to_right), self._layers("text_model", self.text)
+
+    def head(self, tower: Tower, norm: str, projection: str) -> Part:
+        params = {"norm": self.weights.tree(norm), "projection": self.weights.tree(projection)}
+        return Projection(tower, self.width, self.has_biases), [params]
+
+    def sentence_head(self) -> Part:
+        return self.head(self.text, "text_model.final_layer_norm", self.sentence_projection)
 
     def _layers(self, name: str, tower: Tower) -> Iterable[Tree]:
         return (self.weights.tree(f"{name}.encoder.layers.{layer}") for layer in range(tower.num_hidden_layers))

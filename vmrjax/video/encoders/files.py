@@ -12,16 +12,15 @@ _log = logging.getLogger(__name__)
 
 def encoder_folder(encoder: str, may_download: bool) -> Path:
     """Returns the folder of an encoder's files. If they are here already, the hub is not asked."""
-    name = short_name(encoder)
-    if name is None:
+    if not (name := short_name(encoder)):
         return _own_folder(encoder)
     published = ENCODERS[name]
-    if not may_download and not _cached_folder(published):
-        raise UserError(
-            f"This needs the encoder {published.repository}, which is not on this machine. "
-            f"Run `vmrjax fetch {name}`, a download of {published.size}."
-        )
-    return published_folder(published)
+    if folder := published_folder(published) if may_download else _cached_folder(published):
+        return folder
+    raise UserError(
+        f"This needs the encoder {published.repository}, which is not on this machine. "
+        f"Run `vmrjax fetch {name}`, a download of {published.size}."
+    )
 
 
 def published_folder(published: Published) -> Path:

@@ -100,15 +100,15 @@ class Block(nn.Module):
 
 
 class Projection(nn.Module):
-    """Takes one position's state into the space that pictures and sentences share."""
+    """Takes the first token's state into the space that pictures and sentences share."""
 
     tower: Tower
     features: int
     has_bias: bool
 
     @nn.compact
-    def __call__(self, state: Float[Array, "batch width"]) -> Float[Array, "batch features"]:
-        return nn.Dense(self.features, self.has_bias, name="projection")(norm(self.tower, "norm")(state))
+    def __call__(self, states: States) -> Float[Array, "batch features"]:
+        return nn.Dense(self.features, self.has_bias, name="projection")(norm(self.tower, "norm")(states[:, 0]))
 
 
 def norm(tower: Tower, name: str) -> nn.LayerNorm:

@@ -4,7 +4,7 @@
 """
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from vmrjax._support.machine import usable_cores
 from vmrjax.video.encoders.layers import Tower
 from vmrjax.video.encoders.runtime import onnx_runtime
 from vmrjax.video.encoders.weights import Tree
+
+States = Float[Any, "batch tokens width"]
 
 # With the whole range of a byte, sums would overflow on processors that lack VNNI.
 _LARGEST_WEIGHT = 63
@@ -75,15 +77,12 @@ def _model(tower: Tower, layers: Iterable[Tree]) -> bytes:
     return helper.make_model(whole, opset_imports=opsets, ir_version=_IR_VERSION).SerializeToString()
 
 
-class QuantisedBlocks:
-    def __init__(self, tower: Tower, layers: Iterable[Tree]) -> None:
-        runtime = onnx_runtime()
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = usable_cores()
-        # Threads that spin while they wait would slow the decoder.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session = runtime.InferenceSession(_model(tower, layers), options, ["CPUExecutionProvider"])
-
-    def __call__(self, states: Float[Any, "batch tokens width"]) -> Float[np.ndarray, "batch tokens width"]:
-        """Takes each picture alone, so that its vector does not depend on its batch."""
-        return np.concatenate([self._session.run(None, {"states": one[None]})[0] for one in np.asarray(states)])
+def quantised_blocks(tower: Tower, layers: Iterable[Tree]) -> Callable[[States], States]:
+    runtime = onnx_runtime()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    # Threads that spin while they wait would slow the decoder.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = runtime.InferenceSession(_model(tower, layers), options, ["CPUExecutionProvider"])
+    # Each picture goes alone, so that its vector does not depend on its batch.
+    return lambda states: np.concatenate([session.run(None, {"states": one[None]})[0] for one in np.asarray(states)])

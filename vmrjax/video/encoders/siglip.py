@@ -12,8 +12,7 @@ from PIL import Image
 
 from vmrjax.data.published_encoders import GEMMA_PIECES, PIECES, TOKENIZER
 from vmrjax.video.encoders.family import Family, Part, Picture
-from vmrjax.video.encoders.layers import Attention, Mlp, Projection, States, Tower, norm
-from vmrjax.video.encoders.weights import Tree
+from vmrjax.video.encoders.layers import Attention, Mlp, States, Tower, norm
 
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
@@ -38,6 +37,7 @@ class Siglip2(Family):
     tokenizer_files: ClassVar[tuple[str, ...]] = (GEMMA_PIECES, TOKENIZER)
     default_preparation: ClassVar = {"resample": Image.Resampling.BILINEAR, "image_mean": 0.5, "image_std": 0.5}
     closing, padding = "<eos>", "<pad>"
+    sentence_projection = "text_model.head"
 
     @property
     def width(self) -> int:
@@ -59,14 +59,6 @@ class Siglip2(Family):
         for name, kernel, bias in zip(("q_proj", "k_proj", "v_proj"), kernels, biases, strict=True):
             head["attention"][name] = {"kernel": kernel.T, "bias": bias}
         return [(self.patches(), [patches]), self.picture_blocks(), (PictureHead(self.vision), [head])]
-
-    def sentence_head(self) -> tuple[Projection, Tree]:
-        names = {"norm": "text_model.final_layer_norm", "projection": "text_model.head"}
-        params = {own: self.weights.tree(stored) for own, stored in names.items()}
-        return Projection(self.text, self.width, has_bias=True), params
-
-    def summary_position(self, token_ids: list[int]) -> int:
-        return len(token_ids) - 1
 
 
 class Siglip(Siglip2):
