@@ -1,5 +1,6 @@
 """A library's words follow their subtitles and their videos, and speech is transcribed once."""
 
+import os
 import shutil
 import subprocess
 import wave
@@ -206,6 +207,13 @@ def test_windows_hold_every_voice_once_and_no_long_silence(monkeypatch):
     assert sum(len(window.sound) for window in windows) < 75 * voices.RATE
 
 
+def test_the_detector_of_voices_gets_onnx_runtime_without_telemetry(monkeypatch):
+    settings = []
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "0")
+    monkeypatch.setattr(voices, "get_vad_model", lambda: settings.append(os.environ["ORT_DISABLE_TELEMETRY"]) or np.abs)
+    assert (list(voices.voiced_windows([np.zeros(voices.RATE, np.float32)])), settings) == ([], ["1"])
+
+
 def test_a_loop_is_cut_and_emphasis_is_not():
     assert whisper.without_loops([1, *[2, 3, 4] * 70, 5]) == [1, 2, 3, 4, 5]
     assert whisper.without_loops([2, 3] * 6) == [2, 3] * 6
@@ -233,6 +241,8 @@ def test_cues_are_short_and_break_between_words():
     said = [" It", " is", " about", " 3", ".5", " metres", ".", " Yes"]
     cues = whisper.in_cues(Cue(n / 2, (n + 1) / 2, text) for n, text in enumerate(said))
     assert cues == [(0, 2.5, " It is about 3.5"), (2.5, 3, " metres."), (3.5, 4, " Yes")]
+    quoted = whisper.in_cues([Cue(0, 0.2, ' "Stop'), Cue(0.2, 0.3, '."'), Cue(0.3, 0.5, " She")])
+    assert [cue.text for cue in quoted] == [' "Stop."', " She"]
 
 
 @pytest.mark.slow

@@ -7,6 +7,8 @@ import numpy as np
 from faster_whisper.vad import get_vad_model
 from jaxtyping import Float32
 
+from vmrjax.video.encoders.runtime import onnx_runtime
+
 Sound = Float32[np.ndarray, " samples"]
 
 RATE = 16_000
@@ -31,6 +33,8 @@ class Window(NamedTuple):
 
 def voiced_windows(blocks: Iterable[Sound]) -> Iterator[Window]:
     """Holds no more than one window at a time, however long the sound is."""
+    # The detector would import it with its telemetry on.
+    onnx_runtime()
     coming, held, done = iter(blocks), np.zeros(0, np.float32), 0
     while len(held := _filled(held, coming)):
         steps = min(-(-len(held) // _STEP), _WINDOW)

@@ -19,6 +19,7 @@ from jaxtyping import Float32
 from vmrjax._support.errors import UserError, damage_errors
 from vmrjax._support.machine import usable_cores
 from vmrjax.data.transcripts import Cue, cues_of
+from vmrjax.video.speech.sentences import is_finished
 from vmrjax.video.speech.voices import RATE, Sound, Window, voiced_windows
 
 # Each step of the decoder reads all of its weights, so windows that are decoded together share that cost.
@@ -39,7 +40,6 @@ _LONGEST_WORD_SECONDS = 0.8
 _CUE_SECONDS = 1.5
 # Where Whisper departs from ISO 639.
 _OWN_CODES = {"jv": "jw"}
-_SENTENCE_ENDS = tuple(".?!。？！।؟")
 
 
 class _Encoded(NamedTuple):
@@ -148,7 +148,7 @@ def in_cues(words: Iterable[Cue]) -> list[Cue]:
 
 
 def _goes_on(cue: Cue, word: Cue) -> bool:
-    return word.start - cue.start <= _CUE_SECONDS and not cue.text.endswith(_SENTENCE_ENDS)
+    return word.start - cue.start <= _CUE_SECONDS and not is_finished([cue])
 
 
 def _is_same_word(cue: Cue, word: Cue) -> bool:
