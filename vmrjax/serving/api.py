@@ -167,10 +167,7 @@ class _Page(StaticFiles):
             check_names(QueryParams(scope["query_string"]).multi_items(), _PAGE.split() if path == "." else [])
         except UserError as error:
             return JSONResponse({"error": str(error)}, 400)
-        return await super().get_response(path, scope)
-
-    def file_response(self, *arguments: Any, **options: Any) -> Response:
-        response = super().file_response(*arguments, **options)
+        response = await super().get_response(path, scope)
         response.headers["Cache-Control"] = "no-cache"
         return response
 

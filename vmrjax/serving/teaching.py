@@ -192,16 +192,8 @@ class Teacher:
         settings = [
             f"--config.{name}={value}" for name, value in {"train.log_every": 5, **self.settings, **places}.items()
         ]
-        command = [
-            sys.executable,
-            "-m",
-            "vmrjax",
-            "train",
-            f"--config=custom:{model}",
-            f"--workdir={work / 'run'}",
-            *settings,
-        ]
-        command = [sys.executable, "-m", "vmrjax.serving.tethered", *command]
+        train = [sys.executable, "-m", "vmrjax", "train", f"--config=custom:{model}", f"--workdir={work / 'run'}"]
+        command = [sys.executable, "-m", "vmrjax.serving.tethered", *train, *settings]
         # An accelerator stays with the server, which may be indexing.
         environment = os.environ | {"TFDS_DATA_DIR": str(work / "prepared"), "JAX_PLATFORMS": "cpu"}
         environment.pop("JAX_PLATFORM_NAME", None)

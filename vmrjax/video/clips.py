@@ -16,7 +16,6 @@ from av.video.reformatter import ColorPrimaries, ColorTrc
 from av.video.stream import VideoStream
 
 from vmrjax._support.errors import UserError, file_errors
-from vmrjax._support.files import partial_path
 from vmrjax.video.colour import UNSPECIFIED, matrix_for
 from vmrjax.video.containers import CLOCK_STEP, Media, Opened, open_media
 from vmrjax.video.ffmpeg_io import raise_if_out_of_memory
@@ -40,37 +39,30 @@ _log = logging.getLogger(__name__)
 def cut_clip(video: Path, start: float, end: float, out: Path, is_preview: bool = False) -> None:
     """Writes that part of the file to `out`, upright, as an mp4 with H.264 pictures and every track of sound in AAC.
 
-    A preview is small and quick to make, and has only the default track.
+    A preview is small and quick to make, and has only the default track. A failure can leave a part of the file.
     """
-    partial = partial_path(out)
-    try:
-        with file_errors(out, "write the clip"):
-            _write(video, start, end, partial, is_preview)
-            partial.replace(out)
-    finally:
-        partial.unlink(missing_ok=True)
+    with file_errors(out, "write the clip"):
+        # Some of FFmpeg's errors are OSErrors too, and must not be blamed on the disk.
+        try:
+            with open_media(video) as media, out.open("wb") as file, av.open(file, "w", format="mp4") as clip:
+                if isinstance(media, Opened) and not is_preview:
+                    start, end = _on_frames(media, start, end)
+                _write(media, start, end, clip, is_preview)
+        except av.FFmpegError as error:
+            raise_if_out_of_memory(error)
+            raise UserError(f"{video}: cannot cut {start:.1f} to {end:.1f} s out of it: {error.strerror}.") from None
+        if not out.stat().st_size:
+            raise UserError(f"{video}: nothing can be read from {start:.1f} to {end:.1f} s. Copy or export it again.")
 
 
-def _write(video: Path, start: float, end: float, out: Path, is_preview: bool) -> None:
-    # Some of FFmpeg's errors are OSErrors too, and must not be blamed on the disk.
-    try:
-        with open_media(video) as media, out.open("wb") as file, av.open(file, "w", format="mp4") as clip:
-            if isinstance(media, Opened) and not is_preview:
-                start, end = _on_frames(media, start, end)
-            tracks = [_add_pictures(media, start, end, clip, is_preview)] if isinstance(media, Opened) else []
-            sounds = media.sounds[:1] if is_preview else media.sounds
-            tracks += [_add_sound(media, track, start, end, clip, is_preview) for track in sounds]
-            if not is_preview and (lost := len(media.container.streams.audio) - len(sounds)):
-                _log.warning(
-                    "%s: PyAV has no decoder for %d track(s) of its sound, so the clip lacks them", video, lost
-                )
-            for packet in heapq.merge(*tracks, key=lambda packet: (packet.dts or 0) * (packet.time_base or 0)):
-                clip.mux(packet)
-    except av.FFmpegError as error:
-        raise_if_out_of_memory(error)
-        raise UserError(f"{video}: cannot cut {start:.1f} to {end:.1f} s out of it: {error.strerror}.") from None
-    if not out.stat().st_size:
-        raise UserError(f"{video}: nothing can be read from {start:.1f} to {end:.1f} s. Copy or export it again.")
+def _write(media: Media, start: float, end: float, clip: OutputContainer, is_preview: bool) -> None:
+    tracks = [_add_pictures(media, start, end, clip, is_preview)] if isinstance(media, Opened) else []
+    sounds = media.sounds[:1] if is_preview else media.sounds
+    tracks += [_add_sound(media, track, start, end, clip, is_preview) for track in sounds]
+    if not is_preview and (lost := len(media.container.streams.audio) - len(sounds)):
+        _log.warning("%s: PyAV has no decoder for %d track(s) of its sound, so the clip lacks them", media.path, lost)
+    for packet in heapq.merge(*tracks, key=lambda packet: (packet.dts or 0) * (packet.time_base or 0)):
+        clip.mux(packet)
 
 
 def _on_frames(opened: Opened, start: float, end: float) -> tuple[float, float]:

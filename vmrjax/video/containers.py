@@ -80,10 +80,6 @@ class Media:
         self.file.check()
 
 
-class OpenedSound(Media):
-    """An open file of sound alone."""
-
-
 @dataclasses.dataclass(frozen=True)
 class Opened(Media):
     """An open video."""
@@ -122,13 +118,13 @@ class Opened(Media):
 @contextlib.contextmanager
 def open_video(path: Path) -> Iterator[Opened]:
     with open_media(path) as opened:
-        if isinstance(opened, OpenedSound):
+        if not isinstance(opened, Opened):
             raise UserError(f"{path}: the file holds only sound, and this needs pictures.")
         yield opened
 
 
 @contextlib.contextmanager
-def open_media(path: Path) -> Iterator[Opened | OpenedSound]:
+def open_media(path: Path) -> Iterator[Media]:
     with _open_file(path) as file:
         opening = file.read_at(0, 4096).lstrip(b"\xef\xbb\xbf \r\n")
         if not opening:
@@ -178,10 +174,10 @@ def _moving_pictures(container: InputContainer) -> list[VideoStream]:
     return [one for one in container.streams.video if not one.disposition & _STILLS]
 
 
-def _checked(file: VideoFile, container: InputContainer) -> Opened | OpenedSound:
+def _checked(file: VideoFile, container: InputContainer) -> Media:
     path = file.path
     if not (streams := _moving_pictures(container)):
-        sound = OpenedSound(path, container, file)
+        sound = Media(path, container, file)
         if not any(track.rate for track in sound.sounds):
             raise UserError(f"{path}: the file holds neither pictures nor sound that can be decoded.")
         check_length(path, sound.likely_seconds)

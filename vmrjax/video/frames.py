@@ -124,15 +124,11 @@ class Decoder:
 
     def _packets(self) -> Iterator[Packet]:
         opened = self._opened
-        try:
-            for packet in opened.packets():
-                if packet.stream is opened.stream:
-                    yield packet
-                elif packet.pts is not None and packet.time_base:
-                    self._advance_to(float((packet.pts + (packet.duration or 0)) * packet.time_base) - opened.origin)
-        except av.FFmpegError as error:
-            raise_if_out_of_memory(error)
-            raise self._damaged(self.seconds) from None
+        for packet in opened.packets():
+            if packet.stream is opened.stream:
+                yield packet
+            elif packet.pts is not None and packet.time_base:
+                self._advance_to(float((packet.pts + (packet.duration or 0)) * packet.time_base) - opened.origin)
 
     def _advance_to(self, seconds: float) -> None:
         check_length(self._path, seconds)

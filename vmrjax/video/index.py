@@ -186,15 +186,7 @@ class Index:
 
         path = self._folder / f"{hashlib.sha256(''.join(part.digests).encode()).hexdigest()[:32]}{_SUFFIX}"
         try:
-            write_arrays(
-                path,
-                codes=faiss.serialize_index(part.codes),
-                digests=np.array(part.digests),
-                rows=np.array(part.rows),
-                edges=part.edges,
-                checks=part.checks,
-                biases=part.biases,
-            )
+            write_arrays(path, **part._replace(codes=faiss.serialize_index(part.codes))._asdict())
         except UserError as error:
             _log.warning("%s Until it can be, the index is made again each time that the library is opened", error)
             return False
@@ -237,14 +229,9 @@ def _read_part(path: Path) -> _Part | None:
     try:
         # The archive's checksums are tested as it is read.
         with damage_errors(path, str), path.open("rb") as file, np.load(file) as stored:
-            return _Part(
-                faiss.deserialize_index(stored["codes"]),
-                stored["digests"].tolist(),
-                stored["rows"].tolist(),
-                stored["edges"],
-                stored["checks"],
-                stored["biases"],
-            )
+            arrays = dict(stored)
+            lists = {name: arrays.pop(name).tolist() for name in ("digests", "rows")}
+            return _Part(faiss.deserialize_index(arrays.pop("codes")), **lists, **arrays)
     except MachineError:
         raise
     except UserError:
