@@ -27,14 +27,19 @@ def small_files(monkeypatch):
     monkeypatch.setattr(index, "_ROWS_IN_A_FILE", 6000)
 
 
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(Encoders, "bank", lambda *_: BANK)
-    random = np.random.default_rng(0)
+@pytest.fixture(scope="module")
+def features(tmp_path_factory):
+    folder, random = tmp_path_factory.mktemp("features"), np.random.default_rng(0)
     for number in range(VIDEOS):
         rows = random.normal(size=(5, 31)).repeat(6, axis=0) + random.normal(0, 0.2, (30, 31))
-        store(tmp_path / "library" / f"{number:03}.npy", rows.astype(np.float16), Origin("some", "encoder", 1.0))
-    return tmp_path / "library"
+        store(folder / f"{number:03}.npy", rows.astype(np.float16), Origin("some", "encoder", 1.0))
+    return folder
+
+
+@pytest.fixture
+def folder(features, tmp_path, monkeypatch):
+    monkeypatch.setattr(Encoders, "bank", lambda *_: BANK)
+    return shutil.copytree(features, tmp_path / "library")
 
 
 def answers(folder, exact=False, library=None):

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from tiny import TinyFiles, contents
+from tiny import ROOT, contents
 from videos import plain, teach_colours, write_scenes, write_video
 
 import vmrjax
@@ -388,14 +388,13 @@ def test_every_query_is_answered_and_no_input_is_dropped(shelf):
     assert shelf.predict("red", "--video=other.mp4").refused("--video is given 2 times")
 
 
-def test_threads_that_share_a_retriever_get_their_own_answers(tmp_path):
-    files = TinyFiles(tmp_path / "data")
-    vmrjax.train(files.config(overrides={"train.steps": 1}), tmp_path / "run")
-    queries = ["someone opens", "closes the window", "a door", "slowly"] * 15
+def test_threads_that_share_a_retriever_get_their_own_answers():
+    features = np.random.default_rng(0).normal(size=(20, 32))
+    queries = ["someone opens", "closes the window", "a door", "opens the door"] * 15
 
     def searches(mapped):
-        retriever = vmrjax.load(tmp_path / "run")
-        video = retriever.encode_video(files.features / "val0.npy", seconds_per_row=1)
+        retriever = vmrjax.load(ROOT / "tests" / "fixtures" / "format_1" / "export")
+        video = retriever.encode_video(features, seconds_per_row=1)
         return list(mapped(lambda query: retriever.search(video, query), queries))
 
     alone = searches(map)

@@ -104,17 +104,19 @@ def test_a_download_is_announced_and_its_failure_named(tmp_path):
 
 
 def test_an_hour_takes_no_more_memory_than_a_minute(tiny_encoder, tmp_path, monkeypatch):
-    def peak(seconds):
-        timed = ((at, np.full((120, 160, 3), (at * 7 % 256, at % 256, 0), np.uint8)) for at in range(seconds))
-        video = write_video(tmp_path / f"{seconds}.avi", timed, rate=1)
-        flags = [f"--videos={video}", f"--out={tmp_path / 'out'}", f"--encoder={tiny_encoder}"]
+    def peak(*lengths):
+        videos = tmp_path / str(lengths[0])
+        for seconds in lengths:
+            timed = ((at, np.full((120, 160, 3), (at * 7 % 256, at % 256, 0), np.uint8)) for at in range(seconds))
+            write_video(videos / f"{seconds}.avi", timed, rate=1)
+        flags = [f"--videos={videos}", f"--out={tmp_path / 'out'}", f"--encoder={tiny_encoder}"]
         return peak_megabytes("extract", *flags)
 
-    # Compiling takes 60 MB, which would count against whichever came first. So runs before them do it for both,
+    # Compiling takes 60 MB, which would count against whichever came first. So a run before them does it for both,
     # for a single picture and for a whole batch.
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "compiled"))
     monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    peak(1), peak(30)
+    peak(1, 30)
     compiled = sorted((tmp_path / "compiled").iterdir())
     # Its decoded frames alone are 200 MB.
     assert peak(3600) < peak(60) + 30
