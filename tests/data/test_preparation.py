@@ -1,5 +1,6 @@
 import itertools
 import os
+import resource
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from tensorflow_datasets.core import shuffle
 from tiny import code_block, example, write_charades_sta
 
 import vmrjax
+from vmrjax._support.errors import MachineError
 from vmrjax.config.settings import Settings
 from vmrjax.data.builder import MomentBuilder
 from vmrjax.data.insertion import insert_noise
@@ -58,7 +60,7 @@ def test_tfds_alone_gives_the_inserted_splits(files, insertion):
 
 def test_the_cache_serves_moved_files_and_a_run_with_another_insertion(files, tmp_path, monkeypatch):
     first = vmrjax.prepare(files.config())
-    monkeypatch.setattr(MomentBuilder, "_split_generators", lambda *_: pytest.fail("prepared again"))
+    monkeypatch.setattr(MomentBuilder, "_download_and_prepare", lambda *_: pytest.fail("prepared again"))
     moved = shutil.copytree(files.features, tmp_path / "moved")
     second = prepare_dataset(
         Settings.of(files.config(overrides={"data.features": moved, "data.insert_seconds": (3, 60)}))
@@ -87,6 +89,18 @@ def test_data_beyond_tfdss_memory_buffer_needs_no_tensorflow(files, tmp_path, mo
     monkeypatch.setattr(shuffle, "MAX_MEM_BUFFER_SIZE", 100)
     last = vmrjax.prepare(files.config()).splits["test_ood"].examples[-1].video
     np.testing.assert_array_equal(last.read(), np.load(files.features / "test_ood3.npy"))
+
+
+def test_a_write_that_fails_is_reported_and_leaves_nothing_that_passes_as_prepared(files, tmp_path, monkeypatch):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "cache"))
+    config, limits = files.config(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**16, limits[1]))
+    try:
+        with pytest.raises(MachineError, match=r"cannot store the prepared data: File too large.*TFDS_DATA_DIR"):
+            vmrjax.prepare(config)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert len(vmrjax.prepare(config).splits["train"].examples) == 20
 
 
 @pytest.mark.parametrize("name", ["*-train.array_record*", "dataset_info.json"])

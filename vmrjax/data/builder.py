@@ -1,39 +1,36 @@
 """The TFDS builders. The split `videos` holds each video's features once, and queries point into it."""
 
-import functools
+import dataclasses
 import logging
-import os
 import shutil
-import tempfile
 import types
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
-from unittest import mock
 
 import filelock
 import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
-from tensorflow_datasets.core import file_adapters, shuffle
+from tensorflow_datasets.core.dataset_builder import FileReaderBuilder
+from tensorflow_datasets.proto import tf_example_pb2
 
-from vmrjax._support.errors import file_errors
+from vmrjax._support.errors import file_errors, first_line, system_refusal
 from vmrjax._support.progress import track
 from vmrjax.data.annotations.benchmarks import LAYOUTS
 from vmrjax.data.insertion import INSERTED_SPLITS, insert_noise
 from vmrjax.data.sources import Sources
 from vmrjax.models.inputs.examples import Example, Video
-from vmrjax.ops.queries import Query
+from vmrjax.ops.queries import ABSENT
 
 VIDEOS = "videos"
 # The absent queries of `train`, if it has any, are the split `train_absent`.
 ABSENT_SUFFIX = "_absent"
-Record = dict[str, Any]
 
 _log = logging.getLogger(__name__)
 
 
-class MomentBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
+class MomentBuilder(FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Sentences and the moments of video that they describe. Labels are clipped to the video."""
 
     VERSION = tfds.core.Version("1.1.0")
@@ -52,11 +49,7 @@ class MomentBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  #
         _log.info("Preparing the data in %s", folder)
         with file_errors(folder, "store the prepared data", "Set TFDS_DATA_DIR to a folder with room to write in."):
             folder.mkdir(parents=True, exist_ok=True)
-            with (
-                filelock.FileLock(folder.with_suffix(".lock")),
-                mock.patch.object(shuffle, "Shuffler", _Spool),
-                mock.patch.object(file_adapters.ArrayRecordFileAdapter, "write_examples", _write_uncompressed),
-            ):
+            with filelock.FileLock(folder.with_suffix(".lock")):
                 # With the lock held, a temporary folder can only be what a killed run left.
                 for leftover in folder.glob("incomplete*"):
                     shutil.rmtree(leftover)
@@ -85,98 +78,71 @@ class MomentBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  #
             disable_shuffling=True,
         )
 
-    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator[tuple[int, Record]]]:
-        sources = self._sources
-        queries = sources.queries | {split + ABSENT_SUFFIX: found for split, found in sources.absent.items()}
-        durations = {query.video: query.duration for split in queries.values() for query in split}
-        empty = self.info.features["features"]
-        videos: dict[str, Record] = {
-            video: {
-                "video": video,
-                "video_index": index,
-                "rows": sources.survey.rows[video] if sources.survey else 0,
-                "features": np.empty((0, empty.shape[1]), empty.np_dtype),
-                "sentence": "",
-                "duration": np.array(duration),
-                "spans": np.empty((0, 2)),
-                "insert_seconds": 0.0,
-            }
-            for index, (video, duration) in enumerate(durations.items())
-        }
+    def _download_and_prepare(self, dl_manager: Any, download_config: Any) -> None:
+        """Writes the files itself. TFDS's writer holds a gigabyte in memory, and needs TensorFlow for more."""
+        splits, dtype = _examples_by_split(self._sources), self.info.features["features"].np_dtype
+        videos = {_key(split, one.video): one.video for split, examples in splits.items() for one in examples}
+        indices = {key: index for index, key in enumerate(videos)}
 
-        def record(query: Query) -> Record:
-            spans = np.empty((0, 2)) if query.is_absent else np.array(query.spans, np.float64)
-            times = {"spans": spans, "duration": np.array(query.duration, np.float64)}
-            return videos[query.video] | times | {"sentence": query.sentence}
+        def video_record(key: tuple[str, int]) -> bytes:
+            video = dataclasses.replace(videos[key], name=key[0])
+            features = video.read().astype(dtype).tobytes() if video.rows else b""
+            return _encode_record(Example(video, "", ()), indices[key], features)
 
-        def stored(name: str, duration: float) -> Video:
-            source = sources.features
-            read = functools.partial(source.read, name) if source is not None else lambda: videos[name]["features"]
-            return Video(name, duration, videos[name]["rows"], read)
+        written = [self._write_split(VIDEOS, map(video_record, track(list(videos), "Preparing videos", "records")))]
+        for split, examples in splits.items():
+            shown = track(examples, f"Preparing {split}", "records")
+            records = (_encode_record(example, indices[_key(split, example.video)]) for example in shown)
+            written.append(self._write_split(split, records))
+        self.info.set_splits(tfds.core.SplitDict(written))
 
-        splits = {split: list(map(record, found)) for split, found in queries.items()}
-        # Each record of `videos`, with what to read its features from.
-        kept = {name: (own, stored(name, float(own["duration"]))) for name, own in videos.items()}
-        longer: dict[tuple[str, Video], tuple[Record, Video]] = {}
-        for split, seconds in zip(INSERTED_SPLITS, sources.insert_seconds, strict=True):
-            splits[split] = []
-            for query in sources.insertable:
-                plain = Example(stored(query.video, query.duration or 0), query.sentence, query.spans)
-                moved = insert_noise(plain, seconds, sources.insert_at)
-                own = videos[query.video] | {"video_index": len(kept) + len(longer), "rows": moved.video.rows}
-                own |= {"video": f"{query.video}@{split}", "duration": np.array(moved.video.duration)}
-                own, _ = longer.setdefault((split, plain.video), (own, moved.video))
-                labels = {"video": query.video, "sentence": query.sentence, "spans": np.array(moved.spans, np.float64)}
-                splits[split].append(own | labels)
-        readers = [(own, video if sources.survey else None) for own, video in (*kept.values(), *longer.values())]
-        found = {split: self._generate_examples(split, [(own, None) for own in splits[split]]) for split in splits}
-        return {VIDEOS: self._generate_examples(VIDEOS, readers), **found}
-
-    def _generate_examples(
-        self, split: str, records: Sequence[tuple[Record, Video | None]]
-    ) -> Iterator[tuple[int, Record]]:
-        for index, (record, video) in enumerate(track(records, f"Preparing {split}", "records")):
-            yield index, record | {"features": video.read().astype(record["features"].dtype)} if video else record
+    def _write_split(self, split: str, records: Iterable[bytes]) -> tfds.core.SplitInfo:
+        (path,) = self._get_filename_template(split).sharded_filepaths(num_shards=1)
+        # Compression saves little on features, and slows every read.
+        writer, sizes = ArrayRecordWriter(str(path), "group_size:1,uncompressed"), []
+        try:
+            for record in records:
+                writer.write(record)
+                sizes.append(len(record))
+            writer.close()
+        except RuntimeError as error:
+            # That is how the writer reports a full disk.
+            raise OSError(system_refusal(error) or first_line(error)) from error
+        return tfds.core.SplitInfo(name=split, shard_lengths=[len(sizes)], num_bytes=sum(sizes))
 
 
-def _write_uncompressed(path: os.PathLike[str], records: Iterable[tuple[int, bytes]]) -> None:
-    """Stands in for TFDS's writer. Its compression saves little on features, and slows every read."""
-    writer = ArrayRecordWriter(os.fspath(path), "group_size:1,uncompressed")
-    for _, record in records:
-        writer.write(record)
-    writer.close()
+def _examples_by_split(sources: Sources) -> dict[str, list[Example]]:
+    queries = sources.queries | {split + ABSENT_SUFFIX: found for split, found in sources.absent.items()}
+    splits = {split: list(map(sources.example, found)) for split, found in queries.items()}
+    for split, seconds in zip(INSERTED_SPLITS, sources.insert_seconds, strict=True):
+        splits[split] = [insert_noise(sources.example(one), seconds, sources.insert_at) for one in sources.insertable]
+    return splits
 
 
-class _Spool:
-    """Stands in for TFDS's `Shuffler`, which holds a gigabyte in memory and then needs TensorFlow to spill to disk.
+def _key(split: str, video: Video) -> tuple[str, int]:
+    """Returns a video's name in `videos`, and its rows: labels that differ on its duration give it different noise."""
+    return f"{video.name}@{split}" if split in INSERTED_SPLITS else video.name, video.rows
 
-    Our records come in their final order, so one temporary file serves.
-    """
 
-    def __init__(self, dirpath: os.PathLike[str], **_shuffling: Any) -> None:
-        self._file = tempfile.TemporaryFile(dir=dirpath)  # noqa: SIM115
-        self._sizes: list[int] = []
+def _encode_record(example: Example, video_index: int, features: bytes = b"") -> bytes:
+    """Returns the record that `_info` describes. TFDS's own encoding and decoding take several times as long."""
+    record = tf_example_pb2.Example()
+    fields, video = record.features.feature, example.video
+    fields["video"].bytes_list.value.append(video.name.encode())
+    fields["video_index"].int64_list.value.append(video_index)
+    fields["rows"].int64_list.value.append(video.rows)
+    fields["features"].bytes_list.value.append(features)
+    fields["sentence"].bytes_list.value.append(example.sentence.encode())
+    fields["duration"].bytes_list.value.append(np.float64(video.duration).tobytes())
+    fields["spans"].bytes_list.value.append(np.array(() if example.spans == ABSENT else example.spans, float).tobytes())
+    fields["insert_seconds"].float_list.value.append(0)
+    return record.SerializeToString()
 
-    @property
-    def num_examples(self) -> int:
-        return len(self._sizes)
 
-    @property
-    def bucket_lengths(self) -> list[int]:
-        return [self.num_examples]
-
-    @property
-    def size(self) -> int:
-        return sum(self._sizes)
-
-    def add(self, key: int, data: bytes) -> None:
-        self._sizes.append(self._file.write(data))
-
-    def __iter__(self) -> Iterator[tuple[int, bytes]]:
-        with self._file as file:
-            file.seek(0)
-            for index, size in enumerate(self._sizes):
-                yield index, file.read(size)
+def decode_record(record: bytes) -> dict[str, Any]:
+    """Returns each field's value. Texts, arrays and the duration are left as bytes."""
+    fields = tf_example_pb2.Example.FromString(record).features.feature
+    return {name: getattr(field, field.WhichOneof("kind")).value[0] for name, field in fields.items()}
 
 
 def _builder_for(dataset: str) -> type[MomentBuilder]:

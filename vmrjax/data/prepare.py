@@ -16,11 +16,10 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 from ml_collections import ConfigDict
-from tensorflow_datasets.proto import tf_example_pb2
 
 from vmrjax._support.errors import UserError, damage_errors
 from vmrjax.config.settings import Settings
-from vmrjax.data.builder import ABSENT_SUFFIX, BUILDERS, VIDEOS, MomentBuilder, Record
+from vmrjax.data.builder import ABSENT_SUFFIX, BUILDERS, VIDEOS, MomentBuilder, decode_record
 from vmrjax.data.dataset import WRONG_ANSWERS, Dataset, Split
 from vmrjax.data.features.survey import FeatureSurvey
 from vmrjax.data.insertion import INSERTED_SPLITS, insert_noise
@@ -31,7 +30,7 @@ from vmrjax.ops.queries import Query
 from vmrjax.ops.resampling import Features
 
 _KEPT_BYTES, _LATEST_VIDEOS = 2**27, 64
-# Preparing swaps standard output and a part of TFDS for a while, which threads would not put back in order.
+# Preparing swaps standard output for a while, which threads would not put back in order.
 _ONE_AT_A_TIME = threading.Lock()
 
 _log = logging.getLogger(__name__)
@@ -72,18 +71,14 @@ def prepare_dataset(settings: Settings, tests_only: bool = False, is_for_tfds: b
             return BUILDERS[dataset](sources, fingerprint, data_dir, str(version))
 
     with _ONE_AT_A_TIME, _quiet_tfds():
+        if not (folder / str(version)).exists():
+            make_builder().write()
+        # A builder looks at its folder only as it is made, and another run may have done the writing since.
         builder = make_builder()
-        if not builder.is_prepared():
-            builder.write()
-        if not builder.info.splits:
-            # Another run finished preparing after this builder had looked at the folder.
-            builder = make_builder()
     features = _Stored(builder, survey).read
-    absent = {name: _read(builder, name + ABSENT_SUFFIX, features) for name in sources.absent}
+    absent = {name: _read(builder, name + ABSENT_SUFFIX, found, features) for name, found in sources.absent.items()}
     splits = {
-        name: Split(
-            _graded(_read(builder, name, features), queries), sources.provenance[name], absent=absent.get(name, ())
-        )
+        name: Split(_read(builder, name, queries, features), sources.provenance[name], absent=absent.get(name, ()))
         for name, queries in sources.queries.items()
     }
     base = splits[in_distribution(splits)]
@@ -126,12 +121,10 @@ def _quiet_tfds() -> Iterator[None]:
     logger = logging.getLogger("absl")
     level = logger.level
     logger.setLevel(logging.ERROR)
-    tfds.disable_progress_bar()
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             yield
     finally:
-        tfds.enable_progress_bar()
         logger.setLevel(level)
 
 
@@ -159,29 +152,23 @@ class _Stored:
 
     def _decode(self, index: int) -> Features:
         with _reading(self._folder):
-            # TFDS's own decoding would take as long again, on fields that are not needed.
-            fields = tf_example_pb2.Example.FromString(self._records[index]).features.feature
-            (raw,) = fields["features"].bytes_list.value
-            return np.frombuffer(raw, self._dtype).reshape(-1, self._width)
+            return np.frombuffer(decode_record(self._records[index])["features"], self._dtype).reshape(-1, self._width)
 
 
-def _read(builder: MomentBuilder, split: str, features: Callable[[int], Features]) -> tuple[Example, ...]:
-    def example(record: Record) -> Example:
-        read = functools.partial(features, int(record["video_index"]))
-        video = Video(record["video"].decode(), float(record["duration"]), int(record["rows"]), read)
-        return Example(video, record["sentence"].decode(), tuple(map(tuple, record["spans"].tolist())))
+def _read(
+    builder: MomentBuilder, split: str, queries: Sequence[Query], features: Callable[[int], Features]
+) -> tuple[Example, ...]:
+    """Reads a split. Its `queries` add QVHighlights' grades, which the records do not hold."""
+
+    def example(record: dict[str, Any], query: Query) -> Example:
+        read = functools.partial(features, record["video_index"])
+        video = Video(record["video"].decode(), np.frombuffer(record["duration"]).item(), record["rows"], read)
+        spans = tuple((start, end) for start, end in np.frombuffer(record["spans"]).reshape(-1, 2).tolist())
+        return Example(video, record["sentence"].decode(), spans, query.highlights)
 
     with _reading(builder.data_dir):
-        source = builder.as_data_source(split)
-        return tuple(map(example, source.__getitems__(range(len(source)))))
-
-
-def _graded(examples: Sequence[Example], queries: Sequence[Query]) -> tuple[Example, ...]:
-    """Adds QVHighlights' grades, which the records do not hold."""
-    return tuple(
-        dataclasses.replace(example, highlights=query.highlights) if query.highlights else example
-        for example, query in zip(examples, queries, strict=True)
-    )
+        records = builder.as_data_source(split).data_source.__getitems__(range(len(queries)))
+        return tuple(map(example, map(decode_record, records), queries))
 
 
 def _reading(folder: Path | str) -> contextlib.AbstractContextManager[None]:

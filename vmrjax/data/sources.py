@@ -1,6 +1,7 @@
 """Reads and checks everything that a config names, and settles which queries belong to which split."""
 
 import dataclasses
+import functools
 import hashlib
 import itertools
 import logging
@@ -30,7 +31,7 @@ from vmrjax.data.splitting import (
 from vmrjax.data.toy import ToyData
 from vmrjax.data.video_extra import video_extra
 from vmrjax.data.video_ids import first_spellings
-from vmrjax.models.inputs.examples import gist_of
+from vmrjax.models.inputs.examples import Example, Video, gist_of
 from vmrjax.ops.queries import Query
 from vmrjax.ops.spans import TIE
 
@@ -56,6 +57,14 @@ class Sources:
     survey: FeatureSurvey | None
     fingerprints: dict[str, str]
     insert_at: str = "start"
+
+    def example(self, query: Query) -> Example:
+        """Returns the query with a video that reads from the source of features."""
+        if self.features is None or not self.survey:
+            return Example.without_features(query)
+        read = functools.partial(self.features.read, query.video)
+        video = Video(query.video, query.duration or 0, self.survey.rows[query.video], read)
+        return Example(video, query.sentence, query.spans)
 
 
 def read_sources(settings: Settings, tests_only: bool = False) -> Sources:
