@@ -12,6 +12,7 @@ from test_tables import PLAIN, ROWS, read, rows, workbook  # noqa: F401
 
 from vmrjax import UserError
 from vmrjax._support import limits
+from vmrjax._support.errors import MachineError
 from vmrjax._support.text_files import decode
 from vmrjax.analysis.scoring.predictions import read_predictions
 from vmrjax.analysis.seen_videos import read_seen
@@ -191,13 +192,13 @@ def test_formulas(read):
     assert rows(read(unused)) == [("a", 1, 6, "x")]
 
 
-@pytest.mark.parametrize("fault", [MemoryError, ImportError])
-def test_a_fault_of_the_machine_is_not_called_damage(read, monkeypatch, fault):
+@pytest.mark.parametrize(("fault", "raised"), [(MemoryError, MemoryError), (ImportError, MachineError)])
+def test_a_fault_of_the_machine_is_not_called_damage(read, monkeypatch, fault, raised):
     def fail(*arguments, **options):
         raise fault
 
     monkeypatch.setattr(openpyxl, "load_workbook", fail)
-    with pytest.raises(fault):
+    with pytest.raises(raised):
         read(workbook(S=[HEADER]))
 
 

@@ -10,11 +10,9 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import ParseError
-from xml.parsers.expat import errors as xml_errors
 
 from vmrjax._support import limits
-from vmrjax._support.errors import UserError
+from vmrjax._support.errors import UserError, damage_errors
 from vmrjax.data.annotations.sheets import Rows
 from vmrjax.data.annotations.times import Clock
 from vmrjax.data.annotations.values import is_blank
@@ -39,23 +37,16 @@ HOW_TO_CALCULATE = "Open the workbook in Excel or LibreOffice, recalculate it an
 
 def read_workbook(content: bytes, path: Path) -> dict[str, Rows]:
     """Returns each sheet's rows. Formulas give the values that were last calculated."""
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive, warnings.catch_warnings():
-            if sum(member.file_size for member in archive.infolist()) > limits.TEXT_FILE_BYTES:
-                raise UserError(
-                    f"{path}: unpacked, it is over the limit of {limits.TEXT_FILE_BYTES >> 20} MB. Split it."
-                )
-            # openpyxl warns of styles and extensions that it would not save again.
-            warnings.simplefilter("ignore")
-            return _read_sheets(content, archive, path)
-    except (UserError, MemoryError, ImportError):
-        raise
-    except Exception as error:
-        if isinstance(error, ParseError) and error.code == xml_errors.codes[xml_errors.XML_ERROR_NO_MEMORY]:
-            raise MemoryError from None
-        raise UserError(
-            f"{path}: not a whole .xlsx workbook ({error!s:.100}). Save it again as .xlsx or CSV."
-        ) from None
+    advice = "Save it again as .xlsx or CSV."
+    with (
+        damage_errors(path, lambda cause: f"{path}: not a whole .xlsx workbook ({cause}). {advice}"),
+        zipfile.ZipFile(io.BytesIO(content)) as archive,
+        # openpyxl warns of styles and extensions that it would not save again.
+        warnings.catch_warnings(action="ignore"),
+    ):
+        if sum(member.file_size for member in archive.infolist()) > limits.TEXT_FILE_BYTES:
+            raise UserError(f"{path}: unpacked, it is over the limit of {limits.TEXT_FILE_BYTES >> 20} MB. Split it.")
+        return _read_sheets(content, archive, path)
 
 
 def _read_sheets(content: bytes, archive: zipfile.ZipFile, path: Path) -> dict[str, Rows]:
