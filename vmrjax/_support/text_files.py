@@ -1,5 +1,6 @@
 """Reads text, JSON and XML files however they were saved, with errors that name the line."""
 
+import collections
 import itertools
 import json
 import logging
@@ -204,11 +205,8 @@ def _check_nesting(text: str, path: Path) -> None:
 def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
-        seen: set[str] = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"{key!r} appears twice in one object, so one entry would be lost")
-            seen.add(key)
+        ((key, _),) = collections.Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"{key!r} appears twice in one object, so one entry would be lost")
     return found
 
 

@@ -33,10 +33,8 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
             raise UserError(f"Unknown flag {flag}. {suggestion(flag, (f'--config.{other}' for other in known))}")
         if name in _CHOSEN_BY_PRESET:
             raise UserError(f"{flag} brings settings of its own, so choose it in --config=DATASET:MODEL.")
-        *sections, key = name.split(".")
-        section = config
-        for part in sections:
-            section = section[part]
+        path, _, key = name.rpartition(".")
+        section = config[path] if path else config
         try:
             # An unset number has lost its type if the config was stored.
             kind = section.get_type(key)

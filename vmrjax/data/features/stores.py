@@ -20,17 +20,20 @@ ADVICE = VIDEO.advice
 FOR_ONE_VIDEO = (".npy", ".npz", ".pt", ".pth")
 _FOR_MANY = (".h5", ".hdf5", ".hdf", ".pickle", ".pkl")
 
+# Reads one array, given its place for messages.
+Reader = Callable[[str, Kind], Any]
+
 
 class Entry(NamedTuple):
     name: str
     place: str
     file: Path
-    load: Callable[[], Any]
-    kind: Kind = VIDEO
+    reader: Reader
+    kind: Kind
 
     def read(self) -> Features:
         with _reading(self.place):
-            return as_features(np.asarray(self.load()), self.place, self.kind)
+            return as_features(np.asarray(self.reader(self.place, self.kind)), self.place, self.kind)
 
 
 def read_one(path: Path) -> Features:
@@ -61,62 +64,57 @@ def list_entries(path: Path, kind: Kind = VIDEO) -> list[Entry]:
 
 
 def _file_entry(name: str, file: Path, kind: Kind) -> Entry:
-    return Entry(name, str(file), file, functools.partial(_load_file, file, kind), kind)
+    return Entry(name, str(file), file, functools.partial(_read_file, file), kind)
 
 
 def _reading(place: str) -> contextlib.AbstractContextManager[None]:
     return damage_errors(place, lambda cause: f"{place}: the features are not a whole array of numbers ({cause}).")
 
 
-def _load_file(path: Path, kind: Kind) -> Any:
+def _read_file(path: Path, place: str, kind: Kind) -> Any:
     if path.suffix.lower() == ".npy":
-        with path.open("rb") as file:
-            return _read_npy(file, str(path), kind)
+        return _read_npy(lambda: path.open("rb"), place, kind)
     if path.suffix.lower() == ".npz":
         with zipfile.ZipFile(path) as archive:
-            members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-            return _read_member(archive, members[features_key(members, str(path), kind)], str(path), kind)
+            members = _members(archive)
+            return members[features_key(members, place, kind)](place, kind)
     saved = read_torch_file(path)
-    return saved[features_key(list(map(str, saved)), str(path), kind)] if isinstance(saved, dict) else saved
+    return saved[features_key(list(map(str, saved)), place, kind)] if isinstance(saved, dict) else saved
 
 
-def _read_npy(file: IO[bytes], place: str, kind: Kind) -> np.ndarray:
+def _read_npy(open_file: Callable[[], IO[bytes]], place: str, kind: Kind) -> np.ndarray:
     npy = np.lib.format
-    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
-    check_shape(shape, dtype, place, kind)
-    file.seek(0)
-    return npy.read_array(file, allow_pickle=False)
+    with open_file() as file:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+        check_shape(shape, dtype, place, kind)
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
 
 
-def _read_member(archive: zipfile.ZipFile, name: str, place: str, kind: Kind) -> np.ndarray:
-    with archive.open(name) as file:
-        return _read_npy(file, place, kind)
+def _members(archive: zipfile.ZipFile) -> dict[str, Reader]:
+    openers = {name.removesuffix(".npy"): functools.partial(archive.open, name) for name in archive.namelist()}
+    return {name: functools.partial(_read_npy, opener) for name, opener in openers.items()}
 
 
 def _entries_in(path: Path, kind: Kind) -> list[Entry]:
     import h5py
 
+    readers: dict[str, Reader]
     with _reading(str(path)):
         if h5py.is_hdf5(path):
             file = h5py.File(path, "r", locking=False)
-            loaders = {name: functools.partial(_read_hdf5, file, name, f"{path}, {name}", kind) for name in file}
+            readers = {name: functools.partial(_read_hdf5, file, name) for name in file}
         elif path.suffix.lower() == ".npz":
-            archive = zipfile.ZipFile(path)
-            loaders = {
-                name.removesuffix(".npy"): functools.partial(_read_member, archive, name, f"{path}, {name}", kind)
-                for name in archive.namelist()
-            }
+            readers = _members(zipfile.ZipFile(path))
         elif path.suffix.lower() in (".pickle", ".pkl", ".pt", ".pth"):
             saved = read_torch_file(path) if path.suffix.lower().startswith(".pt") else read_pickled_arrays(path)
             if not isinstance(saved, dict):
                 raise UserError(f"{path}: expected a dictionary from the {kind.owners}' ids to arrays. {kind.advice}")
-            loaders = {
-                str(name): functools.partial(_unpack, found, f"{path}, {name}", kind) for name, found in saved.items()
-            }
+            readers = {str(name): functools.partial(_unpack, found) for name, found in saved.items()}
         else:
             raise UserError(f"{path}: this is no whole file of many {kind.owners}' features. {kind.advice}")
-    return [Entry(name, f"{path}, {name}", path, load, kind) for name, load in loaders.items()]
+    return [Entry(name, f"{path}, {name}", path, reader, kind) for name, reader in readers.items()]
 
 
 def _unpack(found: Any, place: str, kind: Kind) -> Any:
