@@ -123,6 +123,16 @@ def test_activitynets_long_moments_are_left_out_of_the_inserted_splits(reference
     assert [len(split.examples) for split in splits.values()] == [17_031, 17_031 - 3_613, 17_031 - 3_613]
 
 
+def first_labels(path):
+    """Twelve lines, or two videos with up to twelve sentences each. A video of TACoS has well over a hundred."""
+    if path.suffix == ".jsonl":
+        return "\n".join(path.read_text().splitlines()[:12])
+    videos = dict(list(json.loads(path.read_text()).items())[:2])
+    for video in videos.values():
+        del video["timestamps"][12:], video["sentences"][12:]
+    return json.dumps(videos)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("dataset", "model"),
@@ -130,15 +140,12 @@ def test_activitynets_long_moments_are_left_out_of_the_inserted_splits(reference
         ("activitynet", "tcn+dcm"),
         ("tacos", "vslnet"),
         pytest.param("tacos", "tan", marks=pytest.mark.optimised),
-        pytest.param("qvhighlights", "tcn", marks=pytest.mark.optimised),
+        ("qvhighlights", "tcn"),
     ],
 )
 def test_a_slice_of_the_real_labels_trains(reference, tmp_path, dataset, model):
     for path in (reference / "data" / dataset).glob("*.json*"):
-        text = path.read_text()
-        is_lines = path.suffix == ".jsonl"
-        sliced = "\n".join(text.splitlines()[:12]) if is_lines else json.dumps(dict(list(json.loads(text).items())[:2]))
-        (tmp_path / path.name).write_text(sliced)
+        (tmp_path / path.name).write_text(first_labels(path))
     files = read_benchmark(dataset, str(tmp_path))
     durations = {query.video: query.duration for file in files.values() for query in file.queries}
     features = tmp_path / "features.hdf5"

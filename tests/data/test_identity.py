@@ -1,17 +1,20 @@
 """Which video an id means, which split it is in, and whether features belong together."""
 
+import functools
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
+from tiny import small_config
 from videos import write_encoder, write_scenes
 
 import vmrjax
 from vmrjax.data.video_ids import NameIndex, first_spellings, match_videos
 from vmrjax.storage.exports import read_model
 
-SMALL = {"model.width": 8, "train.steps": 1, "train.batch_size": 2}
+SHORT = {"train.steps": 1, "train.batch_size": 2}
 
 
 class Labelled:
@@ -33,7 +36,7 @@ class Labelled:
 
     def config(self, model="predict_all", **more):
         features = {"data.features": self.features} if any(self.features.iterdir()) else {}
-        return vmrjax.load_config(f"custom:{model}", {"data.annotations": self.table} | features | more)
+        return small_config(f"custom:{model}", {"data.annotations": self.table} | features | more)
 
     def homes(self):
         splits = vmrjax.prepare(self.config()).splits
@@ -126,11 +129,11 @@ def test_a_video_keeps_its_split_as_labels_grow_and_whatever_its_spelling(labell
 
 
 def test_a_run_knows_the_videos_of_the_run_that_it_started_from(cli, labelled, tmp_path, caplog):
-    labelled.film(*"abcdefg").write([], train="abc", val="d", test="e")
-    vmrjax.train(labelled.config("cmi", **SMALL), tmp_path / "first")
+    labelled.film(*"abcdefgh").write([], train="abc", val="d", test="e")
+    vmrjax.train(labelled.config("cmi", **SHORT), tmp_path / "first")
     (labelled.features / "b.npy").rename(labelled.features / "renamed.npy")
-    labelled.film("a", seed=1).write([], train="fg", val="d", test=["a.mp4", "renamed", "e"])
-    results = vmrjax.train(labelled.config("cmi", **SMALL, init_from=tmp_path / "first"), tmp_path / "second")
+    labelled.film("a", seed=1).write([], train="fgh", val="d", test=["a.mp4", "renamed", "e"])
+    results = vmrjax.train(labelled.config("cmi", **SHORT, init_from=tmp_path / "first"), tmp_path / "second")
     assert "The run in init_from was trained on 2 of these test videos: a.mp4, renamed" in caplog.text
     assert results["test"]["videos_trained_on"] == 2
     shutil.rmtree(tmp_path / "first")
@@ -160,15 +163,20 @@ def test_features_of_two_rates_are_refused_and_those_of_another_folder_named(cli
 
 
 def test_sentences_and_rows_share_a_space_only_if_one_encoder_made_both(library, tiny_encoder, tmp_path):
-    def shares(name, **data):
-        settings = SMALL | {"train.calibrate": False} | {f"data.{key}": value for key, value in data.items()}
-        vmrjax.train(library.config("robust", **settings), tmp_path / name)
-        return "cosine_trust" in read_model(tmp_path / name).params["backbone"]
+    def config(**data):
+        settings = SHORT | {"train.calibrate": False} | {f"data.{key}": value for key, value in data.items()}
+        return library.config("robust", **settings)
 
+    def shares(**data):
+        job = vmrjax.make_job(config(**data))
+        init = functools.partial(job.model.init, method="objective")
+        return "cosine_trust" in jax.eval_shape(init, jax.random.key(0), next(job.batches()))["params"]["backbone"]
+
+    vmrjax.train(config(encoder=tiny_encoder), tmp_path / "run")
+    assert "cosine_trust" in read_model(tmp_path / "run").params["backbone"]
     other = write_encoder(tmp_path / "other", seed=1)
-    assert shares("same", encoder=tiny_encoder)
-    assert not shares("another", words="siglip", encoder=other)
-    assert shares("said", words="siglip", encoder=other, shared_space="yes")
+    assert not shares(words="siglip", encoder=other)
+    assert shares(words="siglip", encoder=other, shared_space="yes")
 
 
 def test_features_for_each_window_are_named(cli, labelled):
