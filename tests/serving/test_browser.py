@@ -420,7 +420,6 @@ def test_more_moments_survive_a_failure_and_going_back(page, library, tiny_encod
         page.until("$$('.card').length == 24")
 
 
-@pytest.mark.optimised
 def test_teaching_takes_a_better_model_and_can_go_back(browser, tmp_path, tiny_encoder):
     labels, page = write_lessons(tmp_path / "videos"), Page(browser, tmp_path)
     small = {"model.width": "16", "model.members": "1", "model.layers": "1", "train.steps": "80"}

@@ -11,7 +11,7 @@ from videos import COLOURS, teach_colours, write_encoder, write_scenes
 import vmrjax
 from vmrjax.ops.spans import iou
 
-pytestmark = [pytest.mark.slow, pytest.mark.optimised]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,12 @@ def settings(labelled, encoder, **more):
 
 
 @pytest.mark.parametrize(
-    ("model", "data"), [("tcn", {"window_seconds": 16}), ("tcn", {"words": "siglip"}), ("vslnet", {"words": "siglip"})]
+    ("model", "data"),
+    [
+        pytest.param("tcn", {"window_seconds": 16}, marks=pytest.mark.optimised),
+        pytest.param("tcn", {"words": "siglip"}, marks=pytest.mark.optimised),
+        ("vslnet", {"words": "siglip"}),
+    ],
 )
 def test_a_model_learns_from_videos_and_finds_five_seconds_in_an_hour(
     labelled, tiny_encoder, hour, tmp_path, monkeypatch, cli, model, data
