@@ -105,19 +105,21 @@ def _draw_curves(losses: list[Line], validations: list[Line]) -> bytes:
 
     terms = [name for name in (losses[0] if losses else ()) if name not in ("step", "seconds")]
     rows = -(-(len(terms) + 1) // _PLOT_COLUMNS)
-    figure = Figure(figsize=(4.2 * _PLOT_COLUMNS, 3 * rows), layout="constrained")
-    panels = [figure.add_subplot(rows, _PLOT_COLUMNS, index + 1, xlabel="step") for index in range(len(terms) + 1)]
+    figure = Figure(figsize=(4.2 * _PLOT_COLUMNS, 3 * rows))
+    # Fixed margins, since a layout engine takes longer than all the drawing.
+    figure.subplots_adjust(left=0.06, right=0.98, bottom=0.17 / rows, top=1 - 0.12 / rows, wspace=0.25, hspace=0.4)
+    panels = [figure.add_subplot(rows, _PLOT_COLUMNS, index + 1) for index in range(len(terms) + 1)]
     for name in validations[0] if validations else ():
         if name.startswith(("R@1,", "mIoU")):
             panels[0].plot(*_series(validations, name), marker="o", markersize=3, label=name)
-    panels[0].set(title="validation", ylabel="percent")
+    panels[0].set_title("validation, in percent")
     if validations:
         panels[0].legend(fontsize="small")
     for panel, name in zip(panels[1:], terms, strict=True):
         panel.plot(*_series(losses, name), linewidth=1, marker="." if len(losses) <= _MOST_MARKED_POINTS else None)
         panel.set_title("loss (weighted sum)" if name == "loss" else name, parse_math=False)
     for panel in panels:
-        panel.set_xlim(left=0)
+        panel.set(xlabel="step", xlim=(0, None))
         panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         panel.grid(alpha=0.3)
     picture = io.BytesIO()
