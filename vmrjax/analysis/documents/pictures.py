@@ -1,11 +1,12 @@
 """A Matplotlib figure, drawn as PNG and PDF, with its caption."""
 
+import contextlib
 import dataclasses
 import io
 import textwrap
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import matplotlib
@@ -22,10 +23,11 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
-    "figure.constrained_layout.use": True,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
+    "figure.dpi": 120,
     "pdf.fonttype": 42,
 }
-_DOTS_PER_INCH = 120
 # Matplotlib's style belongs to the whole process.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -35,23 +37,38 @@ class Picture:
     name: str
     caption: str
     png: bytes = dataclasses.field(repr=False)
-    pdf: bytes = dataclasses.field(repr=False)
+    figure: Figure = dataclasses.field(repr=False, compare=False)
 
     @classmethod
     def of(cls, name: str, caption: str, draw: Callable[..., Figure], *arguments: Any) -> "Picture":
         """Returns the picture of the figure that `draw(*arguments)` makes."""
-        png, pdf = io.BytesIO(), io.BytesIO()
-        with _ONE_AT_A_TIME, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-            # Such a character is drawn as a box. The caption has it whole.
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-            figure = draw(*arguments)
-            figure.savefig(png, format="png", dpi=_DOTS_PER_INCH)
-            figure.set_layout_engine("none")
-            figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-        return cls(name, caption, png.getvalue(), pdf.getvalue())
+        png = io.BytesIO()
+        with _drawing():
+            with matplotlib.rc_context({"figure.constrained_layout.use": True}):
+                figure = draw(*arguments)
+            # A figure that keeps its layout engine is drawn twice for each file.
+            figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
+            figure.set_layout_engine(None)
+            figure.savefig(png, format="png", dpi="figure")
+        return cls(name, caption, png.getvalue(), figure)
+
+    @property
+    def pdf(self) -> bytes:
+        pdf = io.BytesIO()
+        with _drawing():
+            self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        return pdf.getvalue()
 
     def _repr_png_(self) -> bytes:
         return self.png
+
+
+@contextlib.contextmanager
+def _drawing() -> Iterator[None]:
+    with _ONE_AT_A_TIME, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        # Such a character is drawn as a box. The caption has it whole.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
 
 
 def label(text: str, width: int = 40) -> str:
