@@ -13,7 +13,7 @@ from vmrjax.config.loading import build_model, preset
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.inference.answers import Match
 from vmrjax.inference.network import CompiledNetwork, Network
-from vmrjax.inference.predictor import FittedPrior
+from vmrjax.inference.predictor import FittedPrior, Wanted
 from vmrjax.inference.presence import Calibration, Presence
 from vmrjax.inference.routed import Routed
 from vmrjax.inference.similarity import Similarity
@@ -44,14 +44,14 @@ def predictors():
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_search_gives_the_answer_that_is_scored(predictors, kind):
     for asked, moments in zip(EXAMPLES, predictors[kind].predict(EXAMPLES), strict=True):
-        matches = predictors[kind].search([as_encoded(asked)], asked.sentence, 5, in_pieces=True)
+        matches = predictors[kind].find([as_encoded(asked)], asked.sentence, Wanted(5, in_pieces=True))
         np.testing.assert_allclose([match[1:] for match in matches], moments, atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_video_gives_more_than_its_share(predictors, kind):
     videos = [as_encoded(asked) for asked in EXAMPLES]
-    found = predictors[kind].search(videos, EXAMPLES[0].sentence, 5, per_video=1)
+    found = predictors[kind].find(videos, EXAMPLES[0].sentence, Wanted(5, per_video=1))
     assert sorted(match.video.name for match in found) == sorted(video.name for video in videos)
 
 

@@ -46,7 +46,7 @@ class Opener:
         self._is_rate_given = rate is not None
         self._is_exact = exact
         self._encoders = Encoders(run.settings.data.encoder if run else DataSettings.encoder, encoder)
-        self._watches = build_model(run.settings).uses_video if run else True
+        self._uses_video = build_model(run.settings).uses_video if run else True
 
     def encode_video(
         self,
@@ -171,7 +171,7 @@ class Opener:
                 f"{place}: no encoder is recorded, and only the one that made these features can search them. "
                 "Name it in --encoder."
             )
-        if self._run and self._watches and (doubt := self._run.check_features(place, width, origin)) and warns:
+        if self._run and self._uses_video and (doubt := self._run.check_features(place, width, origin)) and warns:
             _log.warning("%s", doubt)
 
 

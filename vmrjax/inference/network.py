@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -97,12 +98,14 @@ class Network(Predictor):
         if not backbone.uses_video:
             return None
         shapes = self.shapes.with_room_for([example], self.vocabulary_for([example.sentence]))
-        videos = shard_videos(
-            stack(shard_of(mesh).of([backbone.prepare_video(example.video, shapes)] * mesh.size)), mesh
-        )
-        encoded = jax.device_get(self.compiled.encode_videos(replicate(self.params, mesh), videos))
+        videos = shard_videos(stack(shard_of(mesh).of([backbone.prepare_video(example.video, shapes)])), mesh)
+        encoded = jax.device_get(self.compiled.encode_videos(self._placed_params, videos))
         vectors, places = np.asarray(encoded.values[0], np.float32), np.asarray(backbone.places(encoded))[0]
         return example, Content(vectors[encoded.mask[0]], places[encoded.mask[0]])
+
+    @functools.cached_property
+    def _placed_params(self) -> Params:
+        return replicate(self.params, self.compiled.mesh)
 
     def _batches(self, examples: Sequence[Example]) -> Iterator[_Answered]:
         vocabulary = self.vocabulary_for([example.sentence for example in examples])
@@ -121,7 +124,7 @@ class Network(Predictor):
             by_video[example.video].append(index)
         size = -(-self.batch_size // mesh.size) * mesh.size
         each = -(-self.batch_size // (_CHUNKS_IN_A_BATCH * mesh.size)) * mesh.size
-        params, videos = replicate(self.params, mesh), list(by_video)
+        params, videos = self._placed_params, list(by_video)
         chunks: dict[int, Cells] = {}
         # Queries wait, with their video's position, until they fill a batch, so only the very last batch is padded.
         waiting: list[tuple[int, int]] = []

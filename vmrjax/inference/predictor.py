@@ -23,16 +23,27 @@ Answers = list[list[Moment]]
 # A score for each of QVHighlights' clips.
 Saliency = list[float]
 Timeline = Float[np.ndarray, " points"]
+# It is indexed by first and last clip, and holds NaN where there is no proposal.
 ScoreMap = Float[np.ndarray, "clips clips"]
 
 _TIMELINE_POINTS = 2000
 
 
 class Content(NamedTuple):
-    """The vectors of one video's cells as they meet the query, and where each cell lies, as shares of the video."""
+    """The vectors of one video's proposals as they meet the query, and where each lies, as shares of the video."""
 
-    vectors: Float[np.ndarray, "cells width"]
-    places: Float[np.ndarray, "cells 2"]
+    vectors: Float[np.ndarray, "proposals width"]
+    places: Float[np.ndarray, "proposals 2"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    """How many answers a search gives at most: in all, and of one video."""
+
+    count: int
+    per_video: int | None = None
+    # Whether zero-shot search may give several answers for one shot.
+    in_pieces: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,20 +56,22 @@ class Predictor:
         """Returns each example's moments, in the seconds of its video. `description` labels the progress bar."""
         raise NotImplementedError
 
-    def search(
-        self,
-        videos: Sequence[EncodedVideo],
-        sentence: str,
-        count: int,
-        per_video: int | None = None,
-        in_pieces: bool = False,
-    ) -> list[Match]:
-        """Returns the best moments for one sentence among all these videos, of each at most `per_video`.
-
-        Zero-shot search gives one answer for a shot, unless it is asked for them `in_pieces`.
-        """
+    def find(self, videos: Sequence[EncodedVideo], sentence: str, wanted: Wanted) -> list[Match]:
+        """Returns the best moments for one sentence among all these videos."""
         answers = self.predict([Example(video.as_video(), sentence, ()) for video in videos], "Searching")
-        return self.with_strengths(best_matches(zip(videos, answers, strict=True), count, per_video))
+        return self.best_matches(zip(videos, answers, strict=True), wanted)
+
+    def search(self, videos: Sequence[EncodedVideo], sentence: str, count: int) -> list[Match]:
+        """Returns `find`'s best `count`, from whichever videos."""
+        return self.find(videos, sentence, Wanted(count))
+
+    def best_matches(self, found: Iterable[tuple[EncodedVideo, Sequence[Moment]]], wanted: Wanted) -> list[Match]:
+        matches = [
+            Match(video, start, min(end, video.duration), score)
+            for video, moments in found
+            for start, end, score in moments[: wanted.per_video]
+        ]
+        return self.with_strengths(sorted(matches, key=lambda match: -match.score)[: wanted.count])
 
     def with_strengths(self, matches: list[Match]) -> list[Match]:
         """Gives each match its calibrated chance. None is faint, since a run's labels may be too few to back that."""
@@ -78,7 +91,7 @@ class Predictor:
     def presence_in(
         self, videos: Sequence[EncodedVideo], sentence: str, matches: Sequence[Match]
     ) -> Float[np.ndarray, " matches"] | None:
-        """Returns the presence that each of `search`'s matches would give as the best, in that much footage."""
+        """Returns the presence that each of `find`'s matches would give as the best, in that much footage."""
         return self.calibrated.among(videos, matches) if self.calibrated else None
 
     def saliency(self, examples: Sequence[Example], answers: Answers) -> list[Saliency]:
@@ -90,7 +103,7 @@ class Predictor:
         return None
 
     def content(self, example: Example) -> tuple[Example, Content] | None:
-        """Returns the example as a network sees it, and its cells. Other predictors have none."""
+        """Returns the example as a network sees it, and its proposals. Other predictors have none."""
         return None
 
     def with_params(self, params: Any) -> Self:
@@ -106,17 +119,6 @@ class FittedPrior(Predictor):
 
     def predict(self, examples: Sequence[Example], description: str = "Scoring") -> Answers:
         return self.prior.predict(self.params, examples, self.count)
-
-
-def best_matches(
-    found: Iterable[tuple[EncodedVideo, Sequence[Moment]]], count: int, per_video: int | None
-) -> list[Match]:
-    matches = [
-        Match(video, start, min(end, video.duration), score)
-        for video, moments in found
-        for start, end, score in moments[:per_video]
-    ]
-    return sorted(matches, key=lambda match: -match.score)[:count]
 
 
 def timeline_of(moments: Iterable[Moment], duration: float) -> Timeline:

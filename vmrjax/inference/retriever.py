@@ -11,7 +11,6 @@ from vmrjax._support.errors import UserError
 from vmrjax.config.loading import build_model, for_search
 from vmrjax.inference.footage import Footage
 from vmrjax.inference.predictor import ScoreMap
-from vmrjax.inference.queries import Query as Query
 from vmrjax.inference.queries import check_sentence
 from vmrjax.inference.searching import Searcher
 from vmrjax.models.inputs.examples import Example

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.inference.answers import Match
-from vmrjax.inference.predictor import Answers, Predictor, ScoreMap, Timeline
+from vmrjax.inference.predictor import Answers, Predictor, ScoreMap, Timeline, Wanted
 from vmrjax.models.inputs.examples import Example
 
 
@@ -36,20 +36,13 @@ class Routed(Predictor):
         chances = self._each(examples, ask)
         return None if None in chances else np.array(chances)
 
-    def search(
-        self,
-        videos: Sequence[EncodedVideo],
-        sentence: str,
-        count: int,
-        per_video: int | None = None,
-        in_pieces: bool = False,
-    ) -> list[Match]:
+    def find(self, videos: Sequence[EncodedVideo], sentence: str, wanted: Wanted) -> list[Match]:
         ranker = self._ranker(videos, sentence)
-        matches = ranker.search(videos, sentence, count, per_video, in_pieces)
+        matches = ranker.find(videos, sentence, wanted)
         if ranker is self._answerer(sentence):
             return matches
         counts = collections.Counter(match.video for match in matches)
-        placed = {video: iter(self.trained.search([video], sentence, wanted)) for video, wanted in counts.items()}
+        placed = {video: iter(self.trained.find([video], sentence, Wanted(own))) for video, own in counts.items()}
         # The scores and strengths stay those that ranked the videos.
         return [
             dataclasses.replace(match, start=own.start, end=own.end)

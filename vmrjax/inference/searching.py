@@ -16,7 +16,7 @@ from vmrjax.data.video_extra import video_extra
 from vmrjax.inference.answers import Found, Match
 from vmrjax.inference.footage import Footage, Opener
 from vmrjax.inference.merging import merge, unsaid
-from vmrjax.inference.predictor import Predictor, Timeline
+from vmrjax.inference.predictor import Predictor, Timeline, Wanted
 from vmrjax.inference.queries import Query, Streams, check_query, check_threshold, read_per_video, read_stream_names
 from vmrjax.inference.record import SavedModel
 from vmrjax.inference.similarity import Similarity
@@ -111,9 +111,9 @@ class Searcher(Opener):
         `folder`, `after` and `before` are as for `Library.narrowed`. By default, all the streams are searched.
         """
         check_query(query, top_k)
-        most, whole = read_per_video(per_video), self._as_library(library, streams)
+        wanted, whole = Wanted(top_k, read_per_video(per_video)), self._as_library(library, streams)
         narrowed = whole.narrowed(folder, after, before)
-        return _outcome(narrowed, self._ask(narrowed, query, _streams(whole, query, streams), top_k, most), top_k, most)
+        return _outcome(narrowed, self._ask(narrowed, query, _streams(whole, query, streams), wanted), wanted)
 
     def find_all(
         self,
@@ -139,7 +139,7 @@ class Searcher(Opener):
         library, searched = whole.narrowed(folder, after, before), _streams(whole, query, streams)
         count = _FIRST_OCCURRENCES
         while True:
-            replies = self._ask(library, query, searched, count, in_pieces=True)
+            replies = self._ask(library, query, searched, Wanted(count, in_pieces=True))
             if any(match.strength is None for match in replies.seen):
                 raise UserError(
                     "This model's answers have no strength, so no threshold applies. Ask for --top_k moments, or train "
@@ -150,9 +150,8 @@ class Searcher(Opener):
             seen, heard = ([one for one in own if (one.strength or 0) >= least] for own in replies[:2])
             # In one video, a strong answer may still follow a weak one.
             if max(len(seen), len(heard)) <= count // 2:
-                found = _outcome(
-                    library, replies._replace(seen=_occurrences(seen), heard=_occurrences(heard)), 2 * count, most
-                )
+                occurrences = replies._replace(seen=_occurrences(seen), heard=_occurrences(heard))
+                found = _outcome(library, occurrences, Wanted(2 * count, most))
                 found.nothing_matches = replies.are_faint
                 return found
             count *= 4
@@ -171,48 +170,36 @@ class Searcher(Opener):
 
     def _asking(self, query: Query) -> tuple[Predictor, str]:
         """Returns who answers the query, and its sentence. No model has learned to read a picture."""
-        return (
-            (self._predictor, query)
-            if isinstance(query, str)
-            else (Similarity(lambda *_: query, model=self._zero_shot), "")
-        )
+        if isinstance(query, str):
+            return self._predictor, query
+        return Similarity(lambda *_: query, model=self._zero_shot), ""
 
-    def _ask(
-        self,
-        library: Library,
-        query: Query,
-        streams: Sequence[str],
-        count: int,
-        per_video: int | None = None,
-        in_pieces: bool = False,
-    ) -> _Replies:
+    def _ask(self, library: Library, query: Query, streams: Sequence[str], wanted: Wanted) -> _Replies:
         showing, speaking = (library.having(stream) if stream in streams else [] for stream in (PICTURES, SPEECH))
         replies = _Replies([], [], None, [] if showing or speaking else [_NONE_LEFT])
         try:
             if showing:
-                replies = self._in_pictures(library, query, count, per_video, in_pieces)
+                replies = self._in_pictures(library, query, wanted)
         except UnreadableQueryError as error:
             if not speaking:
                 raise
             replies.notes.append(f"Only speech was searched. {error}")
         if speaking and isinstance(query, str):
-            replies.heard.extend(video_extra().search_speech(speaking, query, count, per_video))
+            replies.heard.extend(video_extra().search_speech(speaking, query, wanted.count, wanted.per_video))
             replies.notes.extend(filter(None, [unsaid(query, replies.heard)]))
         return replies
 
-    def _in_pictures(
-        self, library: Library, query: Query, count: int, per_video: int | None, in_pieces: bool
-    ) -> _Replies:
+    def _in_pictures(self, library: Library, query: Query, wanted: Wanted) -> _Replies:
         seen, (predictor, sentence) = library.having(PICTURES), self._asking(query)
 
         def vector() -> Float[np.ndarray, " width"]:
             return self._encoders.sentence_vector(query, seen[0].origin) if isinstance(query, str) else query
 
         # With a second video, the moments are found as in any library.
-        wanted = self._zero_shot.videos_needed(max(count, SHORTLISTED if self._run else 2))
-        videos = library.candidates(vector, wanted, by_bank=bool(sentence) and self._zero_shot.is_by_peaks)
+        needed = self._zero_shot.videos_needed(max(wanted.count, SHORTLISTED if self._run else 2))
+        videos = library.candidates(vector, needed, by_bank=bool(sentence) and self._zero_shot.is_by_peaks)
         self._check(videos[0].name, videos[0].features.shape[1], videos[0].origin, warns=False)
-        matches = predictor.search(videos, sentence, count, per_video, in_pieces)
+        matches = predictor.find(videos, sentence, wanted)
         presence = predictor.presence_in(seen, sentence, matches[:1])
         return _Replies(matches, [], None if presence is None else float(presence[0]), [])
 
@@ -229,8 +216,8 @@ def _streams(library: Library, query: Query, asked: Streams) -> list[str]:
     return names
 
 
-def _outcome(library: Library, replies: _Replies, count: int, per_video: int | None) -> Found[Match]:
-    matches = merge(replies.seen, replies.heard, count, per_video)
+def _outcome(library: Library, replies: _Replies, wanted: Wanted) -> Found[Match]:
+    matches = merge(replies.seen, replies.heard, wanted.count, wanted.per_video)
     for video in dict.fromkeys(match.video for match in matches):
         if video.was_replaced():
             _log.warning(

@@ -13,7 +13,7 @@ from vmrjax.data.encoded import PICTURES, EncodedVideo
 from vmrjax.data.encoders import Encoders
 from vmrjax.data.features.records import Origin
 from vmrjax.inference.answers import Match
-from vmrjax.inference.predictor import Answers, Predictor, Timeline
+from vmrjax.inference.predictor import Answers, Predictor, Timeline, Wanted
 from vmrjax.inference.presence import Calibration, Presence
 from vmrjax.inference.strength import judged
 from vmrjax.models.base.prior import Fitted
@@ -49,18 +49,11 @@ class Similarity(Predictor):
         answers, plain = [], dataclasses.replace(self, encoders=None)
         for video, queries in itertools.groupby(examples, lambda example: example.video):
             encoded = [EncodedVideo(video.name, video.duration, video.read(), self.origin)]
-            found = (plain.search(encoded, one.sentence, self.count, in_pieces=True) for one in queries)
+            found = (plain.find(encoded, one.sentence, Wanted(self.count, in_pieces=True)) for one in queries)
             answers += [[Moment(*match[1:]) for match in matches] for matches in found]
         return answers
 
-    def search(
-        self,
-        videos: Sequence[EncodedVideo],
-        sentence: str,
-        count: int,
-        per_video: int | None = None,
-        in_pieces: bool = False,
-    ) -> list[Match]:
+    def find(self, videos: Sequence[EncodedVideo], sentence: str, wanted: Wanted) -> list[Match]:
         origin = videos[0].origin
         vector = self.vector_of(sentence, origin)
         if len(vector) != (width := videos[0].features.shape[1]):
@@ -70,7 +63,7 @@ class Similarity(Predictor):
             )
         bank = self.encoders and self.encoders.bank(origin)
         biases = [video.streams[PICTURES].bias(bank) for video in videos] if bank else None
-        places = self.model.find(videos, vector, count, biases, per_video, in_pieces)
+        places = self.model.find(videos, vector, wanted.count, biases, wanted.per_video, wanted.in_pieces)
         matches = [
             Match(videos[at], videos[at].seconds_at(first), videos[at].seconds_at(stop), score)
             for at, first, stop, score, _ in places

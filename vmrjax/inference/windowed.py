@@ -12,7 +12,7 @@ import numpy as np
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.data.features.records import Origin
 from vmrjax.inference.answers import Match
-from vmrjax.inference.predictor import Answers, Content, Predictor, Timeline, best_matches, timeline_of
+from vmrjax.inference.predictor import Answers, Content, Predictor, Timeline, Wanted, timeline_of
 from vmrjax.models.inputs.examples import Example, Video
 from vmrjax.models.inputs.windows import Windows, seen_in
 from vmrjax.ops.nms import nms
@@ -60,20 +60,13 @@ class Windowed(Predictor):
             for one in examples
         ]
 
-    def search(
-        self,
-        videos: Sequence[EncodedVideo],
-        sentence: str,
-        count: int,
-        per_video: int | None = None,
-        in_pieces: bool = False,
-    ) -> list[Match]:
-        found = self._candidates(videos, sentence, count, per_video).items()
-        merged = ((video, self._merged(moments, video.duration, count)) for video, moments in found)
-        return self.with_strengths(best_matches(merged, count, per_video))
+    def find(self, videos: Sequence[EncodedVideo], sentence: str, wanted: Wanted) -> list[Match]:
+        found = self._candidates(videos, sentence, wanted).items()
+        merged = ((video, self._merged(moments, video.duration, wanted.count)) for video, moments in found)
+        return self.best_matches(merged, wanted)
 
     def timeline(self, video: EncodedVideo, sentence: str) -> Timeline:
-        return timeline_of(self._candidates([video], sentence, 1, None)[video], video.duration)
+        return timeline_of(self._candidates([video], sentence, Wanted(1))[video], video.duration)
 
     def content(self, example: Example) -> tuple[Example, Content] | None:
         views = [seen_in(example, view) for view in self._views(example.video)]
@@ -89,7 +82,7 @@ class Windowed(Predictor):
         return [video] if video.duration <= self.whole_seconds else self.windows.covering(video)
 
     def _places(
-        self, videos: Sequence[EncodedVideo], sentence: str, count: int, per_video: int | None
+        self, videos: Sequence[EncodedVideo], sentence: str, wanted: Wanted
     ) -> dict[tuple[EncodedVideo, Video], float]:
         """Returns the views to ask about, each with its video and the weight of its answers."""
         shortlist, is_long, origin = self.shortlist, videos[0].duration > self.whole_seconds, videos[0].origin
@@ -99,8 +92,8 @@ class Windowed(Predictor):
                     "The model was trained on short videos that all held their moment. It may find one anywhere"
                 )
             return {(video, view): 1.0 for video in videos for view in self._views(video.as_video())}
-        each = per_video if len(videos) > 1 else None
-        best = shortlist.similarity.search(videos, sentence, max(SHORTLISTED, count), each)
+        each = wanted.per_video if len(videos) > 1 else None
+        best = shortlist.similarity.find(videos, sentence, Wanted(max(SHORTLISTED, wanted.count), each))
         scale = 0 if shortlist.knows_absence else shortlist.logit_scale(origin)
         places: dict[tuple[EncodedVideo, Video], float] = {}
         for video, start, end, score in best:
@@ -111,9 +104,9 @@ class Windowed(Predictor):
         return places
 
     def _candidates(
-        self, videos: Sequence[EncodedVideo], sentence: str, count: int, per_video: int | None
+        self, videos: Sequence[EncodedVideo], sentence: str, wanted: Wanted
     ) -> dict[EncodedVideo, list[Moment]]:
-        places = self._places(videos, sentence, count, per_video)
+        places = self._places(videos, sentence, wanted)
         found: dict[EncodedVideo, list[Moment]] = collections.defaultdict(list)
         answers = self._ask([Example(view, sentence, ()) for _, view in places], "Searching")
         for ((video, view), weight), moments in zip(places.items(), answers, strict=True):
