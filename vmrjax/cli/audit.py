@@ -8,8 +8,6 @@ audit.json. A table's columns are named as for `vmrjax inspect`.
 """
 
 import json
-import logging
-from pathlib import Path
 
 import vmrjax
 from vmrjax.cli.arguments import MISSING_HELP, SEEN_HELP, Flags
@@ -25,8 +23,6 @@ FLAGS.string("seen", None, SEEN_HELP)
 FLAGS.choice("missing", "error", ["error", "miss"], MISSING_HELP)
 FLAGS.switch("json", False, "Print what audit.json holds.")
 
-_log = logging.getLogger(__name__)
-
 
 def run() -> None:
     overrides = FLAGS.overrides | FLAGS.given("features", "videos", prefix="data.")
@@ -34,11 +30,8 @@ def run() -> None:
     document = vmrjax.audit(
         FLAGS.annotations or overrides.pop("data.annotations", None),
         FLAGS.out,
-        predictions=FLAGS.predictions,
-        model=FLAGS.model,
         overrides=overrides,
-        seen=FLAGS.seen,
         missing_are_misses=FLAGS.missing == "miss",
+        **FLAGS.given("predictions", "model", "seen"),
     )
     print(json.dumps(document.facts, indent=2) if FLAGS.json else document)
-    _log.info("The page is %s", Path(FLAGS.out, "index.html"))

@@ -18,5 +18,5 @@ FLAGS.switch("stablehlo", False, STABLEHLO_HELP)
 
 
 def run() -> None:
-    options = {name: FLAGS[name].value for name in ("dataset", "vocabulary", "stablehlo")}
+    options = FLAGS.given("dataset", "vocabulary", "stablehlo")
     print(vmrjax.import_checkpoint(FLAGS.checkpoint, FLAGS.out, overrides=FLAGS.overrides, **options))

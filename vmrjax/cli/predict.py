@@ -10,21 +10,25 @@ A phrase in quotation marks is looked for word for word.
 import functools
 import json
 import logging
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import vmrjax
 from vmrjax._support.errors import UserError
 from vmrjax._support.extras import require
-from vmrjax._support.printing import clock_time, printable
-from vmrjax._support.tables import Table
+from vmrjax._support.printing import printable
 from vmrjax.cli.arguments import ENCODER_HELP, SPEECH_FLAGS, Flags, add_speech_flags
-
-if TYPE_CHECKING:
-    from vmrjax.inference.answers import Found, Match
-    from vmrjax.inference.queries import Query
-    from vmrjax.video.editing import Chosen
+from vmrjax.data.library import Library, read_days
+from vmrjax.data.video_extra import video_extra
+from vmrjax.inference.answers import Found, Match, as_json, as_text
+from vmrjax.inference.queries import (
+    Query,
+    check_query,
+    check_threshold,
+    read_per_video,
+    read_queries,
+    read_stream_names,
+)
 
 FLAGS = Flags(__doc__, required=("video",), takes=["plugins"])
 FLAGS.string("video", None, "A video, its features, or an extracted folder.")
@@ -53,24 +57,17 @@ FLAGS.string("encoder", None, ENCODER_HELP)
 FLAGS.number("seconds_per_row", None, "For features that vmrjax did not extract.")
 add_speech_flags(FLAGS)
 
-_WORDS_WIDTH, _WORDS_LINES = 96, 3
-
 _log = logging.getLogger(__name__)
 
 
 def run() -> None:
-    from vmrjax.data.library import Library
-    from vmrjax.inference.answers import as_json
-    from vmrjax.inference.queries import read_queries
-    from vmrjax.storage.loading import load
-
     place = Path(FLAGS.video).expanduser()
     sentences = [*FLAGS.query, *(read_queries(Path(FLAGS.queries).expanduser()) if FLAGS.queries else ())]
     wants_all = FLAGS.all or FLAGS.threshold is not None
     narrowing = FLAGS.given("per_video", "folder", "after", "before", "streams")
     _check_flags(place, sentences, wants_all)
     FLAGS.load_plugins()
-    retriever = load(FLAGS.model, encoder=FLAGS.encoder, rate=FLAGS.rate, exact=FLAGS.exact)
+    retriever = vmrjax.load(FLAGS.model, encoder=FLAGS.encoder, rate=FLAGS.rate, exact=FLAGS.exact)
     is_library = place.is_dir()
     if is_library:
         library = retriever.open_library(place, videos=FLAGS.videos)
@@ -88,9 +85,8 @@ def run() -> None:
             matches = retriever.search_library(library, query, FLAGS.top_k, **narrowing)
         answers.append((name, matches))
         if FLAGS.clips:
-            from vmrjax.video.editing import write_clips
-
-            write_clips(FLAGS.clips, [one.match for one in _chosen(answers)], inputs=[place], handles=FLAGS.handles)
+            clips = [match for _, match in _chosen(answers)]
+            video_extra().write_clips(FLAGS.clips, clips, inputs=[place], handles=FLAGS.handles)
         if FLAGS.html:
             from vmrjax.serving.saved_page import write_page
 
@@ -98,16 +94,14 @@ def run() -> None:
             _log.info("The page is %s", FLAGS.html)
         if len(queries) > 1 and not FLAGS.json:
             print(f"{printable(name)}:")
-        print(json.dumps(as_json(name, matches)) if FLAGS.json else _as_table(matches, is_library), flush=True)
-    for name in FLAGS.export:
-        from vmrjax.video.editing import write_moments
-
-        out = Path(name).expanduser()
+        if_none = "No moment reaches the threshold." if FLAGS.threshold else "No moment is found."
+        print(json.dumps(as_json(name, matches)) if FLAGS.json else as_text(matches, is_library) or if_none, flush=True)
+    for out in map(Path, FLAGS.export):
         # A table can say what became of a video.
-        write_moments(out, _chosen(answers, must_play=out.suffix.lower() != ".csv"), FLAGS.handles)
+        video_extra().write_moments(out, _chosen(answers, must_play=out.suffix.lower() != ".csv"), FLAGS.handles)
 
 
-def _chosen(answers: "Sequence[tuple[str, Found[Match]]]", must_play: bool = True) -> "list[Chosen]":
+def _chosen(answers: Sequence[tuple[str, Found[Match]]], must_play: bool = True) -> Sequence[tuple[str, Match]]:
     from vmrjax.video.editing import Chosen, at_hand
 
     chosen = [Chosen(name, match) for name, matches in answers for match in matches]
@@ -119,9 +113,6 @@ def _chosen(answers: "Sequence[tuple[str, Found[Match]]]", must_play: bool = Tru
 
 def _check_flags(place: Path, sentences: Sequence[str], wants_all: bool) -> None:
     """Refuses what can be refused before a video is encoded."""
-    from vmrjax.data.library import read_days
-    from vmrjax.inference.queries import check_query, check_threshold, read_per_video, read_stream_names
-
     if FLAGS.picture or FLAGS.html or FLAGS.clips or FLAGS.export:
         require("video")
     if not sentences and not FLAGS.picture:
@@ -129,9 +120,7 @@ def _check_flags(place: Path, sentences: Sequence[str], wants_all: bool) -> None
     for sentence in sentences or ["picture"]:
         check_query(sentence, FLAGS.top_k)
     for picture in FLAGS.picture:
-        from vmrjax.video.pictures import read_picture
-
-        read_picture(Path(picture).expanduser())
+        video_extra().read_picture(Path(picture).expanduser())
     read_per_video(FLAGS.per_video)
     read_stream_names(FLAGS.streams)
     if (read_days(FLAGS.after, FLAGS.before) or FLAGS.folder) and not place.is_dir():
@@ -154,49 +143,11 @@ def _check_flags(place: Path, sentences: Sequence[str], wants_all: bool) -> None
         from vmrjax.serving.saved_page import check_page
 
         check_page(Path(FLAGS.html).expanduser())
-    if FLAGS.handles:
-        if not FLAGS.clips and all(name.lower().endswith(".csv") for name in FLAGS.export):
-            raise UserError("--handles lengthens clips and timelines. Give --clips, or --export as .otio or .edl.")
-        from vmrjax.video.editing import check_handles
+    if FLAGS.handles and not FLAGS.clips and all(name.lower().endswith(".csv") for name in FLAGS.export):
+        raise UserError("--handles lengthens clips and timelines. Give --clips, or --export as .otio or .edl.")
+    if FLAGS.clips or FLAGS.export:
+        from vmrjax.video.editing import check_handles, output_for
 
         check_handles(FLAGS.handles)
-    for out in FLAGS.export:
-        from vmrjax.video.editing import output_for
-
-        output_for(Path(out).expanduser())
-
-
-def _as_table(matches: "Found[Match]", is_library: bool) -> str:
-    from vmrjax.data.encoded import STATUS_NOTES
-    from vmrjax.inference.answers import strength_word
-
-    if not matches:
-        return "\n".join(
-            matches.notes or ["No moment reaches the threshold." if FLAGS.threshold else "No moment is found."]
-        )
-    statuses = [STATUS_NOTES[match.video.status()] for match in matches]
-    figures = {
-        "": [str(rank) for rank in range(1, len(matches) + 1)],
-        "start": [clock_time(match.start) for match in matches],
-        "end": [clock_time(match.end) for match in matches],
-        "score": [f"{match.score:.3f}" for match in matches],
-    }
-    if all(match.strength is not None for match in matches):
-        # Two streams' scores do not compare, and their strengths do.
-        del figures["score"]
-    texts = {
-        "strength": [
-            "" if one.strength is None else f"{one.strength:.2f} {strength_word(one.strength)}" for one in matches
-        ],
-        "stream": [match.stream for match in matches],
-        "video": [
-            " ".join(filter(None, [printable(match.video.name) if is_library else "", note and f"({note})"]))
-            for match, note in zip(matches, statuses, strict=True)
-        ],
-    }
-    columns = figures | {name: cells for name, cells in texts.items() if any(cells)}
-    rows = [list(columns), *map(list, zip(*columns.values(), strict=True))]
-    header, *lines = Table.of(rows, tuple(range(len(figures), len(columns)))).as_text().splitlines()
-    said = (textwrap.wrap(printable(match.words), _WORDS_WIDTH, max_lines=_WORDS_LINES) for match in matches)
-    shown = ["\n    ".join([line, *words]) for line, words in zip(lines, said, strict=True)]
-    return "\n".join([header, *shown, *map(printable, matches.notes)])
+        for out in FLAGS.export:
+            output_for(Path(out).expanduser())

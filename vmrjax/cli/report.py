@@ -9,7 +9,6 @@ Other systems' predictions become rows too. Files under one NAME are its seeds o
 
 import collections
 import json
-import logging
 from pathlib import Path
 
 import vmrjax
@@ -30,8 +29,6 @@ FLAGS.integer("examples", 1, "How many example queries to plot.", lower_bound=0)
 FLAGS.string("query", "", "Plot queries that contain this text.")
 FLAGS.switch("json", False, "Print every figure as JSON.")
 
-_log = logging.getLogger(__name__)
-
 
 def run() -> None:
     predictions = collections.defaultdict(list)
@@ -42,18 +39,10 @@ def run() -> None:
         [*FLAGS.workdir, *FLAGS.positional],
         FLAGS.out,
         predictions=predictions,
-        annotations=FLAGS.annotations,
         overrides=FLAGS.overrides,
-        against=FLAGS.against,
         metrics=FLAGS.metric,
-        splits=FLAGS.splits,
-        seen=FLAGS.seen,
         missing_are_misses=FLAGS.missing == "miss",
         figures=bool(FLAGS.out),
-        examples=FLAGS.examples,
-        query=FLAGS.query,
-        choose=FLAGS.choose,
+        **FLAGS.given("annotations", "against", "splits", "seen", "examples", "query", "choose"),
     )
     print(json.dumps(document.facts, indent=2) if FLAGS.json else document)
-    if FLAGS.out:
-        _log.info("The page is %s", Path(FLAGS.out, "index.html"))

@@ -8,20 +8,14 @@ A column whose features are not given is skipped.
 """
 
 import collections
-import dataclasses
 import json
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import vmrjax
 from vmrjax._support.errors import UserError, first_few, several
-from vmrjax._support.printing import printable
-from vmrjax._support.tables import Table
 from vmrjax.cli.arguments import Flags, named_paths
-
-if TYPE_CHECKING:
-    from vmrjax.analysis.sweeps.running import Swept
 
 FLAGS = Flags(__doc__, required=("config", "workdir"), takes=["overrides", "plugins"])
 FLAGS.string("config", None, "A built-in sweep, such as dcm_table2, or a TOML file.")
@@ -58,57 +52,20 @@ def run() -> None:
         FLAGS.workdir,
         FLAGS.overrides,
         seeds=[int(seed) if seed.isdecimal() else seed for seed in FLAGS.seeds],
-        columns=FLAGS.columns,
-        rows=FLAGS.rows,
         index=index,
         count=count,
-        dry_run=FLAGS.dry_run,
+        **FLAGS.given("columns", "rows", "dry_run"),
         **places,
     )
-    text = _estimate(swept) if FLAGS.dry_run else _summary(swept)
+    text = swept.estimate() if FLAGS.dry_run else swept.summary()
     root = Path(FLAGS.workdir).expanduser()
-    if FLAGS.report and not FLAGS.dry_run and (FLAGS.count or 1) == 1 and (swept.trained or swept.finished_before):
+    if FLAGS.report and not FLAGS.dry_run and count == 1 and (swept.trained or swept.finished_before):
         _log.info("\n== The report ==")
         text = f"{vmrjax.report(root, root / 'report', examples=0)}\n\n{text}\nThe report is in {root / 'report'}"
-    print(_as_json(swept) if FLAGS.json else text)
+    print(json.dumps(swept.as_json(FLAGS.dry_run), indent=2, default=str) if FLAGS.json else text)
     if swept.failed:
         by_cause = collections.defaultdict(list)
         for folder, cause in swept.failed.items():
             by_cause[cause].append(str(folder))
         problems = [f"{first_few(folders, 2)}: {cause}" for cause, folders in by_cause.items()]
         raise several(problems, f"{len(swept.failed):,} run(s) failed. The same command tries them again.")
-
-
-def _summary(swept: "Swept") -> str:
-    counts = {"trained": swept.trained, "finished before": swept.finished_before, "failed": swept.failed}
-    if swept.busy:
-        counts["in use by another process"] = swept.busy
-    listed = ", ".join(f"{len(runs):,} {state}" for state, runs in counts.items())
-    return "\n".join([f"Runs: {listed}.", *_skips(swept)])
-
-
-def _estimate(swept: "Swept") -> str:
-    from vmrjax.analysis.sweeps.running import SECONDS_PER_HOUR
-
-    rows = []
-    for folder, (runs, (steps, a_step, seconds)) in swept.timings.items():
-        name = printable(str(Path(*folder.parts[-2:])))
-        rows.append([name, str(runs), f"{steps:,}", f"{a_step:.3g}", f"{runs * seconds / SECONDS_PER_HOUR:.2f}"])
-    total = (
-        f"About {swept.hours:.3g} hours on this machine, for {sum(runs for runs, _ in swept.timings.values()):,} "
-        f"run(s); {len(swept.finished_before):,} are finished. Runs that resume or stop early take less."
-    )
-    return "\n".join(
-        [Table.of([["row", "runs", "steps", "seconds a step", "hours"], *rows]).as_text(), total, *_skips(swept)]
-    )
-
-
-def _skips(swept: "Swept") -> list[str]:
-    return [printable(f"Skipped {column}: {reason}.") for column, reason in swept.skipped_columns.items()]
-
-
-def _as_json(swept: "Swept") -> str:
-    timings = {str(folder): {"runs": runs, **timing._asdict()} for folder, (runs, timing) in swept.timings.items()}
-    failed = {str(folder): cause for folder, cause in swept.failed.items()}
-    estimate = {"timings": timings, "hours": swept.hours if FLAGS.dry_run else None}
-    return json.dumps(dataclasses.asdict(swept) | {"failed": failed} | estimate, indent=2, default=str)

@@ -1,15 +1,19 @@
 """What a search returns, and how it is put into words and JSON."""
 
 import dataclasses
+import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-from vmrjax.data.encoded import PICTURES, EncodedVideo
+from vmrjax._support.printing import clock_time, printable
+from vmrjax._support.tables import Table
+from vmrjax.data.encoded import PICTURES, STATUS_NOTES, EncodedVideo
 
 Item = TypeVar("Item")
 Other = TypeVar("Other")
 
 _FAIR, _STRONG = 0.25, 0.6
+_WORDS_WIDTH, _WORDS_LINES = 96, 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,3 +99,35 @@ def as_json(query: str, matches: Found[Match]) -> dict[str, Any]:
         "unsearched": matches.unsearched,
         "undated": matches.undated,
     }
+
+
+def as_text(matches: Found[Match], names_videos: bool) -> str:
+    """Returns what `predict` prints: a table with what is said under each row, and then any notes."""
+    if not matches:
+        return "\n".join(matches.notes)
+    statuses = [STATUS_NOTES[match.video.status()] for match in matches]
+    figures = {
+        "": [str(rank) for rank in range(1, len(matches) + 1)],
+        "start": [clock_time(match.start) for match in matches],
+        "end": [clock_time(match.end) for match in matches],
+        "score": [f"{match.score:.3f}" for match in matches],
+    }
+    if all(match.strength is not None for match in matches):
+        # Two streams' scores do not compare, and their strengths do.
+        del figures["score"]
+    texts = {
+        "strength": [
+            "" if one.strength is None else f"{one.strength:.2f} {strength_word(one.strength)}" for one in matches
+        ],
+        "stream": [match.stream for match in matches],
+        "video": [
+            " ".join(filter(None, [printable(match.video.name) if names_videos else "", note and f"({note})"]))
+            for match, note in zip(matches, statuses, strict=True)
+        ],
+    }
+    columns = figures | {name: cells for name, cells in texts.items() if any(cells)}
+    rows = [list(columns), *zip(*columns.values(), strict=True)]
+    header, *lines = Table.of(rows, range(len(figures), len(columns))).as_text().splitlines()
+    said = (textwrap.wrap(printable(match.words), _WORDS_WIDTH, max_lines=_WORDS_LINES) for match in matches)
+    shown = ["\n    ".join([line, *words]) for line, words in zip(lines, said, strict=True)]
+    return "\n".join([header, *shown, *map(printable, matches.notes)])

@@ -1,7 +1,6 @@
 """A model in a folder of its own, which needs neither its run nor its data."""
 
 import dataclasses
-import hashlib
 import json
 import logging
 import os
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from vmrjax import __version__
 from vmrjax._support.errors import UserError, check_format, damage_errors, file_errors
-from vmrjax._support.files import new_folder, write_atomic
+from vmrjax._support.files import file_digest, new_folder, write_atomic
 from vmrjax.data.text.vocabulary import read_vocabulary, write_vocabulary
 from vmrjax.data.training_videos import TrainingVideos
 from vmrjax.inference.record import SavedModel
@@ -66,7 +65,7 @@ def write_export(saved: SavedModel, metrics: Results, out: Path, stablehlo: bool
             "fingerprints": saved.run.fingerprints,
             "step": saved.step,
             "metrics": metrics,
-            "files": {name: _digest(path) for name, path in files_below(folder).items() if name != _STABLEHLO},
+            "files": {name: file_digest(path) for name, path in files_below(folder).items() if name != _STABLEHLO},
             "training_videos": sorted(saved.training_videos),
             "seen_videos": saved.seen.contents,
         }
@@ -158,7 +157,9 @@ def _read_export(folder: Path) -> SavedModel:
     run = record_of(about, about["config"])
     present = files_below(folder)
     for name, digest in about["files"].items():
-        if name not in present or _digest(present[name]) != digest:
+        with file_errors(folder / name, "read the export"):
+            is_whole = name in present and file_digest(present[name]) == digest
+        if not is_whole:
             fault = "has changed or is cut short" if name in present else "is missing"
             raise UserError(f"{folder / name}: the export is damaged: this file {fault}. {_ADVICE}")
     vocabulary, more_words = (
@@ -168,8 +169,3 @@ def _read_export(folder: Path) -> SavedModel:
     own = frozenset(about["training_videos"])
     seen = TrainingVideos(about.get("seen_videos", dict.fromkeys(own, "")))
     return SavedModel(run, read_tree(folder / _PARAMS), vocabulary, about["step"], own, seen, more_words)
-
-
-def _digest(path: Path) -> str:
-    with file_errors(path, "read the export"), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

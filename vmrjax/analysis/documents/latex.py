@@ -7,18 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from vmrjax._support.printing import printable
 from vmrjax._support.tables import Table
 
+_MATHS = {"±": "pm", "×": "times", "≥": "geq", "≤": "leq", "α": "alpha", "η": "eta", "λ": "lambda", "ρ": "rho"}
 _LATEX_ESCAPES = str.maketrans(
     {special: f"\\{special}" for special in "#$%&_{}"}
     # These would make a ligature, or be read as an argument of the line break before them.
     | {special: f"{{{special}}}" for special in "[]*`"}
     | {"-": "-{}", '"': r'\texttt{"}', "\\": r"\textbackslash{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {symbol: f"\\ensuremath{{\\{name}}}" for symbol, name in _MATHS.items()}
+    | {"–": "--", "—": "---", "‘": "`", "’": "'", "“": "``", "”": "''"}
+    | {"ß": r"\ss{}", "ø": r"\o{}", "æ": r"\ae{}", "ł": r"\l{}"}
 )
-_MATHS = {"±": "pm", "×": "times", "≥": "geq", "≤": "leq", "α": "alpha", "η": "eta", "λ": "lambda", "ρ": "rho"}
-_SYMBOLS = {symbol: f"\\ensuremath{{\\{name}}}" for symbol, name in _MATHS.items()} | {
-    **{"–": "--", "—": "---", "‘": "`", "’": "'", "“": "``", "”": "''"},
-    **{"ß": r"\ss{}", "ø": r"\o{}", "æ": r"\ae{}", "ł": r"\l{}"},
-}
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 _LATEX_PREAMBLE = r"""\documentclass[twocolumn]{article}
 \usepackage[textwidth=175mm,textheight=225mm]{geometry}
@@ -126,9 +125,7 @@ def _stacked(lines: Sequence[str], anchor: str, side: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    return unicodedata.normalize("NFC", printable(text)).translate(
-        _LATEX_ESCAPES | {ord(symbol): code for symbol, code in _SYMBOLS.items()}
-    )
+    return unicodedata.normalize("NFC", printable(text)).translate(_LATEX_ESCAPES)
 
 
 def _stand_in(character: str) -> str:

@@ -5,6 +5,7 @@ import dataclasses
 import html
 import importlib.resources
 import json
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,6 +23,8 @@ _PAGE = "index.html"
 _FIGURES = "figures"
 # The page's security policy also tells it from a page of the user's own.
 _MARK = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+_log = logging.getLogger(__name__)
 
 
 class Verdict(NamedTuple):
@@ -70,6 +73,7 @@ class Document:
             for name, picture in self.pictures.items():
                 write_atomic(folder / _FIGURES / f"{name}.png", picture.png)
                 write_atomic(folder / _FIGURES / f"{name}.pdf", picture.pdf)
+        _log.info("The page is %s", out / _PAGE)
 
     def __str__(self) -> str:
         verdicts = [f"{printable(verdict.headline)}\n{printable(verdict.reasons)}" for verdict in self.verdicts]

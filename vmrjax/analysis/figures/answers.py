@@ -2,17 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vmrjax.analysis.documents.pictures import label
 from vmrjax.analysis.figures.charts import Colours
+from vmrjax.inference.predictor import ScoreMap
 from vmrjax.ops.queries import Query
-
-# It is indexed by first and last clip, and holds NaN where there is no proposal.
-ScoreMap = Float[np.ndarray, "clips clips"]
 
 _ROW_INCHES = 0.25
 _MAP_INCHES = 2.9
@@ -45,7 +41,7 @@ def _timeline(axes: Axes, query: Query, answers: Mapping[str, Sequence[float]], 
 
 def _score_map(axes: Axes, query: Query, name: str, answer: Sequence[float], scores: ScoreMap) -> None:
     duration = query.duration or 1
-    # Cell (i, j) starts at clip i and ends after clip j; each square is centred on those two times.
+    # Proposal (i, j) starts at clip i and ends after clip j; each square is centred on those two times.
     half = duration / len(scores) / 2
     image = axes.imshow(scores, origin="lower", extent=(half, duration + half, -half, duration - half), vmin=0)
     starts, ends = zip(*query.spans, strict=True)

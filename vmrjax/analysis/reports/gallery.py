@@ -11,13 +11,14 @@ from jaxtyping import Bool
 
 from vmrjax._support.errors import UserError
 from vmrjax.analysis.documents.pictures import Picture
-from vmrjax.analysis.figures.answers import ScoreMap, draw_answers
+from vmrjax.analysis.figures.answers import draw_answers
 from vmrjax.analysis.figures.charts import Curve, colours_for, draw_bars, draw_curves, draw_locations, location_picture
 from vmrjax.analysis.outcomes import relative_spans, rows_by_word
 from vmrjax.analysis.reports.results import ResultsTable
 from vmrjax.analysis.reports.runs import VAL
 from vmrjax.analysis.seen_videos import UNSEEN
 from vmrjax.data.insertion import INSERTED_SPLITS
+from vmrjax.inference.predictor import ScoreMap
 from vmrjax.models.base.verbs import verbs_of
 from vmrjax.ops.queries import Query
 from vmrjax.storage.logs import read_log

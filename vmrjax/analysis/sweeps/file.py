@@ -48,10 +48,10 @@ class Column:
 class Row:
     name: str
     model: str
-    against: str = ""
-    settings: Overrides = dataclasses.field(default_factory=dict)
+    against: str
+    settings: Overrides
     # Column → split → a figure for each of the column's metrics.
-    published: dict[str, dict[str, list[float]]] = dataclasses.field(default_factory=dict)
+    published: dict[str, dict[str, list[float]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,9 +84,9 @@ def read_sweep(name: str | os.PathLike[str]) -> Sweep:
         raise UserError(f"{path}: {str(error).removesuffix('.')}.") from None
 
 
-def checked_seeds(seeds: list[Any]) -> list[int]:
+def checked_seeds(seeds: list[Any], prefix: str) -> list[int]:
     if not seeds or any(type(seed) is not int or seed < 0 for seed in seeds) or len(set(seeds)) < len(seeds):
-        raise ValueError(f"seeds = {seeds}: expected different whole numbers, such as [0, 1, 2]")
+        raise UserError(f"{prefix}seeds = {seeds}: expected different whole numbers, such as [0, 1, 2].")
     return seeds
 
 
@@ -112,7 +112,7 @@ def _parse(path: Path, top: dict[str, Any]) -> Sweep:
     for name, values in grid.items():
         if not isinstance(values, list) or not values:
             raise ValueError(f"[grid] {name}: expected a list of values")
-    seeds = checked_seeds(top.get("seeds", list(_DEFAULT_SEEDS)))
+    seeds = checked_seeds(top.get("seeds", list(_DEFAULT_SEEDS)), f"{path}: ")
     settings = with_anchored_paths(path, _flat(top.get("settings", {})))
     return Sweep(path, top.get("title", path.stem), top.get("note", ""), seeds, settings, grid, columns, rows)
 

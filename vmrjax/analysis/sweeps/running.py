@@ -14,8 +14,10 @@ from typing import Any, NamedTuple
 
 from vmrjax._support.errors import UserError
 from vmrjax._support.files import write_atomic
+from vmrjax._support.printing import printable
 from vmrjax._support.sharding import make_mesh, replicate
 from vmrjax._support.stopping import StopRequest
+from vmrjax._support.tables import Table
 from vmrjax.analysis.reports.runs import FAILURE_FILE
 from vmrjax.analysis.sweeps.file import checked_seeds, read_sweep
 from vmrjax.analysis.sweeps.plan import Cell, make_plan
@@ -30,7 +32,7 @@ from vmrjax.training.trainer import Trainer
 
 Place = str | os.PathLike[str]
 
-SECONDS_PER_HOUR = 3600
+_SECONDS_PER_HOUR = 3600
 _WARMUP_STEPS = 2
 # Steps are timed in fives, until they add up to this or are that many.
 _STEPS_AT_ONCE, _ENOUGH_SECONDS, _ENOUGH_STEPS = 5, 2.0, 40
@@ -63,7 +65,33 @@ class Swept:
     @property
     def hours(self) -> float:
         """Returns how long a dry run expects the remaining runs to take."""
-        return sum(runs * timing.seconds for runs, timing in self.timings.values()) / SECONDS_PER_HOUR
+        return sum(runs * timing.seconds for runs, timing in self.timings.values()) / _SECONDS_PER_HOUR
+
+    def summary(self) -> str:
+        counts = {"trained": self.trained, "finished before": self.finished_before, "failed": self.failed}
+        if self.busy:
+            counts["in use by another process"] = self.busy
+        listed = ", ".join(f"{len(runs):,} {state}" for state, runs in counts.items())
+        return "\n".join([f"Runs: {listed}.", *self._skips()])
+
+    def estimate(self) -> str:
+        rows = [["row", "runs", "steps", "seconds a step", "hours"]]
+        for folder, (runs, (steps, a_step, seconds)) in self.timings.items():
+            name = str(Path(*folder.parts[-2:]))
+            rows.append([name, str(runs), f"{steps:,}", f"{a_step:.3g}", f"{runs * seconds / _SECONDS_PER_HOUR:.2f}"])
+        total = (
+            f"About {self.hours:.3g} hours on this machine, for {sum(runs for runs, _ in self.timings.values()):,} "
+            f"run(s); {len(self.finished_before):,} are finished. Runs that resume or stop early take less."
+        )
+        return "\n".join([Table.of(rows).as_text(), total, *self._skips()])
+
+    def as_json(self, is_dry_run: bool) -> dict[str, Any]:
+        timings = {str(folder): {"runs": runs, **timing._asdict()} for folder, (runs, timing) in self.timings.items()}
+        failed = {str(folder): cause for folder, cause in self.failed.items()}
+        return vars(self) | {"failed": failed, "timings": timings, "hours": self.hours if is_dry_run else None}
+
+    def _skips(self) -> list[str]:
+        return [printable(f"Skipped {column}: {reason}.") for column, reason in self.skipped_columns.items()]
 
 
 def sweep(
@@ -90,10 +118,7 @@ def sweep(
         raise UserError(f"--index={index} must be 0 or more, and below --count={count}.")
     file = read_sweep(config)
     root = Workdir(workdir).path
-    try:
-        seeds = checked_seeds(list(seeds or file.seeds))
-    except ValueError as error:
-        raise UserError(f"--{error}.") from None
+    seeds = checked_seeds(list(seeds), "--") if seeds else file.seeds
     places = {
         "data.annotations": annotations or {},
         "data.features": features or {},

@@ -41,7 +41,7 @@ def layout_of(names: Collection[str]) -> Layout | None:
 
 def _dcm(names: Collection[str]) -> Layout:
     with_dcm = any(name.startswith(("TCN.BD_Adjust_Att.", "TCN.conv_pos.")) for name in names)
-    watches = with_dcm or any(name.startswith("featpool.") for name in names)
+    uses_video = with_dcm or any(name.startswith("featpool.") for name in names)
     layers = 3
     tensors = [
         *_sentence_lstms("query.lstm"),
@@ -51,7 +51,7 @@ def _dcm(names: Collection[str]) -> Layout:
         *dense("TCN.conv_res", "backbone/residual", unit_axes=2),
         Tensor("TCN.pred_weight", (1, WIDTH), "backbone/logit/kernel"),
     ]
-    if watches:
+    if uses_video:
         tensors += dense("featpool.conv", "backbone/clip_projection", inputs=FEATURES, unit_axes=1)
     if with_dcm:
         tensors += [
@@ -62,7 +62,7 @@ def _dcm(names: Collection[str]) -> Layout:
             *dense("TCN.BD_Adjust_Att.fc_key", "methods_dcm/attention_key")[:1],
             *dense("TCN.BD_Adjust_Att.fc_value", "methods_dcm/attention_value"),
         ]
-    return Layout("tcn+dcm" if with_dcm else "tcn" if watches else "blind_tan", tensors, {"layers": layers})
+    return Layout("tcn+dcm" if with_dcm else "tcn" if uses_video else "blind_tan", tensors, {"layers": layers})
 
 
 def _tan(names: Collection[str]) -> Layout:
