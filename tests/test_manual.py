@@ -4,6 +4,7 @@ import importlib.util
 import json
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 import openpyxl
 import opentimelineio
 import pytest
+from shortcuts import finished_demo
 from tiny import ROOT, code_block
 from videos import COLOURS, teach_colours, write_scenes
 
@@ -133,7 +135,9 @@ def test_the_readme(follow, site, tiny_encoder, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.optimised
-def test_a_first_model(follow):
+def test_a_first_model(follow, tmp_path_factory):
+    # The demo trains this very run. The page's command would refuse one with other settings or data.
+    shutil.copytree(finished_demo(tmp_path_factory)[0] / "tcn+dcm", "runs/dcm")
     _, printed = follow("docs/tutorials/first-model.md")
     assert recall("runs/blind", "test_iid") > 50
     assert recall("runs/dcm", "test_ood") > 20 + recall("runs/blind", "test_ood")

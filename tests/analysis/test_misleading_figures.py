@@ -5,6 +5,7 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
+from shortcuts import train_at_random
 
 import vmrjax
 from vmrjax.analysis.reports.results import differing
@@ -78,7 +79,8 @@ def test_a_report_says_what_was_skipped_or_not_answered(cli, files, tmp_path):
     ("model", "flags"),
     [("blind_tan", {}), ("blind_tan", {"data.window_seconds": 20}), ("kde_prior", {"data.window_seconds": 20})],
 )
-def test_a_blind_model_sees_the_whole_video(tmp_path, model, flags):
+def test_a_blind_model_sees_the_whole_video(tmp_path, model, flags, monkeypatch):
+    train_at_random(monkeypatch)
     labels = write_labels(tmp_path / "a.csv", duration=",3000")
     small = {"model.width": 8, "model.layers": 1, "train.steps": 1} if model == "blind_tan" else {}
     vmrjax.train(vmrjax.load_config(f"custom:{model}", {"data.annotations": labels} | small | flags), tmp_path / "run")
@@ -92,6 +94,7 @@ def test_a_method_changes_no_setting_of_its_backbones_data():
 
 
 def test_a_report_names_all_else_that_differs_and_a_run_refuses_other_words(files, tmp_path, monkeypatch):
+    train_at_random(monkeypatch)
     monkeypatch.setenv("VMRJAX_HOME", str(tmp_path / "home"))
     (tmp_path / "home" / "glove.840B").mkdir(parents=True)
     larger = shutil.copy(files.words, tmp_path / "home" / "glove.840B" / "glove.840B.300d.txt")

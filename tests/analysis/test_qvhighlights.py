@@ -10,6 +10,7 @@ import zipfile
 import jax
 import numpy as np
 import pytest
+from shortcuts import train_at_random
 from tiny import read_lines, small_config
 from videos import write_clip
 
@@ -96,7 +97,8 @@ def test_a_report_has_the_highlights_of_runs_and_of_other_systems(run):
     assert found == pytest.approx([results["test"]["HL-min-VeryGood-mAP"]] * 2)
 
 
-def test_without_the_hidden_videos_features_only_the_submission_is_lost(files, tmp_path, caplog):
+def test_without_the_hidden_videos_features_only_the_submission_is_lost(files, tmp_path, caplog, monkeypatch):
+    train_at_random(monkeypatch)
     own = shutil.copytree(files, tmp_path / "own", ignore=shutil.ignore_patterns("run"))
     (own / "clip" / "v363.npz").rename(tmp_path / "v363.npz")
     overrides = {name: place for name, place in places(own).items() if name != "data.text_features"}
@@ -154,7 +156,8 @@ def test_a_lighthouse_checkpoint_is_imported_and_reads_its_folders(reference, fi
             vmrjax.import_checkpoint(save(**more), tmp_path / "other", dataset="qvhighlights")
 
 
-def test_an_encoder_gives_the_tokens_of_a_new_sentence(files, tmp_path):
+def test_an_encoder_gives_the_tokens_of_a_new_sentence(files, tmp_path, monkeypatch):
+    train_at_random(monkeypatch)
     encoder = Encoder(str(write_clip(tmp_path / "clip")))
     (tmp_path / "text").mkdir()
     for qid in range(1, 1 + sum(SIZES.values())):

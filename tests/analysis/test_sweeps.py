@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from shortcuts import start_from_numpy_weights
 from tiny import ROOT, SENTENCES, assert_same_run, contents, read_lines, small_settings
 
 import vmrjax
@@ -186,8 +187,9 @@ def test_the_parts_on_cooking_are_taken_from_the_trials_own_models():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in sweep_files() if "_table" in name])
-def test_each_papers_sweep_runs_at_toy_size(any_benchmark, tmp_path, name):
+def test_each_papers_sweep_runs_at_toy_size(any_benchmark, tmp_path, monkeypatch, name):
     """Every row in the first column, and the first row in every column."""
+    start_from_numpy_weights(monkeypatch)
     file, small = read_sweep(name), {}
     for row in file.rows:
         small |= small_settings(f"toy:{row.model}")

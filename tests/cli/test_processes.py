@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from matplotlib.image import imread
 from processes import run
+from shortcuts import finished_demo
 from tiny import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.optimised]
@@ -17,25 +18,16 @@ pytestmark = [pytest.mark.slow, pytest.mark.optimised]
 UV = [str(Path(sys.executable).with_name("uv"))]
 
 
-def test_the_demo_runs_without_a_connection(tmp_path):
-    guarded = (
-        "import os, sys\n"
-        "sys.addaudithook(lambda event, _: event in ('socket.connect', 'socket.getaddrinfo') and os._exit(9))\n"
-        "from vmrjax.cli.main import main\n"
-        "main(['demo'])"
-    )
-    finished = run(sys.executable, "-c", guarded, cwd=tmp_path, TFDS_DATA_DIR=str(tmp_path / "tfds"))
-    printed = finished.stdout
-    assert "Training tcn+dcm" in finished.stderr
-    assert not re.search("Step |queries from", finished.stderr)
-    results = [
-        json.loads((tmp_path / "vmrjax-demo" / model / "metrics.json").read_text()) for model in ("tcn", "tcn+dcm")
-    ]
+def test_the_demo_runs_without_a_connection(tmp_path_factory):
+    folder, printed, said = finished_demo(tmp_path_factory)
+    assert "Training tcn+dcm" in said
+    assert not re.search("Step |queries from", said)
+    results = [json.loads((folder / model / "metrics.json").read_text()) for model in ("tcn", "tcn+dcm")]
     for split in ("test_iid", "test_ood"):
         assert re.search(split + "".join(rf" +{found[split]['R@1,IoU=0.5']:.1f}" for found in results), printed)
     # In test_ood, the training set's habits point to the wrong place, so these hits come from watching.
     assert all(found["test_ood"]["R@1,IoU=0.5"] > 25 for found in results)
-    assert imread(tmp_path / "vmrjax-demo" / "score_map.png").std() > 0.1
+    assert imread(folder / "score_map.png").std() > 0.1
 
 
 def test_preparations_that_are_killed_or_concurrent_leave_one_whole_cache(files, tmp_path):

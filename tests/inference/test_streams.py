@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from shortcuts import train_at_random
 
 import vmrjax
 from vmrjax.data.features.source import open_features
@@ -76,7 +77,8 @@ def test_an_import_that_was_trained_unscaled_reads_its_features_so(reference, tm
 
 
 @pytest.mark.slow
-def test_a_run_and_its_export_take_their_streams_in_any_order(files, tmp_path):
+def test_a_run_and_its_export_take_their_streams_in_any_order(files, tmp_path, monkeypatch):
+    train_at_random(monkeypatch)
     (other := tmp_path / "flow").mkdir()
     for path in files.features.iterdir():
         np.save(other / path.name, np.load(path)[::-1, :3])

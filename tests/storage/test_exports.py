@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from processes import run
+from shortcuts import train_at_random
 from test_goldens import Golden
 from tiny import NETWORKS, ROOT, TinyFiles, code_block, contents, read_lines
 
@@ -35,7 +36,8 @@ def exported(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", [*NETWORKS, "freq_prior", "kde_prior", "predict_all"])
-def test_an_export_alone_gives_the_runs_own_predictions(model, files, tmp_path, cli):
+def test_an_export_alone_gives_the_runs_own_predictions(model, files, tmp_path, cli, monkeypatch):
+    train_at_random(monkeypatch)
     is_network = model in NETWORKS
     overrides = {"train.steps": 2} | ({"model.layers": 2} if "tan" in model else {})
     vmrjax.train(files.config(model, overrides), tmp_path / "run")
@@ -119,7 +121,8 @@ def test_a_damaged_export_names_its_file_and_nothing_is_overwritten(exported, tm
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["tcn+dcm", "vslnet", "robust"])
-def test_stablehlo_answers_at_any_batch_size_in_a_process_without_vmrjax(model, files, tmp_path):
+def test_stablehlo_answers_at_any_batch_size_in_a_process_without_vmrjax(model, files, tmp_path, monkeypatch):
+    train_at_random(monkeypatch)
     vmrjax.train(files.config(model, {"train.steps": 2}), tmp_path / "run")
     out = vmrjax.export(tmp_path / "run", tmp_path / "exported", stablehlo=True)
     assert not any(str(place).encode() in (out / "model.stablehlo").read_bytes() for place in (ROOT, sys.prefix))
