@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # Every span up to this long is a candidate. Of the longer ones, only the best that opens or closes at each row is.
 _SHORT_SECONDS = 24
+# Only so many of the likeliest spans are weighed by their variety, which takes their rows' whole width.
+_SHORTLIST = 300
 # A scene's typical length, and the length beyond which a shot is searched inside, in typical actions.
 _SCENE, _LONG_SHOT = 1.25, 3.25
 
@@ -28,10 +30,9 @@ class Decoder(NamedTuple):
     typical_seconds: float = TYPICAL_SECONDS
     spread: float = SPREAD
     by_expected_iou: bool = True
-    # Without it, the whole video is searched as one shot is.
+    # Without it, one pass over the whole video takes the default `Weights`, as `robust` does.
     by_shots: bool = True
-    action: Weights = Weights()
-    # Among shots, what is odd or fast is just another shot.
+    action: Weights = Weights(oddity=0, motion=0, cut=0, gain=0.07, scan=0.5, variety=7)
     scene: Weights = Weights(oddity=0, motion=0, lead=0, steepness=2, gain=0.08, cut=2.2)
 
     def spans(
@@ -56,8 +57,8 @@ class Decoder(NamedTuple):
             return
         edges = shot_edges(directions) if self.by_shots else np.array([0, rows])
         has_cuts = len(edges) > 2
-        weights, seconds = (self.scene, _SCENE) if has_cuts else (self.action, 1)
-        whole = _Stretch(self, weights, seconds * self.typical_seconds, cosines, cues, row_seconds)
+        weights, seconds = (self.scene, _SCENE) if has_cuts else (self.action if self.by_shots else Weights(), 1)
+        whole = _Stretch(self, weights, seconds * self.typical_seconds, cosines, directions, cues, row_seconds)
 
         @functools.cache
         def inside(shot: int) -> _Stretch | None:
@@ -67,9 +68,8 @@ class Decoder(NamedTuple):
             is_long = 2 * length > rows or length * row_seconds > _LONG_SHOT * self.typical_seconds > 0
             if not (is_long and is_lively(directions[own])):
                 return None
-            oddity = evidence.oddity_of(directions[None, own], np.ones((1, length), bool))
-            within = Cues(*(cue[:, own] for cue in cues))._replace(oddity=oddity)
-            return _Stretch(self, self.action, self.typical_seconds, cosines[own], within, row_seconds)
+            within = Cues(*(cue[:, own] for cue in cues))
+            return _Stretch(self, self.action, self.typical_seconds, cosines[own], directions[own], within, row_seconds)
 
         while free.any():
             peak = None if heights is None else int(np.where(free, heights, -np.inf).argmax())
@@ -88,8 +88,16 @@ class _Stretch:
     """The logits of the spans of a video, or of one shot, in units of its own spread."""
 
     def __init__(
-        self, decoder: Decoder, weights: Weights, seconds: float, cosines: PerRow, cues: Cues, row_seconds: float
+        self,
+        decoder: Decoder,
+        weights: Weights,
+        seconds: float,
+        cosines: PerRow,
+        directions: Float[np.ndarray, "rows width"],
+        cues: Cues,
+        row_seconds: float,
     ) -> None:
+        self._directions = directions
         every = np.ones((1, len(cosines)), bool)
         self._weights, self._row_seconds, self._voters = weights, row_seconds, VOTERS if decoder.by_expected_iou else 1
         self._likeness = evidence.likeness_of(cosines[None].astype(np.float64), cues, every, weights)
@@ -113,11 +121,32 @@ class _Stretch:
         totals = scanned[lasts + 1] - scanned[firsts]
         logits += evidence.scan_statistic(totals, lasts + 1 - firsts, len(free), row_seconds)
         logits[taken[firsts] != taken[lasts + 1]] = -np.inf
-        count = min(self._voters, len(logits))
-        voters = np.argpartition(-logits, count - 1)[:count]
-        edges = np.stack([firsts[voters], lasts[voters] + 1], axis=1)
-        first, stop = best_by_expected_iou(edges[None], logits[None, voters])[0].tolist()
+        edges = np.stack([firsts, lasts + 1], axis=1)
+        if self._weights.variety:
+            edges, logits = _likeliest(edges, logits, _SHORTLIST)
+            logits += self._weights.variety * self._variety(edges)
+        edges, logits = _likeliest(edges, logits, self._voters)
+        first, stop = best_by_expected_iou(edges[None], logits[None])[0].tolist()
         return first, stop
+
+    @functools.cached_property
+    def _sums(self) -> tuple[Float[np.ndarray, "rows+1 width"], Float[np.ndarray, " rows+1"]]:
+        """The running sums of the rows' changes from their mean, and of the changes' squares."""
+        changes = np.pad(self._directions - self._directions.mean(axis=0), ((1, 0), (0, 0)))
+        return changes.cumsum(axis=0), np.vecdot(changes, changes).cumsum(dtype=np.float64)
+
+    def _variety(self, edges: Int[np.ndarray, "spans 2"]) -> Float[np.ndarray, " spans"]:
+        (sums, squares), (firsts, stops) = self._sums, edges.T
+        totals, lengths = sums[stops] - sums[firsts], stops - firsts
+        variances = (squares[stops] - squares[firsts] - np.vecdot(totals, totals) / lengths) / lengths
+        return evidence.variety(variances, squares[-1] / len(self._directions), lengths)
+
+
+def _likeliest(
+    edges: Int[np.ndarray, "spans 2"], logits: Float[np.ndarray, " spans"], count: int
+) -> tuple[Int[np.ndarray, "kept 2"], Float[np.ndarray, " kept"]]:
+    kept = np.argpartition(-logits, min(count, len(logits)) - 1)[:count]
+    return edges[kept], logits[kept]
 
 
 def _candidates(

@@ -1,7 +1,7 @@
 """The evidence for a moment in a video's frame-text similarity, in units of the video's own spread.
 
 Each row gives evidence for or against lying in the moment. A span's logit is the sum over its rows, plus its scan
-statistic, a term for each end that falls on a cut, and a prior on its length. Nothing depends on where it lies.
+statistic, a prior on its length, and a term for its ends on cuts or for its variety. Nothing depends on where it lies.
 `docs/how-to/search-videos.md` gives the reasons, and `benchmarks/decoder.py` shows what each part adds.
 
 These functions take NumPy or JAX arrays, since `robust` starts from the same logits. Its stored weights therefore
@@ -29,6 +29,10 @@ _USUAL_CONTRAST, _LEAST_CONTRAST, _LEAST_NOISE = 2.0, 0.5, 0.05
 _LEAST_OUTSIDE = 0.01
 # The prior is Student's t in log seconds, so that strong evidence can overrule it.
 _DEGREES_OF_FREEDOM = 3
+# A span's spread grows by about this much with the log of its length, which is the prior's to weigh.
+_SPREAD_BY_LENGTH = 0.3
+# In variances of the whole shot. Before a fixed camera, any change at all is many times that.
+_MOST_VARIANCE = 2
 
 
 class Weights(NamedTuple):
@@ -56,6 +60,8 @@ class Weights(NamedTuple):
     scan: float = 0.35
     # The logit for each end of a span that lies on a cut. The video's own ends get none, or position would count.
     cut: float = 1.3
+    # The weight of how much the picture changes inside a span.
+    variety: float = 0.0
 
 
 class Cues(NamedTuple):
@@ -82,14 +88,10 @@ def cues_of(
     closes = xp.where(goes_on, _sigmoid(_CUT_SLOPE * (pace - cut_pace)), 1)
     within_shots = xp.clip(pace, -1, 1) * (1 - closes)
     motion = (within_shots + xp.roll(within_shots, 1, axis=1)) / 2
-    return Cues(oddity_of(directions, mask), motion, xp.roll(closes, 1, axis=1), closes)
-
-
-def oddity_of(directions: Float[Any, "batch rows width"], mask: Bool[Any, "batch rows"]) -> Float[Any, "batch rows"]:
-    xp = directions.__array_namespace__()
     total = xp.einsum("br,brw->bw", xp.astype(mask, directions.dtype), directions)
     typical = xp.einsum("brw,bw->br", directions, total)
-    return -_standardised(typical / xp.sum(mask, axis=1, keepdims=True), mask, _LEAST_DISTANCE**2)
+    oddity = -_standardised(typical / xp.sum(mask, axis=1, keepdims=True), mask, _LEAST_DISTANCE**2)
+    return Cues(oddity, motion, xp.roll(closes, 1, axis=1), closes)
 
 
 class Likeness(NamedTuple):
@@ -154,6 +156,12 @@ def scan_statistic(totals: Float[Any, "*spans"], lengths: Any, rows: Any, row_se
     xp = totals.__array_namespace__()
     variance = lengths * (xp.maximum(1 - lengths / rows, 0) + _LEAST_OUTSIDE)
     return totals * (xp.minimum(row_seconds, 1) / variance) ** 0.5
+
+
+def variety(variances: Float[Any, "*spans"], whole: Any, lengths: Any) -> Float[Any, "*spans"]:
+    """Returns how far the rows of spans spread, as a share of the `whole` shot's spread. An action moves things."""
+    xp = variances.__array_namespace__()
+    return xp.clip(variances / (whole + LEAST_SPREAD**2), 0, _MOST_VARIANCE) ** 0.5 - _SPREAD_BY_LENGTH * xp.log(lengths)
 
 
 def length_prior(seconds: Float[Any, "*shape"], typical: float, spread: float) -> Float[Any, "*shape"]:
