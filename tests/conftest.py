@@ -14,6 +14,7 @@ from processes import program
 from said import bag_of_words
 from tiny import Finished, TinyFiles
 
+from vmrjax.cli.huge_pages import ask_for_huge_pages
 from vmrjax.cli.main import main
 
 UNOPTIMISED = "JAX_DISABLE_MOST_OPTIMIZATIONS"
@@ -35,6 +36,9 @@ def pytest_configure(config):
     """Private caches, set before any test module imports TFDS."""
     # As the command does: importing and tracing make millions of objects that stay.
     gc.set_threshold(50_000)
+    # These two reach the workers and their commands. Idle threads of BLAS would spin on the other worker's core.
+    ask_for_huge_pages()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     caches = tempfile.TemporaryDirectory()
     config.add_cleanup(caches.cleanup)
     os.environ.update(TFDS_DATA_DIR=f"{caches.name}/tfds", VMRJAX_HOME=f"{caches.name}/home")
