@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -19,7 +18,7 @@ from vmrjax.data.annotations.writing import as_activitynet, as_lighthouse
 from vmrjax.data.features.stores import ADVICE
 from vmrjax.data.insertion import INSERTED_SPLITS, Footage, insert_noise
 from vmrjax.data.sources import read_sources
-from vmrjax.models.inputs.examples import Example, Video
+from vmrjax.models.inputs.examples import Example
 
 _LIGHTHOUSE_STEMS = {"charades_sta": "charades", "charades_cd": "charades", "qvhighlights": "highlight"}
 
@@ -39,11 +38,7 @@ def write_ood(
         sources = read_sources(settings, tests_only=True)
         if sources.features is None or not sources.survey:
             raise UserError(f"There are no features to insert into. {ADVICE}")
-        examples = []
-        for query in sources.insertable:
-            read = functools.partial(sources.features.read, query.video)
-            video = Video(query.video, query.duration or 0, sources.survey.rows[query.video], read)
-            examples.append(Example(video, query.sentence, query.spans))
+        examples = list(map(sources.example, sources.insertable))
         footage = Footage(example.video for example in examples)
         if insert == "footage" and len(footage) < 2:
             raise UserError("--insert=footage needs at least two test videos.")
