@@ -37,10 +37,10 @@ VARIANTS = {
     "zero_shot": Decoder(),
     "the likeliest span": Decoder(by_expected_iou=False),
     "no prior on length": Decoder(typical_seconds=0),
-    "all as one shot": Decoder(by_shots=False),
+    "one pass, by odd and fast rows": Decoder(by_shots=False),
     **{
         f"actions without {name}": Decoder(action=Decoder().action._replace(**{name: 0}))
-        for name in ("scan", "gain", "oddity", "motion", "lead", "cut", "gap")
+        for name in ("scan", "gain", "variety", "lead", "gap")
     },
     **{
         f"scenes without {name}": Decoder(scene=Decoder().scene._replace(**{name: 0}))

@@ -14,12 +14,15 @@ from vmrjax.data.encoded import EncodedVideo
 from vmrjax.data.text.vocabulary import WHOLE_SENTENCES, Vocabulary
 from vmrjax.inference.presence import best_scores, calibrate, mismatched, presence_metrics
 from vmrjax.inference.record import RunRecord, SavedModel
+from vmrjax.layers import changes_from_mean
 from vmrjax.methods.negatives import Negatives
 from vmrjax.methods.shift import Shift
 from vmrjax.models.base.model import Model
+from vmrjax.models.base.untrained import span_variety
 from vmrjax.models.inputs.batches import Draft, Pool
 from vmrjax.models.inputs.examples import Example, Video
 from vmrjax.models.zero_shot import ZeroShot
+from vmrjax.ops.evidence import variety
 from vmrjax.ops.grid import Grid
 from vmrjax.ops.resampling import even_edges, resample, unit_rows
 from vmrjax.ops.spans import Moment, iou
@@ -36,12 +39,13 @@ def of_rows(features, sentence="opens", span=(0.0, 1.0), name="video"):
     return Example(Video(name, float(len(features)), len(features), lambda: features), sentence, (span,))
 
 
-def test_a_spans_score_depends_on_what_it_shows_and_not_on_where_it_lies_or_on_padding():
+@pytest.mark.parametrize("more", [{}, {"model.whiten": "yes", "model.cues": True}], ids=["plain", "whitened"])
+def test_a_spans_score_depends_on_what_it_shows_and_not_on_where_it_lies_or_on_padding(more):
     random = np.random.default_rng(0)
     event, still = random.normal(size=(6, 5)), np.tile(random.normal(size=5), (14, 1))
     videos = [np.insert(still, at, event, axis=0).astype(np.float32) for at in (0, 4, 9)]
     examples = [of_rows(rows, name=str(at)) for at, rows in enumerate(videos)]
-    tiny = TinyModel("robust", STILL, examples)
+    tiny = TinyModel("robust", STILL | more, examples)
     logits = tiny.outcome().outputs[""].logits
     np.testing.assert_allclose(np.triu(logits[1, 1:13, 1:13]), np.triu(logits[2, 6:18, 6:18]), atol=1e-4)
     assert not np.allclose(np.triu(logits[1]), np.triu(logits[2]), atol=1e-2)
@@ -51,13 +55,15 @@ def test_a_spans_score_depends_on_what_it_shows_and_not_on_where_it_lies_or_on_p
     assert padded.mask.sum(axis=(1, 2)).tolist() == [210] * 3
 
 
-@pytest.mark.parametrize(("cues", "variant"), [(True, ""), (False, ""), (False, "by_thresholds")])
-def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(cues, variant):
+@pytest.mark.parametrize(("by_variety", "variant"), [(True, ""), (False, ""), (False, "by_thresholds")])
+def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(by_variety, variant):
     random = np.random.default_rng(0)
     sentence, features = np.eye(1, 64, dtype=np.float32), random.normal(size=(40, 64)).astype(np.float32)
     features[:, 0] = random.normal(0, 0.05, 40)
     features[23:31, 0] += 1
-    tiny = TinyModel("robust", STILL | {"data.shared_space": "yes", "model.cues": cues}, [of_rows(features)])
+    # All of it is one shot.
+    features[:, 1] += 30 * by_variety
+    tiny = TinyModel("robust", STILL | {"data.shared_space": "yes", "model.variety": by_variety}, [of_rows(features)])
     tiny.vocabulary = Vocabulary(WHOLE_SENTENCES, 1, ("opens",), 3 * sentence, "", "encoder")
     settings = Settings.from_flat(Settings.of(tiny.config).flat() | {"model.variant": variant})
     tiny.model = build_model(settings, tiny.vocabulary)
@@ -71,13 +77,22 @@ def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(cues, v
     if variant:
         assert decoded.edges[0, 0].tolist() == list(stretch[:2]) == [23, 31]
         return
-    in_one_shot = ZeroShot(decoding="likeliest", by_shots=False)
+    in_one_shot = ZeroShot(decoding="likeliest", by_shots=by_variety)
     (place,) = in_one_shot.find([EncodedVideo("", 40.0, features)], sentence[0], 1)
     first, last = np.unravel_index(np.where(output.mask, output.untrained, -np.inf).argmax(), (40, 40))
     assert (first, last + 1) == (place.first, place.stop)
     # With no cut to go by, a row takes in some of the next one's likeness, so a span may begin one row early.
     assert (place.first, place.stop) in ((22, 30), (22, 31), (23, 31))
     assert output.ranking().max() == pytest.approx(output.logits.max(where=output.mask, initial=-np.inf))
+
+
+def test_the_variety_of_every_span_is_that_of_its_rows():
+    rows = np.random.default_rng(0).normal(size=(9, 4)).cumsum(axis=0).astype(np.float32)
+    changes, _ = changes_from_mean(np.pad(rows, ((0, 3), (0, 0)))[None], (np.arange(12)[None] < 9) / 9)
+    found = span_variety(changes)[0]
+    for first, last in zip(*np.triu_indices(9), strict=True):
+        own = variety(rows[first : last + 1].var(axis=0).sum(), rows.var(axis=0).sum(), last + 1 - first)
+        assert found[first, last] == pytest.approx(own, abs=2e-3)
 
 
 def test_each_member_learns_as_if_alone_and_they_answer_with_their_mean():

@@ -8,7 +8,7 @@ import pytest
 from scipy.signal import lfilter
 
 from vmrjax.ops.decoder import Decoder
-from vmrjax.ops.evidence import Weights, cues_of, likeness_of, row_evidence
+from vmrjax.ops.evidence import ACTION, Weights, cues_of, likeness_of, row_evidence
 from vmrjax.ops.expected_iou import best_by_expected_iou
 from vmrjax.ops.resampling import unit_rows
 from vmrjax.ops.spans import iou
@@ -62,6 +62,29 @@ def test_an_action_is_found_inside_the_one_long_shot_that_stands_out(in_front):
             found = next(spans_in(rows, np.eye(WIDTH)[0] + 0.1, Decoder(by_shots=by_shots)))
             own.append(iou(found, (first, first + 8)) > 0.5)
     assert np.mean(hits[True]) > 0.7 > 0.2 > np.mean(hits[False])
+
+
+def test_of_two_stretches_that_match_alike_the_one_in_which_things_move_is_the_answer():
+    random, hits = np.random.default_rng(0), {7: [], 0: []}
+    for still, moving in [(4, 24), (24, 4)] * 20:
+        rows = 5 + random.normal(0, 0.3, (36, WIDTH))
+        rows[moving : moving + 8, 1:] += np.linspace(-1, 1, 8)[:, None] * random.normal(size=WIDTH - 1)
+        for first in (still, moving):
+            rows[first : first + 8, 0] += 0.6
+        for weight, own in hits.items():
+            found = next(spans_in(rows, np.eye(WIDTH)[0], Decoder(action=ACTION._replace(variety=weight))))
+            own.append(iou(found, (moving, moving + 8)) > 0.5)
+    assert np.mean(hits[7]) > 0.85 > 0.65 > np.mean(hits[0])
+
+
+@pytest.mark.parametrize("length", [4, 8, 40])
+def test_a_clear_match_before_a_fixed_camera_is_not_drawn_to_its_edges_or_to_motion(length):
+    """Its steps are too small to be cuts, and a span across one of them has more variety than the match has."""
+    random = np.random.default_rng(0)
+    rows = 5 + random.normal(0, 0.05, (600, WIDTH))
+    rows[100:108, 1:] += random.normal(size=(8, WIDTH - 1))
+    rows[300 : 300 + length] += np.r_[3, random.normal(size=WIDTH - 1)]
+    assert iou(next(spans_in(rows, np.eye(WIDTH)[0])), (300, 300 + length)) > 0.75
 
 
 def test_with_nothing_to_find_the_ends_are_neither_sought_nor_shunned():

@@ -1,6 +1,6 @@
 """Our own model, which has no position to learn: each row gives evidence, and a span is scored from its rows'."""
 
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import chex
 import flax.linen as nn
@@ -12,15 +12,16 @@ from jaxtyping import Array, Bool, Float, Int
 
 from vmrjax._support.ranges import BelowOne, Count, NotNegative, Positive, Proportion
 from vmrjax.layers.basic import Dense, join_heads, normalise, split_heads
-from vmrjax.layers.clips import changes_from_mean
+from vmrjax.layers.clips import changes_from_mean, whiten
 from vmrjax.layers.dropout import dropout
 from vmrjax.layers.text import Text
+from vmrjax.losses.matching import ranking_loss
 from vmrjax.models.base.backbone import NO_PROPOSAL, Backbone, Cells, Decoded, Term
 from vmrjax.models.base.configurable import EVERY_DATASET, FROM_THE_RUN, Presets
-from vmrjax.models.base.untrained import PerRow, PerSpan, by_evidence, span_totals
+from vmrjax.models.base.untrained import PerRow, PerSpan, by_evidence, span_lengths, span_totals, span_variety
 from vmrjax.models.inputs.batches import Arrays, PadShapes
 from vmrjax.models.inputs.examples import Example, Video
-from vmrjax.ops.evidence import Cues, Weights, cues_of, likeness_of, row_evidence
+from vmrjax.ops.evidence import ACTION, Cues, Weights, cues_of, likeness_of, row_evidence
 from vmrjax.ops.grid import shared_grid
 from vmrjax.ops.kernels.softplus import softplus
 from vmrjax.ops.nms import NO_ANSWER, nms
@@ -86,7 +87,10 @@ class Robust(Backbone):
     layers: Count = 2  # The dilated convolutions.
     dropout: BelowOne = 0.5  # The share of feature values that are dropped.
     nms: Proportion = 0.5  # The IoU threshold of non-maximum suppression.
-    cues: bool = True  # Whether it is told how unusual each time step is, and how fast the features change.
+    # Whether a video's largest changes are damped, which harms if they are its moments. `auto`: in a shared space.
+    whiten: Literal["no", "yes", "auto"] = "no"
+    cues: bool = False  # Whether it is told how unusual each time step is, and how fast the features change.
+    variety: bool = True  # Whether its zero-shot search goes by a span's variety, and not by those two cues.
     # The weight of zero-shot search's logits in an answer, given a shared space.
     zero_shot_weight: NotNegative = 0.5
     # The power to which a span's scaled IoU is raised. A higher one favours the very best spans.
@@ -115,12 +119,14 @@ class Robust(Backbone):
         },
         "custom": {
             "data.words": "auto",
-            "train.learning_rate": 5e-3,
+            "model.width": 128,
+            "model.dropout": 0.3,
             "data.windows_per_query": 3,
             "model.layers": 3,
             "model.row_weight": 3.0,
             "shift.share": 0.5,
         },
+        ("charades_sta", "charades_cd"): {"model.whiten": "auto"},
         "qvhighlights": {"model.max_positions": 75},
         "tacos": {"data.window_seconds": None},
     }
@@ -173,14 +179,16 @@ class Robust(Backbone):
         rows = at_least_float32(jnp.asarray(videos["rows"]))
         mask = jnp.asarray(videos["mask"])
         changes, mean = changes_from_mean(rows, mask / mask.sum(axis=1, keepdims=True))
-        scene = mean * rows.shape[-1] ** 0.5
+        extras = {"row_seconds": jnp.asarray(videos["row_seconds"])}
+        if self.shared_space:
+            extras |= {"rows": rows, "variety": span_variety(changes)}
+        if self.whiten == "yes" or (self.whiten == "auto" and self.shared_space):
+            changes = whiten(changes * mask[..., None])
         changes, scene = (
             dropout(self, self._copies(part.astype(videos["rows"].dtype)), self.dropout, batch_axis=1)
-            for part in (changes, scene)
+            for part in (changes, mean * rows.shape[-1] ** 0.5)
         )
-        extras = {"scene": _joined(self.scene_projection(scene)), "row_seconds": jnp.asarray(videos["row_seconds"])}
-        if self.shared_space:
-            extras["rows"] = rows
+        extras["scene"] = _joined(self.scene_projection(scene))
         if self.cues or self.shared_space:
             extras |= cues_of(normalise(rows), mask, self.from_key_frames)._asdict()
         return Cells(_joined(self.row_projection(changes)), mask, shared_grid(mask.shape[1]), extras)
@@ -196,9 +204,7 @@ class Robust(Backbone):
     @nn.compact
     def match(self, encoded: Cells, queries: Text) -> SpanScores:
         mask = encoded.mask
-        index = np.arange(mask.shape[1])
-        is_span = mask[:, None] & (index >= index[:, None])
-        lengths = np.maximum(index - index[:, None] + 1, 1)
+        is_span, lengths = mask[:, None] & np.tri(mask.shape[1], dtype=bool).T, span_lengths(mask.shape[1])
         query, sentence = jnp.split(queries.values, [self.members * self.width], axis=-1)
         query = self._for_each(nn.LayerNorm)(name="query_norm")(_apart(query, self.members))
         fused = _apart(encoded.values, self.members) * query
@@ -235,14 +241,19 @@ class Robust(Backbone):
 
     def _guidance(self, cosines: PerRow, encoded: Cells, is_span: Bool[Array, "queries rows rows"]) -> Guidance:
         mask, cues = encoded.mask, Cues(*(at_least_float32(encoded.extras[name]) for name in Cues._fields))
-        likeness = likeness_of(cosines, cues, mask, Weights())
-        hints = [likeness.curve, jnp.tanh(_HINT_GAIN * row_evidence(likeness, mask, Weights()))]
-        untrained = self.zero_shot_weight * by_evidence(likeness, cues, encoded.extras["row_seconds"], is_span)
+        weights, varieties = ACTION if self.variety else Weights(), at_least_float32(encoded.extras["variety"])
+        likeness = likeness_of(cosines, cues, mask, weights)
+        hints = [likeness.curve, jnp.tanh(_HINT_GAIN * row_evidence(likeness, mask, weights))]
+        untrained = by_evidence(weights, likeness, cues, varieties, encoded.extras["row_seconds"], is_span)
         # One logit for all spans alike. Encoders' cosines differ in level, so the first sets the zero.
         best = jnp.max(cosines, axis=1, where=mask, initial=-1)
         level = self.param("cosine_level", lambda _: best.mean().astype(jnp.float32))
         gain = 1 + TRUST_GAIN * self.param("cosine_trust", nn.initializers.zeros, ())
-        return Guidance(hints, (gain * (best - jax.lax.stop_gradient(level)) / CLEAR)[:, None, None], untrained)
+        return Guidance(
+            hints,
+            (gain * (best - jax.lax.stop_gradient(level)) / CLEAR)[:, None, None],
+            self.zero_shot_weight * untrained,
+        )
 
     def _in_context(self, hidden: Hidden, mask: Bool[Array, "queries rows"]) -> Hidden:
         """Applies dilated convolutions, padded with the end rows, since zeros would tell a row where it lies."""
@@ -274,19 +285,14 @@ class Robust(Backbone):
     def loss(self, output: SpanScores, targets: Arrays, weights: Float[Array, " queries"]) -> dict[str, Term]:
         """Returns the cross-entropy among a video's spans, and each span's own, which lets videos be compared."""
         chex.assert_equal_shape([targets["labels"], output.mask])
-        logits, mask, spans = output.by_member, output.mask[:, None], (2, 3)
-        labels, weights = targets["labels"][:, None] * mask, weights[:, None]
-        total, labelled = labels.sum(spans), jnp.sum(labels * logits, spans)
+        logits, mask = output.by_member, output.mask[:, None]
+        ranking = jax.vmap(lambda own: ranking_loss(own, targets["labels"], output.mask, weights), in_axes=1)(logits)
         # The binary cross-entropy, as softplus(x) − xy.
-        each = (jnp.sum(softplus(logits) * mask, spans) - labelled) / mask.sum(spans)
-        among = nn.logsumexp(jnp.where(mask, logits, NO_PROPOSAL), spans) - labelled / (total + 1e-9)
-        terms = {
-            "bce": Term(jnp.mean(weights * each), self.bce_weight),
-            "ranking": Term(jnp.mean(weights * (total > 0) * among)),
-        }
+        each = jnp.mean(softplus(logits) - targets["labels"][:, None] * logits, axis=(2, 3), where=mask)
+        terms = {"bce": Term(jnp.mean(weights[:, None] * each), self.bce_weight), "ranking": Term(ranking.mean())}
         if self.row_weight:
             by_row = optax.sigmoid_binary_cross_entropy(output.inside, targets["inside"][:, None])
-            terms["rows"] = Term(jnp.mean(weights * by_row.mean(axis=2, where=mask[:, :, 0])), self.row_weight)
+            terms["rows"] = Term(jnp.mean(weights[:, None] * by_row.mean(axis=2, where=mask[:, :, 0])), self.row_weight)
         return terms
 
     def decode(self, output: SpanScores, encoded: Cells, count: int) -> Decoded:

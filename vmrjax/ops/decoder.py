@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from vmrjax.ops import evidence
-from vmrjax.ops.evidence import LEAST_SPREAD, SPREAD, TYPICAL_SECONDS, Cues, Weights
+from vmrjax.ops.evidence import ACTION, LEAST_SPREAD, SPREAD, TYPICAL_SECONDS, Cues, Weights
 from vmrjax.ops.expected_iou import VOTERS, best_by_expected_iou
 from vmrjax.ops.shots import is_lively, shot_edges
 
@@ -30,9 +30,9 @@ class Decoder(NamedTuple):
     typical_seconds: float = TYPICAL_SECONDS
     spread: float = SPREAD
     by_expected_iou: bool = True
-    # Without it, one pass over the whole video takes the default `Weights`, as `robust` does.
+    # Without it, one pass over the whole video takes the default `Weights`.
     by_shots: bool = True
-    action: Weights = Weights(oddity=0, motion=0, cut=0, gain=0.07, scan=0.5, variety=7)
+    action: Weights = ACTION
     scene: Weights = Weights(oddity=0, motion=0, lead=0, steepness=2, gain=0.08, cut=2.2)
 
     def spans(

@@ -64,6 +64,10 @@ class Weights(NamedTuple):
     variety: float = 0.0
 
 
+# Inside one shot, a span's variety says more than its odd or fast rows do, and what looks like a cut is none.
+ACTION = Weights(oddity=0, motion=0, cut=0, gain=0.07, scan=0.5, variety=7)
+
+
 class Cues(NamedTuple):
     """What a video's rows say without the query."""
 
@@ -161,7 +165,9 @@ def scan_statistic(totals: Float[Any, "*spans"], lengths: Any, rows: Any, row_se
 def variety(variances: Float[Any, "*spans"], whole: Any, lengths: Any) -> Float[Any, "*spans"]:
     """Returns how far the rows of spans spread, as a share of the `whole` shot's spread. An action moves things."""
     xp = variances.__array_namespace__()
-    return xp.clip(variances / (whole + LEAST_SPREAD**2), 0, _MOST_VARIANCE) ** 0.5 - _SPREAD_BY_LENGTH * xp.log(lengths)
+    return xp.clip(variances / (whole + LEAST_SPREAD**2), 0, _MOST_VARIANCE) ** 0.5 - _SPREAD_BY_LENGTH * xp.log(
+        lengths
+    )
 
 
 def length_prior(seconds: Float[Any, "*shape"], typical: float, spread: float) -> Float[Any, "*shape"]:

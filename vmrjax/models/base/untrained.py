@@ -1,8 +1,9 @@
 """Zero-shot search as logits of every span, for a network to start from."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from vmrjax.ops.evidence import (
     SPREAD,
@@ -15,6 +16,7 @@ from vmrjax.ops.evidence import (
     row_evidence,
     scan_curve,
     scan_statistic,
+    variety,
 )
 from vmrjax.ops.precision import at_least_float32
 
@@ -30,17 +32,37 @@ def span_totals(evidence: Float[Array, "*queries rows"]) -> Float[Array, "*queri
     return through[..., None, :] - (through - evidence)[..., None]
 
 
+def span_variety(changes: Float[Array, "videos rows width"]) -> Float[Array, "videos rows rows"]:
+    """Returns each span's `variety`, from a video's `changes_from_mean`."""
+    changes, lengths = at_least_float32(changes), span_lengths(changes.shape[1])
+    gram = jnp.matmul(changes, changes.mT, precision=jax.lax.Precision.HIGHEST) / changes.shape[2]
+    squares = jnp.diagonal(gram, axis1=1, axis2=2)
+    # The products of each row with those from a span's first up to itself, summed up to the span's last.
+    products = jnp.cumsum(jax.lax.cumsum(jnp.triu(gram), axis=1, reverse=True), axis=2)
+    variances = (span_totals(squares) - (2 * products - span_totals(squares)) / lengths) / lengths
+    return variety(variances, 1, lengths)
+
+
+def span_lengths(rows: int) -> Int[np.ndarray, "rows rows"]:
+    """Returns the rows in each span, and 1 where it would end before it starts."""
+    return np.maximum(np.arange(rows) - np.arange(rows)[:, None] + 1, 1)
+
+
 def by_evidence(
-    likeness: Likeness, cues: Cues, row_seconds: Float[Array, " queries"], is_span: Bool[Array, "queries rows rows"]
+    weights: Weights,
+    likeness: Likeness,
+    cues: Cues,
+    varieties: PerSpan,
+    row_seconds: Float[Array, " queries"],
+    is_span: Bool[Array, "queries rows rows"],
 ) -> PerSpan:
     """Returns the logits of a search in one shot, below the best one, and bounded so that labels can overrule them."""
-    weights, mask, index = Weights(), is_span[:, 0], np.arange(is_span.shape[1])
-    lengths, row_seconds = np.maximum(index - index[:, None] + 1, 1), at_least_float32(row_seconds)[:, None]
+    mask, lengths, row_seconds = is_span[:, 0], span_lengths(is_span.shape[1]), at_least_float32(row_seconds)[:, None]
     logits = span_totals(row_evidence(likeness, mask, weights) * jnp.minimum(row_seconds, 1))
-    logits += length_prior(row_seconds * (index + 1), TYPICAL_SECONDS, SPREAD)[:, lengths - 1]
+    logits += length_prior(row_seconds * lengths[0], TYPICAL_SECONDS, SPREAD)[:, lengths - 1]
     scanned = span_totals(scan_curve(likeness, mask, weights))
     logits += scan_statistic(scanned, lengths, mask.sum(axis=1)[:, None, None], row_seconds[..., None])
     opens, closes = end_logits(cues, mask, weights)
-    logits += opens[:, :, None] + closes[:, None]
+    logits += opens[:, :, None] + closes[:, None] + weights.variety * varieties
     logits -= jnp.max(logits, axis=(1, 2), where=is_span, initial=-jnp.inf, keepdims=True)
     return _MOST_UNTRAINED * jnp.tanh(logits / _MOST_UNTRAINED)

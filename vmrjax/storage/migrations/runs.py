@@ -11,7 +11,9 @@ from vmrjax.inference.record import RunRecord
 from vmrjax.inference.streams import named_streams
 from vmrjax.models.base.registry import VARIANT, VARIANTS
 
-FORMAT = 3
+FORMAT = 4
+
+_Flat = dict[str, Any]
 
 VARIANTS["by_thresholds"] = "vmrjax.storage.migrations.robust:RobustByThresholds"
 _DETR = {"model.cut_videos": True, "model.unit_clips": True, "model.unit_tokens": True}
@@ -53,6 +55,8 @@ _BEFORE_FORMAT_3: dict[str, dict[str, Any]] = {
     },
     "dfm": {"dfm.identity_start": False, "dfm.detach_location": False},
 }
+_ROBUST_BEFORE_FORMAT_4 = {"model.whiten": "no", "model.variety": False, "model.cues": True}
+_CUSTOM_ROBUST_BEFORE_FORMAT_4 = {"model.width": 64, "model.dropout": 0.5, "train.learning_rate": 5e-3}
 _MAPS_BEFORE_FORMAT_3 = {"model.centre": False, "model.feature_dropout": 0.0, "model.ranking_weight": 0.0}
 _ZERO_SHOT_BEFORE_FORMAT_3 = {"ranking": "means", "by_shots": False}
 
@@ -75,8 +79,10 @@ def record_of(stored: Mapping[str, Any], config: Mapping[str, Any]) -> RunRecord
         is_map = {"model.rows", "model.clips", "model.iou_low"} <= flat.keys()
         of_methods = (_BEFORE_FORMAT_3.get(method, {}) for method in flat["model.methods"])
         for former in (*of_methods, _MAPS_BEFORE_FORMAT_3 if is_map else {}):
-            flat = former | flat
-            kept |= {name: value for name, value in former.items() if flat[name] == value}
+            flat, kept = _keeping(former, flat, kept)
+    if stored["format"] < 4 and flat["model.backbone"] == "robust":
+        former = _ROBUST_BEFORE_FORMAT_4 | (_CUSTOM_ROBUST_BEFORE_FORMAT_4 if flat["data.dataset"] == "custom" else {})
+        flat, kept = _keeping(former, flat, kept)
     if "data.mend" not in flat and flat["data.videos"]:
         # It keeps the features that it began with.
         flat["data.mend"] = kept["data.mend"] = False
@@ -112,7 +118,13 @@ def record_as_begun(run: RunRecord, earlier: RunRecord | None) -> RunRecord:
     )
 
 
-def _settings_of_format_1(flat: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _keeping(former: _Flat, flat: _Flat, kept: _Flat) -> tuple[_Flat, _Flat]:
+    """Fills in the settings that a run lacks with their `former` defaults, and notes all that are at those."""
+    flat = former | flat
+    return flat, kept | {name: value for name, value in former.items() if flat[name] == value}
+
+
+def _settings_of_format_1(flat: _Flat) -> tuple[_Flat, _Flat]:
     """Returns all of today's settings, and those that are at a default of the run's own time."""
     parts = {flat["model.backbone"], *(name.partition(".")[0] for name in flat)}
     defaults = {"data.shared_space": "yes", "data.exact": True, "data.hold_out": flat.get("data.hold_out", "by_rank")}
