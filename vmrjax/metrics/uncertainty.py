@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy import stats
 
 Values = Float[np.ndarray, "seeds queries"]
 
@@ -54,14 +54,14 @@ def estimate(values: Values, videos: Sequence[str]) -> Estimate:
         return Estimate(mean, spread, math.nan, math.nan)
     if np.ptp(sums / counts) < _NEGLIGIBLE:
         return Estimate(mean, spread, *_binomial_interval(mean, len(sums)))
-    critical = math.sqrt(len(sums) / (len(sums) - 1)) * stats.t.isf(_TAIL, len(sums) - 1)
-    low, high = stats.bootstrap(
+    critical = math.sqrt(len(sums) / (len(sums) - 1)) * scipy.stats.t.isf(_TAIL, len(sums) - 1)
+    low, high = scipy.stats.bootstrap(
         (sums, counts),
         lambda sums, counts, axis: sums.sum(axis) / counts.sum(axis),
         paired=True,
         n_resamples=_RESAMPLES,
         batch=max(1, _DRAWS_AT_ONCE // len(sums)),
-        confidence_level=1 - max(2 * stats.norm.sf(critical), 1 / _RESAMPLES),
+        confidence_level=1 - max(2 * scipy.stats.norm.sf(critical), 1 / _RESAMPLES),
         method="percentile",
         random_state=np.random.default_rng(0),
     ).confidence_interval
@@ -73,8 +73,8 @@ def estimate(values: Values, videos: Sequence[str]) -> Estimate:
 
 def _binomial_interval(percent: float, trials: int) -> tuple[float, float]:
     hits, misses = trials * percent / 100, trials * (100 - percent) / 100
-    low = stats.beta.ppf(_TAIL, hits, misses + 1) if hits > _NEGLIGIBLE else 0
-    high = stats.beta.isf(_TAIL, hits + 1, misses) if misses > _NEGLIGIBLE else 1
+    low = scipy.stats.beta.ppf(_TAIL, hits, misses + 1) if hits > _NEGLIGIBLE else 0
+    high = scipy.stats.beta.isf(_TAIL, hits + 1, misses) if misses > _NEGLIGIBLE else 1
     return 100 * float(low), 100 * float(high)
 
 
@@ -96,8 +96,8 @@ def compare(first: Values, second: Values, videos: Sequence[str]) -> Difference:
     margin, p = 0.0, 0.0
     if variance > 1e-18:
         freedom = variance**2 / sum(part**2 / degrees for part, degrees in sources)
-        margin = float(stats.t.isf(_TAIL, freedom) * math.sqrt(variance))
-        p = float(2 * stats.t.sf(abs(value) / math.sqrt(variance), freedom))
+        margin = float(scipy.stats.t.isf(_TAIL, freedom) * math.sqrt(variance))
+        p = float(2 * scipy.stats.t.sf(abs(value) / math.sqrt(variance), freedom))
     low, high = value - margin, value + margin
     differing = int(np.count_nonzero(np.abs(sums) > _NEGLIGIBLE))
     if differing < _ENOUGH_DIFFERING or not margin:

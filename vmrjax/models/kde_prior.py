@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 
 from vmrjax._support.ranges import Count, Proportion
@@ -45,13 +46,11 @@ class KdePrior(Prior):
     def _draw(
         self, moments: Float[np.ndarray, "moments 2"], random: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        from scipy.stats import gaussian_kde
-
         points = np.stack([moments[:, 0], moments[:, 1] - moments[:, 0]])
         # Fewer than three moments, or moments on a line, have no density in the plane without a little jitter.
         if len(moments) < _FEWEST_POINTS:
             points = np.tile(points, _FEWEST_POINTS)
-        density = gaussian_kde(points + random.normal(0, 1 / _RESOLUTION, points.shape))
+        density = scipy.stats.gaussian_kde(points + random.normal(0, 1 / _RESOLUTION, points.shape))
         edges = np.empty((0, 2), int)
         while len(edges) < self.draws:
             start, length = density.resample(self.draws, random)

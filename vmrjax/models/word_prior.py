@@ -3,11 +3,12 @@
 import collections
 import dataclasses
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 
 from vmrjax._support.ranges import Count, Positive
@@ -16,9 +17,6 @@ from vmrjax.models.inputs.examples import Example
 from vmrjax.ops.grid import Grid, shared_grid
 from vmrjax.ops.nms import nms
 from vmrjax.ops.spans import Moment, iou
-
-if TYPE_CHECKING:
-    from scipy import sparse
 
 _NMS_IOU = 0.45
 _QUERIES_AT_ONCE = 2048
@@ -44,15 +42,13 @@ class WordPrior(Prior):
         return float(self._grid.overlaps(example.video.duration, example.spans).max())
 
     def fit(self, examples: Sequence[Example]) -> Fitted:
-        from scipy import linalg
-
         uses = collections.Counter(word for example in examples for word in words_of(example.sentence))
         words = [word for word, count in uses.most_common(self.most_words) if count >= self.least_uses]
         bags = _bags(examples, words)
         # The first column is the intercept, which is not shrunk.
         penalty = self.penalty * np.diag(np.arange(bags.shape[1]) > 0)
         targets = sum(bags[rows].T @ _soft_hits(self._overlaps(examples[rows])) for rows in _chunks(examples))
-        weights = linalg.solve((bags.T @ bags).toarray() + penalty, targets, assume_a="pos")
+        weights = scipy.linalg.solve((bags.T @ bags).toarray() + penalty, targets, assume_a="pos")
         return {"words": as_bytes(words), "weights": weights.astype(np.float32)}
 
     def predict(self, fitted: Fitted, examples: Sequence[Example], count: int) -> list[list[Moment]]:
@@ -97,14 +93,12 @@ def words_of(sentence: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(re.findall(r"\w+", sentence.casefold())))
 
 
-def _bags(examples: Sequence[Example], words: Sequence[str]) -> "sparse.csr_array":
-    from scipy import sparse
-
+def _bags(examples: Sequence[Example], words: Sequence[str]) -> "scipy.sparse.csr_array":
     columns = {word: column for column, word in enumerate(words, 1)}
     rows = [[0, *filter(None, map(columns.get, words_of(example.sentence)))] for example in examples]
     ends = np.cumsum([0, *map(len, rows)])
     ones = np.ones(ends[-1], np.float32)
-    return sparse.csr_array((ones, [column for row in rows for column in row], ends), (len(rows), len(words) + 1))
+    return scipy.sparse.csr_array((ones, list(itertools.chain(*rows)), ends), (len(rows), len(words) + 1))
 
 
 def _chunks(examples: Sequence[Example]) -> list[slice]:
