@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from vmrjax._support.errors import MachineError, UnreadableQueryError, UserError, first_few
 from vmrjax._support.sharding import make_mesh, replicate
@@ -27,8 +26,7 @@ from vmrjax.inference.routed import Routed
 from vmrjax.inference.similarity import Similarity
 from vmrjax.inference.windowed import Shortlist, Windowed
 from vmrjax.models.base.model import Model
-from vmrjax.models.base.prior import Prior
-from vmrjax.models.few_shot import FewShot
+from vmrjax.models.base.prior import Prior, Vector
 from vmrjax.models.inputs.batches import PadShapes
 from vmrjax.models.inputs.windows import Windows, seen_in
 from vmrjax.models.zero_shot import ZeroShot
@@ -74,7 +72,7 @@ def for_any_video(saved: SavedModel, encoders: Encoders) -> Predictor:
         encoders=encoders if run.origin and not shares_text else None,
     )
     as_untaught = dataclasses.replace(similarity, has_own_presence=True) if similarity.encoders else None
-    if isinstance(model, FewShot) and not run.presence:
+    if isinstance(model, Prior) and model.is_taught and not run.presence:
         return (as_untaught or similarity).with_params(saved.params)
     if isinstance(model, ZeroShot):
         return with_validation(run, similarity.with_params(saved.params), None)
@@ -181,9 +179,7 @@ def _has_shared_text(saved: SavedModel) -> bool:
     return bool(own and own.is_precomputed and own.tokens is None and saved.run.settings.data.shared_space == "yes")
 
 
-def _vectors_in(
-    vocabulary_for: Callable[[Sequence[str]], Vocabulary],
-) -> Callable[[str, Origin | None], Float[np.ndarray, " width"]]:
+def _vectors_in(vocabulary_for: Callable[[Sequence[str]], Vocabulary]) -> Callable[[str, Origin | None], Vector]:
     return lambda sentence, _: unit_rows(vocabulary_for([sentence]).encode([sentence], 1, 1).vectors[0])[0]
 
 

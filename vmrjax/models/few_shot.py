@@ -9,15 +9,13 @@ from jaxtyping import Float
 
 from vmrjax._support.ranges import NotNegative, Positive
 from vmrjax.models.base.configurable import EVERY_DATASET, Presets
-from vmrjax.models.base.prior import Fitted
+from vmrjax.models.base.prior import Fitted, Vector
 from vmrjax.models.inputs.examples import Example
 from vmrjax.models.zero_shot import Curve, Place, Searchable, ZeroShot
 from vmrjax.ops.evidence import LEAST_SPREAD, TYPICAL_SECONDS
 from vmrjax.ops.resampling import to_float32, unit_rows
 from vmrjax.ops.spans import Span
 from vmrjax.ops.stretches import peaks
-
-Vector = Float[np.ndarray, " width"]
 
 # The untaught prior on length counts as this many labels.
 _LENGTH_LABELS = 3
@@ -37,6 +35,7 @@ class FewShot(ZeroShot):
     wrong_weight: NotNegative = 0.5  # The weight of a wrong answer, against a right one.
     fitted: Fitted = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
+    is_taught: ClassVar[bool] = True
     # Its scores keep the encoder's own presence, and no label is spent on validation.
     presets: ClassVar[Presets] = {EVERY_DATASET: {"train.calibrate": False}}
 

@@ -27,7 +27,6 @@ from vmrjax.inference.streams import measured_streams
 from vmrjax.metrics.protocols import metric_names
 from vmrjax.models.base.model import Model
 from vmrjax.models.base.prior import Prior
-from vmrjax.models.few_shot import FewShot
 from vmrjax.models.inputs.examples import Example
 from vmrjax.models.inputs.windows import Windows
 from vmrjax.models.zero_shot import ZeroShot
@@ -85,7 +84,7 @@ def checked_settings(settings: Settings, earlier: RunRecord | None = None) -> Se
         _log.info("The run goes on as it began, with %s", ", ".join(kept))
     if settings.train.calibrate and not model.uses_video:
         raise UserError(f"--config.train.calibrate: {settings.model.backbone} never sees the video.")
-    if settings.data.wrong_answers and not isinstance(model, FewShot):
+    if settings.data.wrong_answers and not (isinstance(model, Prior) and model.is_taught):
         raise UserError(f"--config.data.wrong_answers: only few_shot learns from them, and not {settings.model.name}.")
     hosts.check_same("settings", {name: value for name, value in settings.flat().items() if name not in PLACES})
     if isinstance(model, Prior):
@@ -115,10 +114,8 @@ def set_up(settings: Settings, earlier: RunRecord | None = None) -> Setup:
         data = dataclasses.replace(settings.data, shared_space="auto") if earlier else settings.data
         vocabulary = _vocabulary(data, examples, dataset, as_tokens)
         vocabulary.report(dataset.sentences())
-        model, fingerprints = (
-            build_model(settings, vocabulary),
-            fingerprints | {"words": vocabulary_fingerprint(vocabulary)},
-        )
+        model = build_model(settings, vocabulary)
+        fingerprints = fingerprints | {"words": vocabulary_fingerprint(vocabulary)}
     window = window_as_begun(choose_window(model, examples, settings), earlier)
     if isinstance(model, Model) and vocabulary:
         windows = Windows(window, settings.data.blind_window_share) if window else None
@@ -182,11 +179,7 @@ def _vocabulary(data: DataSettings, train: Sequence[Example], dataset: Dataset, 
     if data.words != ENCODED:
         return build_vocabulary(data, [example.sentence for example in train], dataset.sentences())
     encoder = Encoders(data.encoder).of(None)
-    if data.shared_space == "yes" and dataset.feature_width not in (0, encoder.width):
-        raise UserError(
-            f"--config.data.shared_space=yes: {encoder.name}'s sentences have width {encoder.width} and the rows "
-            f"{dataset.feature_width}, so they share no space. Leave that setting out."
-        )
+    _check_as_wide_as_the_rows(f"{encoder.name}'s sentences", encoder.width, data, dataset)
     if dataset.origin and dataset.origin.fingerprint != encoder.fingerprint:
         _log.warning(
             "The features are by %s, but --config.data.encoder reads the sentences with %s",
@@ -200,11 +193,15 @@ def _text_features(data: DataSettings, dataset: Dataset, as_tokens: bool) -> Voc
     vocabulary = precomputed_vocabulary(data, dataset.sentences(), as_tokens)
     count, width = vocabulary.vectors.shape
     _log.info("Text features: %s sentences of width %d, in place of words", f"{count:,}", width)
-    if data.shared_space == "yes" and dataset.feature_width not in (0, width):
-        raise UserError(
-            f"--config.data.shared_space=yes: the text features have width {width} and the rows "
-            f"{dataset.feature_width}, so they share no space. Leave that setting out."
-        )
+    _check_as_wide_as_the_rows("the text features", width, data, dataset)
     if data.shared_space == "no" and dataset.feature_width == width and not as_tokens:
         _log.info("They are as wide as the rows. If one encoder made both, pass --config.data.shared_space=yes")
     return vocabulary
+
+
+def _check_as_wide_as_the_rows(text: str, width: int, data: DataSettings, dataset: Dataset) -> None:
+    if data.shared_space == "yes" and dataset.feature_width not in (0, width):
+        raise UserError(
+            f"--config.data.shared_space=yes: {text} have width {width} and the rows {dataset.feature_width}, so they "
+            "share no space. Leave that setting out."
+        )

@@ -18,8 +18,7 @@ from vmrjax.data.training_videos import TrainingVideos
 from vmrjax.inference.record import RunRecord
 from vmrjax.inference.similarity import Similarity
 from vmrjax.models.base.model import Params
-from vmrjax.models.base.prior import Prior
-from vmrjax.models.few_shot import FewShot
+from vmrjax.models.base.prior import Prior, Vector
 from vmrjax.storage.checkpoints import Saved, Score
 from vmrjax.storage.logs import Callback, named, own_paths
 from vmrjax.storage.results import Results
@@ -123,21 +122,21 @@ def _settings_of(config: ConfigDict | str) -> Settings:
 def _validate(setup: Setup, params: Params) -> dict[str, float]:
     run = setup.unfitted.run
     examples = setup.dataset.splits[run.chosen_on or "val"].examples
-    return measure(
-        examples, setup.predictor.with_params(params).predict(examples, "Validating"), run.settings.evaluation
-    )
+    answers = setup.predictor.with_params(params).predict(examples, "Validating")
+    return measure(examples, answers, run.settings.evaluation)
 
 
 def _fit_prior(setup: Setup, folder: Workdir) -> None:
     """A prior has no steps to log and no checkpoint to choose, so no video is held out."""
     assert isinstance(setup.model, Prior)
+
+    def vector_of(sentence: str) -> Vector:
+        assert isinstance(setup.predictor, Similarity)
+        return setup.predictor.vector_of(sentence, None)
+
     write_atomic(own_paths(folder.path)[0], "")
     if folder.checkpoints.latest() is None:
-        examples, search = setup.dataset.whole_train(), setup.predictor
-        if isinstance(setup.model, FewShot) and isinstance(search, Similarity):
-            fitted = setup.model.fit_on(examples, setup.dataset.wrong, lambda said: search.vector_of(said, None))
-        else:
-            fitted = setup.model.fit(examples)
+        fitted = setup.model.fit_on(setup.dataset.whole_train(), setup.dataset.wrong, vector_of)
         folder.checkpoints.save(Saved(0, {name: np.asarray(array) for name, array in fitted.items()}))
     folder.checkpoints.set_score(0, Score(0.0, is_regular=True))
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from vmrjax.ops.nms import NO_ANSWER, nms
 from vmrjax.ops.spans import Moment
 
 Fitted = dict[str, Any]
+Vector = Float[np.ndarray, " width"]
 
 # As many as a rank can ask for.
 _KEPT = 100
@@ -34,9 +35,15 @@ class Prior(Configurable):
     uses_video: ClassVar[bool] = False
     # Whether it is meant to find moments, so that it is worth a warning if it cannot.
     aims_at_moments: ClassVar[bool] = True
+    # Whether it is zero-shot search that right and wrong answers correct.
+    is_taught: ClassVar[bool] = False
 
     def fit(self, examples: Sequence[Example]) -> Fitted:
         raise NotImplementedError
+
+    def fit_on(self, right: Sequence[Example], wrong: Sequence[Example], vector_of: Callable[[str], Vector]) -> Fitted:
+        """Returns what a run stores. Only a prior that `is_taught` gets wrong answers, and the sentences' vectors."""
+        return self.fit(right)
 
     def best_iou(self, example: Example) -> float:
         """Returns how near the best possible answer comes to the truth."""

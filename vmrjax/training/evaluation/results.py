@@ -21,7 +21,6 @@ from vmrjax.metrics.highlights import highlight_metrics
 from vmrjax.metrics.protocols import compute_metrics, drops, query_metrics
 from vmrjax.metrics.rejection import Replies, rejection_metrics
 from vmrjax.metrics.uncertainty import estimate
-from vmrjax.models.few_shot import FewShot
 from vmrjax.models.inputs.examples import Example
 from vmrjax.storage.results import Results, headline_metrics
 from vmrjax.storage.workdir import Workdir
@@ -54,6 +53,7 @@ class Evaluation:
 
     def __init__(self, saved: SavedModel, dataset: Dataset, fitted: Predictor) -> None:
         self.saved, self.dataset, self.fitted = saved, dataset, fitted
+        self._is_taught = isinstance(fitted, Similarity) and fitted.model.is_taught
         self._leaked = warn_of_seen(saved.seen, dataset, "The model")
 
     def predictor(self) -> Predictor:
@@ -89,9 +89,8 @@ class Evaluation:
                 if split.absent:
                     asked, answers = (*asked, *split.absent), [*answers, *others]
                     chances = predictor.presence(asked, answers)
-                on_first(
-                    out.write_predictions, name, asked, answers, None if chances is None else chances.tolist(), saliency
-                )
+                listed = None if chances is None else chances.tolist()
+                on_first(out.write_predictions, name, asked, answers, listed, saliency)
         usual = in_distribution(results)
         about: dict[str, Any] = conventions.named() | {"step": self.saved.step, "chosen_on": run.chosen_on}
         about |= {"notes": list(run.fallback.notes)} if run.fallback and run.fallback.notes else {}
@@ -100,9 +99,8 @@ class Evaluation:
             results[name] |= more[name] | dataclasses.asdict(split.provenance) | split.insertion | about
         if out:
             if on_first(lambda: out.has_run) and (validated := self.answers_on_validation()):
-                on_first(
-                    out.write_predictions, "val", self.dataset.splits["val"].examples, validated[0], None, validated[1]
-                )
+                answers, saliency = validated
+                on_first(out.write_predictions, "val", self.dataset.splits["val"].examples, answers, None, saliency)
             for name, split in self.dataset.splits.items():
                 on_first(out.write_labels, name, split.examples)
             on_first(out.write_metrics, results)
@@ -110,18 +108,13 @@ class Evaluation:
 
     def answers_on_validation(self) -> tuple[Answers, list[Saliency]] | None:
         """Returns None if there is no `val`, or if its videos were held out of a `train` that was used whole."""
-        is_whole = (
-            isinstance(self.fitted, FittedPrior) or self._is_few_shot or self.saved.run.chosen_on not in (None, "val")
-        )
+        is_prior = isinstance(self.fitted, FittedPrior) or self._is_taught
+        is_whole = is_prior or self.saved.run.chosen_on not in (None, "val")
         if "val" not in self.dataset.splits or (self.dataset.held_out and is_whole):
             return None
         predictor, examples = self.predictor(), self.dataset.splits["val"].examples
         answers = predictor.predict(examples, "Validating")
         return answers, _saliency(predictor, examples, answers)
-
-    @property
-    def _is_few_shot(self) -> bool:
-        return isinstance(self.fitted, Similarity) and isinstance(self.fitted.model, FewShot)
 
     @functools.cached_property
     def _similarity(self) -> Similarity | None:
@@ -137,7 +130,7 @@ class Evaluation:
         shown = headline_metrics(found, conventions.protocol) if len(set(videos)) > 1 else []
         beside: dict[str, Any] = {"intervals": {name: list(estimate(values[name][None], videos)[2:]) for name in shown}}
         name, other = ("trained", self.fitted) if run.keeps_zero_shot else ("zero_shot", self._similarity)
-        if other and (self._is_few_shot or not isinstance(self.fitted, Similarity)):
+        if other and (self._is_taught or not isinstance(self.fitted, Similarity)):
             beside[name] = measure(examples, other.predict(examples), conventions)
         if run.settings.data.dataset == "custom" and (guess := best_blind_guess(self.dataset, examples, conventions)):
             beside["blind"] = guess.metrics | {"name": guess.name}
