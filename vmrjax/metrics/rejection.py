@@ -56,9 +56,8 @@ def rejection_metrics(present: Replies, truths: Spans, absent: Replies, conventi
     # No threshold keeps that many if too many have no moments.
     if np.isfinite(threshold) and not (np.isnan(of_present).any() or np.isnan(of_absent).any()):
         found[REJECTED_AT_KEPT] = _percent(of_absent < threshold)
-    for name, values in query_metrics(
-        [moments or [] for moments in present.answers], truths, None, conventions
-    ).items():
+    answers = [moments or [] for moments in present.answers]
+    for name, values in query_metrics(answers, truths, None, conventions).items():
         if name == "mIoU" or name.startswith("R@"):
             found[with_rejection(name)] = float(np.concatenate([values * is_kept, 100 * is_rejected]).mean())
     return found

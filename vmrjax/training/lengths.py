@@ -30,10 +30,8 @@ def plan_stages(backbone: Backbone, train: TrainSettings, examples: Sequence[Exa
     """Each stage adds the one shape that saves most."""
     if not backbone.max_bucket_length:
         return {0: pad_shapes}
-    shapes, size = (
-        pad_shapes._replace(rows=min(pad_shapes.rows, backbone.max_bucket_length)),
-        train.batch_size // train.accumulate,
-    )
+    shapes = pad_shapes._replace(rows=min(pad_shapes.rows, backbone.max_bucket_length))
+    size = train.batch_size // train.accumulate
     is_on_cpu = jax.default_backend() == "cpu"
     work_of_a_step = train.batch_size * shapes.rows * backbone.width**2 / (1 if is_on_cpu else _ACCELERATION)
     steps_a_compilation = _WORK_OF_A_COMPILATION / work_of_a_step

@@ -28,12 +28,11 @@ _log = logging.getLogger(__name__)
 def choose_window(model: Model | Prior, examples: Sequence[Example], settings: Settings) -> float | None:
     """Logs the oracle recall on `examples`, and returns the seconds of the windows to use, if any."""
     best_iou = model.best_iou if isinstance(model, Prior) else model.backbone.best_iou
-    can_merge = isinstance(model, Model) and model.backbone.scores_compare
-    seconds = settings.data.window_seconds
-    if not model.uses_video or isinstance(model, Prior):
-        # To a blind model every window looks alike, so it could not even answer from where moments lie in the whole
-        # video. Zero-shot search takes any length.
-        can_merge, seconds = False, 0
+    # To a blind model every window looks alike, so it could not even answer from where moments lie in the whole
+    # video. Zero-shot search takes any length.
+    can_merge, seconds = False, None
+    if isinstance(model, Model) and model.uses_video:
+        can_merge, seconds = model.backbone.scores_compare, settings.data.window_seconds
     if seconds and not can_merge:
         raise UserError(
             f"--config.data.window_seconds: {settings.model.backbone}'s scores do not compare between windows. "
@@ -44,8 +43,8 @@ def choose_window(model: Model | Prior, examples: Sequence[Example], settings: S
     if seconds is None and can_merge and recall < _ENOUGH:
         sample = examples[:: -(-len(examples) // _TRIED)]
         median = statistics.median(end - start for example in examples for start, end in example.spans)
-        recalls = {float(f"{length:.2g}"): 0.0 for length in median * _LENGTHS}
-        recalls = {length: oracle_recall(best_iou, sample, Windows(length)) for length in recalls}
+        lengths = {float(f"{length:.2g}") for length in median * _LENGTHS}
+        recalls = {length: oracle_recall(best_iou, sample, Windows(length)) for length in lengths}
         seconds = max(length for length, found in recalls.items() if found >= max(recalls.values()) - _SLACK)
         seconds = seconds if recalls[seconds] > recall + _SLACK else None
     if seconds:

@@ -116,10 +116,10 @@ class Pool:
         self.absent_by_video: dict[str, list[Example]] = {}
         self.absent_elsewhere: list[Example] = []
         for query in absent:
-            name = query.video.name
-            (self.absent_by_video.setdefault(name, []) if name in self.by_video else self.absent_elsewhere).append(
-                query
-            )
+            if query.video.name in self.by_video:
+                self.absent_by_video.setdefault(query.video.name, []).append(query)
+            else:
+                self.absent_elsewhere.append(query)
 
     @functools.cached_property
     def most_spans(self) -> int:

@@ -18,11 +18,9 @@ class Piece(NamedTuple):
 
     def read(self) -> Features:
         features, stop = self.source.read(), self.first + self.rows
-        return (
-            features[self.first : stop]
-            if stop <= len(features)
-            else features[np.arange(self.first, stop) % len(features)]
-        )
+        if stop <= len(features):
+            return features[self.first : stop]
+        return features[np.arange(self.first, stop) % len(features)]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

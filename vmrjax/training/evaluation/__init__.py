@@ -1,1 +1,1 @@
-"""One run, from its config to its table, and its evaluation on other data."""
+"""Scores a fitted model: on validation, on its test splits, and on other data."""

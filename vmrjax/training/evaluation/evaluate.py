@@ -46,8 +46,7 @@ def evaluate(workdir: Place, overrides: Mapping[str, Any] | None = None, out: Pl
     The model's own files are left alone. Predictions and metrics are written to `out`, if it is given.
     """
     if out is None:
-        evaluation = open_evaluation(workdir, overrides or {})
-        return evaluation.score(None)
+        return open_evaluation(workdir, overrides or {}).score(None)
     if Workdir(out).has_run:
         raise UserError(f"{out} holds a run, whose results are never overwritten. Choose another --out.")
     target = OutputFolder(Workdir(out).path, "evaluate", recognise=files_of_evaluate)
