@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
 
 import vmrjax
 from vmrjax.config.loading import build_model
@@ -115,6 +116,14 @@ def example(sentence="someone opens a door", span=(2.0, 6.0), rows=12, name="vid
     return Example(Video(name, float(rows), rows, lambda: features), sentence, (span,))
 
 
+def initialised(model, key, *inputs, **options):
+    """`model.init`, with only the initialisers run, one by one. Models then share the code for each shape of weight."""
+    traced, shapes = jax.make_jaxpr(functools.partial(model.init, **options), return_shape=True)(key, *inputs)
+    needed, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
+    arrays = jax.core.eval_jaxpr(needed, traced.consts, key, *jax.tree.leaves(inputs))
+    return jax.tree.structure(shapes).unflatten(map(jax.numpy.asarray, arrays))
+
+
 class TinyModel:
     """A model with fresh weights, and a batch of three videos of different lengths."""
 
@@ -136,9 +145,7 @@ class TinyModel:
 
     @functools.cached_property
     def params(self):
-        return jax.jit(functools.partial(self.model.init, method="objective"))(
-            jax.random.key(0, impl="philox4x32"), self.batch
-        )["params"]
+        return initialised(self.model, jax.random.key(0, impl="philox4x32"), self.batch, method="objective")["params"]
 
     def call(self, method, *arguments):
         return jax.jit(functools.partial(self.model.apply, method=method))({"params": self.params}, *arguments)

@@ -106,11 +106,8 @@ def test_the_expectation_moves_inside_exactly_for_literal_cmi_alone(name, is_exa
     # Larger weights make the locations matter.
     tiny.params = jax.tree.map(lambda array: 3 * array, tiny.params)
     cells, queries = encoded(tiny)
-    each = np.asarray(
-        logits_by_location(
-            lambda at: tiny.model.run(tiny.params, Model.match, at, tiny.batch.video_index, queries), cells
-        )
-    )
+    match = jax.jit(lambda at: tiny.model.run(tiny.params, Model.match, at, tiny.batch.video_index, queries))
+    each = np.asarray(logits_by_location(match, cells))
     gap = np.abs(each.mean(axis=0) - tiny.outcome().outputs[""]).max()
     assert (gap < 1e-4 * each.std(axis=0).max()) == is_exact
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from tiny import NETWORKS, TinyModel, code_block
+from tiny import NETWORKS, TinyModel, code_block, initialised
 
 from vmrjax import UserError, models
 from vmrjax.methods.dcm import Dcm
@@ -119,7 +119,7 @@ def test_vmap_and_pmap_give_each_batchs_own_gradient():
         models.create("tcn+dcm", layers=1, kernel=3, **SMALL),
         (*random_inputs(), np.tile([0.2, 0.7], (4, 1))),
     )
-    variables = jax.jit(model.init)(KEY, *inputs[:4])
+    variables = initialised(model, KEY, *inputs[:4])
 
     def gradient(*batch):
         return jax.grad(lambda own: model.apply(own, *batch, method="loss", rngs={"sample": KEY})[0])(variables)
@@ -147,13 +147,10 @@ def test_the_documented_loop_learns(name):
 
 def test_the_estimator_is_fitted_by_the_loss_but_is_no_part_of_its_value():
     model, inputs = models.create("cmi+dfm", mixup="none", estimator_width=4, **SMALL), random_inputs()
-
-    def measure():
-        return jax.value_and_grad(
-            lambda own: model.apply(own, *inputs, np.tile([0.2, 0.7], (4, 1)), method="loss"), has_aux=True
-        )(model.init(KEY, *inputs))
-
-    (loss, terms), gradients = jax.jit(measure)()
+    measure = jax.value_and_grad(
+        lambda own: model.apply(own, *inputs, np.tile([0.2, 0.7], (4, 1)), method="loss"), has_aux=True
+    )
+    (loss, terms), gradients = jax.jit(measure)(initialised(model, KEY, *inputs))
     assert loss == pytest.approx(
         terms["bce"] + 0.1 * terms["reconstruction"] + 1e-3 * (terms["club"] + terms["decoder"])
     )
@@ -233,7 +230,7 @@ def test_a_centred_map_model_reads_only_what_changes_in_a_video():
     bright, dim = (np.pad(video, ((0, 0), (0, 0), (0, 1)), constant_values=level) for level in (0, 9))
     for centre in (False, True):
         model = models.create("cmi", **SMALL, centre=centre, feature_dropout=0.5, ranking_weight=1.0)
-        variables = jax.jit(model.init)(KEY, dim, *rest)
+        variables = initialised(model, KEY, dim, *rest)
         logits = [jax.jit(model.apply)(variables, one, *rest) for one in (bright, dim)]
         assert np.allclose(*logits, atol=1e-4) == centre
     loss = jax.jit(lambda key: model.apply(variables, dim, *rest, spans, method="loss", rngs={"dropout": key}))
