@@ -147,6 +147,12 @@ def test_an_error_in_the_callback_ends_the_steps_and_keeps_the_best(device, trai
     assert Checkpoints(tmp_path / "checkpoints").best_step() == 10
 
 
+def test_the_only_step_of_a_run_is_traced(device, data, tmp_path):
+    vmrjax.train(data.config(overrides={"train.steps": 1}), tmp_path, profile=True)
+    assert device.done == 1
+    assert list((tmp_path / "profile").rglob("*.xplane.pb"))
+
+
 def test_a_run_says_where_its_time_went(device, data, tmp_path, cli):
     started = time.perf_counter()
     vmrjax.train(data.config(overrides={"train.steps": STEPS}), tmp_path / "run")

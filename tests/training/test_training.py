@@ -188,7 +188,7 @@ def test_every_figure_reaches_tensorboard_and_the_plot(run):
 
 def test_init_from_starts_with_the_other_runs_best_weights(run, files, tmp_path, cli):
     files.change("train", "train0", sentences=["the window closes"])
-    flags = [f"--config.init_from={run.workdir}", "--config.train.steps=1", "--config.train.learning_rate=1e-9"]
+    flags = [f"--config.init_from={run.workdir}", "--config.train.steps=2", "--config.train.learning_rate=1e-9"]
     assert cli(*files.command(tmp_path / "tuned", *flags, "--profile", model=MODEL)).status == 0
     own, theirs = (Workdir(path).read_model().params for path in (tmp_path / "tuned", run.workdir))
     chex.assert_trees_all_close(own, theirs, atol=1e-7)
