@@ -128,18 +128,25 @@ class Golden:
 
         def objective(params, inputs):
             apply = functools.partial(model.apply, {"params": params})
-            (loss, terms), outputs = apply(*inputs, spans, method="loss"), {"": apply(*inputs)}
+            (loss, terms), outputs = apply(*inputs, spans, method="loss"), {}
             if negatives:
                 outputs["negative"] = apply(*negatives)
                 terms["bce_negative"] = losses.counterfactual_loss(
                     outputs["negative"], self.expected["mask"].astype(bool)
                 )
                 loss += self.settings["negative_weight"] * terms["bce_negative"]
-            return loss, (Outcome(loss, 0, terms, outputs), apply(*inputs, method="predict")[0])
+            return loss, Outcome(loss, 0, terms, outputs)
+
+        def compute(params, inputs):
+            gradients, outcome = jax.grad(objective, has_aux=True)(params, inputs)
+            apply = functools.partial(model.apply, {"params": params}, *inputs)
+            outcome.outputs[""] = apply()
+            # Only gradients in float64 are compared with the recorded ones.
+            return outcome, gradients if self.dtype is np.float64 else None, apply(method="predict")[0]
 
         with jax.enable_x64(self.dtype is np.float64):
-            found = jax.jit(jax.grad(objective, has_aux=True))(self.params, self.arrays_of("features"))
-        self.gradients, (self.outcome, self.found) = jax.device_get(found)
+            found = jax.jit(compute)(self.params, self.arrays_of("features"))
+        self.outcome, self.gradients, self.found = jax.device_get(found)
 
     def check_losses(self):
         terms = {name.removeprefix("loss_"): value for name, value in self.expected.items() if name.startswith("loss_")}

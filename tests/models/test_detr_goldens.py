@@ -95,7 +95,8 @@ def test_outputs_matching_losses_gradients_and_spans(reference, monkeypatch, nam
         output = outcome.outputs[""]
         by_layer = jax.vmap(backbone.matching, (0, 0, None, None))
         slots = jax.vmap(by_layer)(output.logits, output.windows, targets["windows"], targets["is_window"])
-        return outcome, gradients, slots, backbone.decode(output, None, 10)
+        # Only gradients in float64 are compared with the recorded ones.
+        return outcome, gradients if dtype is np.float64 else None, slots, backbone.decode(output, None, 10)
 
     with jax.enable_x64(dtype is np.float64):
         outcome, gradients, slots, decoded = jax.device_get(jax.jit(compute)(golden.params, golden.batch))
