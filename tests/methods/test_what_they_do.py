@@ -9,6 +9,7 @@ import pytest
 from tiny import TinyModel, example
 
 from vmrjax import losses
+from vmrjax._support.compilation import QUICKLY, Compiled
 from vmrjax._support.sharding import make_mesh
 from vmrjax.analysis.audits.content import probe_content
 from vmrjax.data.batches import make_batch
@@ -54,16 +55,20 @@ def trained(name, overrides):
     examples, random = videos_with_a_clock(400, 0), np.random.default_rng(0)
     tiny = TinyModel(name, {"model.width": 16, "train.learning_rate": 5e-3} | overrides, examples[:BATCH])
     drawn_examples = ([examples[row] for row in random.integers(len(examples), size=BATCH)] for _ in range(STEPS))
-    batches = [
-        make_batch(tiny.model, own, random, Pool(examples), tiny.vocabulary, tiny.pad_shapes) for own in drawn_examples
-    ]
+    pool = Pool(examples)
+    batches = [make_batch(tiny.model, own, random, pool, tiny.vocabulary, tiny.pad_shapes) for own in drawn_examples]
     optimiser = make_optimiser(tiny.config.train, STEPS)
     step = functools.partial(train_step, tiny.model, optimiser, seed=0)
-    start = State(np.int32(0), tiny.params, optimiser.init(tiny.params))
-    tiny.params = jax.lax.scan(step, start, jax.tree.map(lambda *each: np.stack(each), *batches))[0].params
+
+    def train(params, stacked):
+        return jax.lax.scan(step, State(np.int32(0), params, optimiser.init(params)), stacked)[0].params
+
+    # Without any optimisation, the steps would take several times as long as compiling them.
+    tiny.params = Compiled(train, on_cpu=QUICKLY)(tiny.params, jax.tree.map(lambda *each: np.stack(each), *batches))
     return tiny
 
 
+@functools.cache
 def probed(tiny):
     compiled = CompiledNetwork(tiny.model, make_mesh(), 1)
     return probe_content(
@@ -154,7 +159,7 @@ def test_clubs_estimator_keeps_up_in_training_unless_its_rate_is_too_high(overri
         return optax.apply_updates(state[0], updates), moments
 
     fresh = losses.init_club_estimator(jax.random.key(1), 16, 16, 32)
-    fitted, _ = jax.lax.fori_loop(0, 500, step, (fresh, optimiser.init(fresh)))
-    half = losses.club_bound(fitted, *rows_of(tiny.batch.videos)) / 2
+    fit = Compiled(lambda first: jax.lax.fori_loop(0, 500, step, (first, optimiser.init(first)))[0], on_cpu=QUICKLY)
+    half = losses.club_bound(fit(fresh), *rows_of(tiny.batch.videos)) / 2
     assert half > 1
     assert (tiny.outcome().terms["club"] > half) == keeps_up
