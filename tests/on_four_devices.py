@@ -1,6 +1,6 @@
-"""Run with JAX_NUM_CPU_DEVICES=4 by `test_scale.py`: JAX takes that number only once in a process."""
+"""What `test_scale.py` runs in a process that has four devices."""
 
-import sys
+import gc
 
 import chex
 import jax
@@ -11,9 +11,17 @@ from vmrjax._support.sharding import make_mesh, replicate
 from vmrjax._support.stopping import StopRequest
 from vmrjax.config.settings import Settings
 from vmrjax.training.job import Job
+from vmrjax.training.step import State
 from vmrjax.training.trainer import Trainer
 
 STEPS = 10
+# Each further layer is split as the one before, and would only take longer to compile.
+SHALLOW = {"tcn": {"model.layers": 2}, "tan": {"model.layers": 2}, "detr": {"model.decoder_layers": 1}}
+
+
+def start():
+    jax.config.update("jax_num_cpu_devices", 4)
+    gc.set_threshold(50_000)
 
 
 def on_mesh(job, first, devices):
@@ -32,10 +40,12 @@ def under_pmap(job, first, resident):
     return found, jax.tree.map(lambda array: np.asarray(array)[3], state)
 
 
-def main(name, with_pmap):
+def compare(name, with_pmap):
+    """Returns the numbers of steps and of devices."""
+    jax.config.update("jax_enable_x64", False)
     examples = [example(SENTENCES[at % 4], (at % 5, at % 5 + 3.5), 9 + at, f"video{at}", at) for at in range(24)]
     overrides = {"train.steps": STEPS, "train.batch_size": 8, "train.learning_rate": 1e-3}
-    tiny = TinyModel(name, overrides | ({"model.layers": 2} if "tan" in name else {}), examples)
+    tiny = TinyModel(name, overrides | next((own for kind, own in SHALLOW.items() if kind in name), {}), examples)
     job = Job(tiny.config, tiny.model, examples, tiny.vocabulary, tiny.pad_shapes)
     # The one device's batches are made on the host, and the four devices' mostly in the step.
     streamed = Job(
@@ -45,7 +55,7 @@ def main(name, with_pmap):
         tiny.vocabulary,
         tiny.pad_shapes,
     )
-    first = jax.device_get(job.initial_state())
+    first = jax.device_get(State(np.int32(0), tiny.params, job.optimiser.init(tiny.params)))
     if with_pmap:
         # In float32, Adam turns the rounding of a gradient that should be zero into a step of full size.
         jax.config.update("jax_enable_x64", True)
@@ -59,12 +69,8 @@ def main(name, with_pmap):
         for tree in ("params", "optimiser"):
             start, expected, found = (ravel(getattr(one, tree)) for one in (first, state, mapped_state))
             assert np.linalg.norm(found - expected) < 1e-4 * np.linalg.norm(expected - start)
-    print(len(alone), jax.device_count())
+    return len(alone), jax.device_count()
 
 
 def ravel(tree):
     return np.concatenate([array.ravel() for array in jax.tree.leaves(tree) if array.dtype.kind == "f"])
-
-
-if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2] == "True")

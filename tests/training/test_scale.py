@@ -2,14 +2,17 @@
 
 import contextlib
 import json
+import multiprocessing
 import signal
 import socket
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import on_four_devices
 import pytest
 from processes import COMMAND, after, ended, run, signalled_in, started
-from tiny import NETWORKS, ROOT, TinyFiles, assert_same_run, code_block, read_lines
+from tiny import NETWORKS, TinyFiles, assert_same_run, code_block, read_lines
 
 pytestmark = pytest.mark.slow
 
@@ -17,11 +20,16 @@ WITH_PMAP = ("tcn+dcm", "cmi+dfm", "vslnet", "robust", "qd_detr")
 FOUR = {"JAX_NUM_CPU_DEVICES": "4"}
 
 
+@pytest.fixture(scope="module")
+def with_four_devices():
+    """One process for all the models, since JAX takes the number of devices only once."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), on_four_devices.start) as process:
+        yield process
+
+
 @pytest.mark.parametrize("model", NETWORKS)
-def test_four_devices_give_one_devices_losses_and_pmap_the_same_update(model):
-    assert (
-        run(sys.executable, ROOT / "tests" / "on_four_devices.py", model, model in WITH_PMAP, **FOUR).stdout == "10 4\n"
-    )
+def test_four_devices_give_one_devices_losses_and_pmap_the_same_update(with_four_devices, model):
+    assert with_four_devices.submit(on_four_devices.compare, model, model in WITH_PMAP).result() == (10, 4)
 
 
 def test_the_documented_pmap_loop_learns():
