@@ -103,8 +103,7 @@ def test_a_second_run_reuses_the_compiled_step_and_a_damaged_cache_costs_only_ti
     for entry in (tmp_path / "home" / "compiled").glob("jit_whole_step*-cache"):
         entry.write_bytes(entry.read_bytes()[:1000])
     assert "Only time is lost" in train("second")
-    train("the third")
-    assert hit in train("the fourth")
+    assert hit in train("the third")
 
 
 def test_memory_stays_flat_over_a_run_ten_times_as_long(unbroken, tmp_path):
