@@ -49,7 +49,8 @@ def pytest_configure(config):
     (shared / "compiled").mkdir(exist_ok=True)
     # Tiny models spend their time compiling, which these cut to a quarter. XLA aborts on a flag that it lacks.
     if "XLA_FLAGS" not in os.environ and importlib.metadata.version("jaxlib").startswith("0.10."):
-        os.environ.update({"XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false", UNOPTIMISED: "1"})
+        flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_opt_preset=CPU_OPT_PRESET_FAST_COMPILE"
+        os.environ.update({"XLA_FLAGS": flags, UNOPTIMISED: "1"})
     # For a module's fixtures, which come before `optimisations`.
     jax.config.update(UNOPTIMISED.lower(), UNOPTIMISED in os.environ)
 
