@@ -125,7 +125,7 @@ def test_only_a_stored_run_without_cues_has_the_earlier_architecture(stored):
     ("name", "former"),
     [
         ("custom:robust", {"model.width": 64, "model.dropout": 0.5, "train.learning_rate": 5e-3}),
-        ("charades_cd:robust", {}),
+        ("charades_cd:robust", {"model.zero_shot_weight": 0.5}),
     ],
 )
 def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_it(name, former):

@@ -14,7 +14,6 @@ from vmrjax.data.encoded import EncodedVideo
 from vmrjax.data.text.vocabulary import WHOLE_SENTENCES, Vocabulary
 from vmrjax.inference.presence import best_scores, calibrate, mismatched, presence_metrics
 from vmrjax.inference.record import RunRecord, SavedModel
-from vmrjax.layers import changes_from_mean
 from vmrjax.methods.negatives import Negatives
 from vmrjax.methods.shift import Shift
 from vmrjax.models.base.model import Model
@@ -86,12 +85,12 @@ def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(by_vari
     assert output.ranking().max() == pytest.approx(output.logits.max(where=output.mask, initial=-np.inf))
 
 
-def test_the_variety_of_every_span_is_that_of_its_rows():
-    rows = np.random.default_rng(0).normal(size=(9, 4)).cumsum(axis=0).astype(np.float32)
-    changes, _ = changes_from_mean(np.pad(rows, ((0, 3), (0, 0)))[None], (np.arange(12)[None] < 9) / 9)
-    found = span_variety(changes)[0]
+def test_the_variety_of_every_span_is_that_of_its_rows_and_a_cut_adds_none():
+    rows = unit_rows(20 * np.eye(8)[[0] * 6 + [1] * 3] + np.random.default_rng(0).normal(size=(9, 8)))
+    found = span_variety(np.pad(rows, ((0, 3), (0, 0)))[None], np.arange(12)[None] < 9)[0]
+    changes = np.vstack([shot - shot.mean(axis=0) for shot in (rows[:6], rows[6:])])
     for first, last in zip(*np.triu_indices(9), strict=True):
-        own = variety(rows[first : last + 1].var(axis=0).sum(), rows.var(axis=0).sum(), last + 1 - first)
+        own = variety(changes[first : last + 1].var(axis=0).sum(), changes.var(axis=0).sum(), last + 1 - first)
         assert found[first, last] == pytest.approx(own, abs=2e-3)
 
 

@@ -126,7 +126,7 @@ class Robust(Backbone):
             "model.row_weight": 3.0,
             "shift.share": 0.5,
         },
-        ("charades_sta", "charades_cd"): {"model.whiten": "auto"},
+        ("charades_sta", "charades_cd"): {"model.whiten": "auto", "model.zero_shot_weight": 0.25},
         "qvhighlights": {"model.max_positions": 75},
         "tacos": {"data.window_seconds": None},
     }
@@ -181,7 +181,7 @@ class Robust(Backbone):
         changes, mean = changes_from_mean(rows, mask / mask.sum(axis=1, keepdims=True))
         extras = {"row_seconds": jnp.asarray(videos["row_seconds"])}
         if self.shared_space:
-            extras |= {"rows": rows, "variety": span_variety(changes)}
+            extras |= {"rows": rows, "variety": span_variety(normalise(rows), mask)}
         if self.whiten == "yes" or (self.whiten == "auto" and self.shared_space):
             changes = whiten(changes * mask[..., None])
         changes, scene = (

@@ -8,7 +8,7 @@ from vmrjax.ops.evidence import Cues
 # Rows at unit length that are this far apart show other things, however fast the video is cut otherwise.
 _CUT_DISTANCE = 0.6
 # A hand-held camera goes that far in one Charades video in three, and this far in one in fourteen.
-_SURE_CUT_DISTANCE = 0.7
+SURE_CUT_DISTANCE = 0.7
 # Nearly every real shot of half a minute drifts further than this from its mean. A slide or a still does not.
 _LIVELY = 0.1
 # A fixed camera's one shot may last for hours, and what happens later in it is another answer.
@@ -19,7 +19,7 @@ _RISE = 0.02
 
 def shot_edges(directions: Float[np.ndarray, "rows width"]) -> Int[np.ndarray, " shots+1"]:
     """Returns the first row of each shot, and then the number of rows."""
-    is_cut = _squared_steps(directions) > _SURE_CUT_DISTANCE**2
+    is_cut = _squared_steps(directions) > SURE_CUT_DISTANCE**2
     return np.flatnonzero(np.concatenate([[True], is_cut, [True]]))
 
 

@@ -1,5 +1,7 @@
 """Zero-shot search as logits of every span, for a network to start from."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +21,7 @@ from vmrjax.ops.evidence import (
     variety,
 )
 from vmrjax.ops.precision import at_least_float32
+from vmrjax.ops.shots import SURE_CUT_DISTANCE
 
 PerRow = Float[Array, "queries rows"]
 # Indexed by a span's first and last row.
@@ -32,15 +35,21 @@ def span_totals(evidence: Float[Array, "*queries rows"]) -> Float[Array, "*queri
     return through[..., None, :] - (through - evidence)[..., None]
 
 
-def span_variety(changes: Float[Array, "videos rows width"]) -> Float[Array, "videos rows rows"]:
-    """Returns each span's `variety`, from a video's `changes_from_mean`."""
-    changes, lengths = at_least_float32(changes), span_lengths(changes.shape[1])
-    gram = jnp.matmul(changes, changes.mT, precision=jax.lax.Precision.HIGHEST) / changes.shape[2]
+def span_variety(
+    directions: Float[Array, "videos rows width"], mask: Bool[Array, "videos rows"]
+) -> Float[Array, "videos rows rows"]:
+    """Returns each span's `variety`. Rows count from their own shot's mean, or a span across a cut would have most."""
+    product, lengths = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST), span_lengths(mask.shape[1])
+    steps = jnp.linalg.norm(jnp.diff(directions, axis=1, prepend=directions[:, :1]), axis=2)
+    shots = jnp.cumsum(steps > SURE_CUT_DISTANCE, axis=1)
+    in_its_shot = ((shots[:, :, None] == shots[:, None]) & mask[:, None]).astype(directions.dtype)
+    changes = directions - product(in_its_shot / in_its_shot.sum(axis=2, keepdims=True).clip(1), directions)
+    gram = product(changes, changes.mT)
     squares = jnp.diagonal(gram, axis1=1, axis2=2)
     # The products of each row with those from a span's first up to itself, summed up to the span's last.
     products = jnp.cumsum(jax.lax.cumsum(jnp.triu(gram), axis=1, reverse=True), axis=2)
     variances = (span_totals(squares) - (2 * products - span_totals(squares)) / lengths) / lengths
-    return variety(variances, 1, lengths)
+    return variety(variances, squares.mean(axis=1, where=mask)[:, None, None], lengths)
 
 
 def span_lengths(rows: int) -> Int[np.ndarray, "rows rows"]:

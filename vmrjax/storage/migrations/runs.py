@@ -55,7 +55,12 @@ _BEFORE_FORMAT_3: dict[str, dict[str, Any]] = {
     },
     "dfm": {"dfm.identity_start": False, "dfm.detach_location": False},
 }
-_ROBUST_BEFORE_FORMAT_4 = {"model.whiten": "no", "model.variety": False, "model.cues": True}
+_ROBUST_BEFORE_FORMAT_4 = {
+    "model.whiten": "no",
+    "model.variety": False,
+    "model.cues": True,
+    "model.zero_shot_weight": 0.5,
+}
 _CUSTOM_ROBUST_BEFORE_FORMAT_4 = {"model.width": 64, "model.dropout": 0.5, "train.learning_rate": 5e-3}
 _MAPS_BEFORE_FORMAT_3 = {"model.centre": False, "model.feature_dropout": 0.0, "model.ranking_weight": 0.0}
 _ZERO_SHOT_BEFORE_FORMAT_3 = {"ranking": "means", "by_shots": False}
