@@ -14,9 +14,10 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow' $(ARGS)
 
+# A third worker fills the time in which the others wait for processes and pages.
 # The two targets below run tests/test_dependencies.py.
 test-slow: torch
-	$(BIN)/pytest -n 2 --dist worksteal -m slow --ignore tests/test_dependencies.py $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m slow --ignore tests/test_dependencies.py $(ARGS)
 
 # On the lowest version of each dependency that pyproject.toml allows.
 test-lowest: $(LOWEST)/.installed
