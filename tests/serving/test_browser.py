@@ -431,7 +431,7 @@ def test_teaching_takes_a_better_model_and_can_go_back(browser, tmp_path, tiny_e
         page.until("$('#lacking')")
         assert (page["#lacking"].text, page["#teach"].is_enabled()) == ("Teaching needs 2 more moments.", False)
         assert all(client.change(add=one).ok for one in labels[18:])
-        page.until("$('#outlook')?.textContent.includes('repeat their sentences')")
+        page.until("$('#outlook')?.textContent.includes('Your labels repeat their sentences')")
         page.until("!$('#teach').disabled && ($('#teach').click() ?? true)")
         page.until("$('#stage')")
         assert client.read("/api/search", query=NAMES["red"]) == untaught

@@ -67,11 +67,6 @@ def test_a_network_is_trained_only_on_many_labels_or_repeated_sentences_or_if_as
     assert {model(40, 4), model(999, 999), model(40, 40, ["model.members"])} == {"robust"}
 
 
-def test_the_gain_to_expect_counts_only_the_moments_that_are_trained_on():
-    lessons = ([(None, Label("", 0, 1, f"sentence {at}")) for at in range(count)] for count in (0, 100, 125, 500, 625))
-    assert [outlook(lesson, {})["gain"] for lesson in lessons] == [0, 0, 1, 1, 2]
-
-
 def test_a_model_is_better_only_if_it_loses_at_nothing():
     tried = [Figures(51, 50, 50), Figures(50, 50, 50), Figures(90, 90, 49), Figures(90, 49, 90)]
     assert [one.is_better_than(Figures(50, 50, 50)) for one in tried] == [True, False, False, False]

@@ -16,8 +16,6 @@ FEWEST_MOMENTS, FEWEST_VIDEOS = 20, 5
 _SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}
 # A network is trained on this many moments, or on sentences that have this many each.
 _FOR_A_NETWORK, _REPEATS = 500, 4
-# By the number of moments that were trained on, the points of recall that they gained in `docs/results/search.md`.
-_GAINS = {0: 0, 100: 1, 500: 2}
 
 
 def lesson_of(labels: Sequence[Label], shelf: Shelf) -> Lesson:
@@ -42,15 +40,14 @@ def lacking(lesson: Lesson) -> dict[str, int]:
 
 
 def outlook(lesson: Lesson, settings: Mapping[str, str]) -> dict[str, Any]:
-    """Returns the model that suits the labels, and what that many gained on Charades, where few sentences repeat.
+    """Returns the model that suits the labels, and whether their sentences repeat, without which they teach little.
 
     A user who gave `settings` for anything but the data meant a network.
     """
     gists = [gist_of(label.sentence) for _, label in moments_of(lesson)]
     repeats = len(gists) >= _REPEATS * len(set(gists)) > 0
     is_network = repeats or len(gists) >= _FOR_A_NETWORK or not all(name.startswith("data.") for name in settings)
-    gain = _GAINS[max(count for count in _GAINS if count <= len(gists) * (1 - _SHARES["test"]))]
-    return {"model": "robust" if is_network else "few_shot", "repeats": repeats, "gain": gain}
+    return {"model": "robust" if is_network else "few_shot", "repeats": repeats}
 
 
 def with_splits(splits: Mapping[str, str], lesson: Lesson) -> dict[str, str]:

@@ -45,15 +45,14 @@ function lesson({ stage, done, error, is_stopped }, act) {
   );
 }
 
-function expectation({ model, repeats, gain }) {
+function expectation({ model, repeats }) {
   const method =
     model === "few_shot"
       ? "With these, it learns from accepted and wrong moments where to start and end. The order of the videos stays as it is."
       : "With these, it trains a network on the accepted and the absent ones.";
-  const measured = gain > 0 ? `found the moment about ${counted(gain, "more time")} in 100` : "made no clear difference";
   const prospect = repeats
     ? "Your labels repeat their sentences, and such labels teach the most."
-    : `In our test on everyday videos, this many labels ${measured}. Expect more if your moments are far longer or shorter than 8 seconds.`;
+    : "Your labels seldom repeat their sentences. In our test on everyday videos, up to 500 such labels made no clear difference. Expect more if your moments are far longer or shorter than 8 seconds.";
   return `${method} ${prospect}`;
 }
 
