@@ -34,7 +34,7 @@ def changes_from_mean(
 def whiten(changes: Float[Array, "batch steps features"]) -> Float[Array, "batch steps features"]:
     """Returns (XXᵀ/d + I)⁻¹X for each video's `changes_from_mean` X, at X's own size. Padded steps must be zero.
 
-    That damps the few ways in which a video changes most. In one scene these are the camera's and the person's moves.
+    That damps the few ways in which a video changes most. In one scene they may say little of the action.
     """
     values, steps = at_least_float32(changes), changes.shape[1]
     product = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
