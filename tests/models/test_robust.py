@@ -86,7 +86,7 @@ def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(by_vari
 
 
 def test_the_variety_of_every_span_is_that_of_its_rows_and_a_cut_adds_none():
-    rows = unit_rows(20 * np.eye(8)[[0] * 6 + [1] * 3] + np.random.default_rng(0).normal(size=(9, 8)))
+    rows = unit_rows(20 * np.eye(8)[[0] * 6 + [1] * 3] + np.random.default_rng(0).normal(size=(9, 8))).astype("f")
     found = span_variety(np.pad(rows, ((0, 3), (0, 0)))[None], np.arange(12)[None] < 9)[0]
     changes = np.vstack([shot - shot.mean(axis=0) for shot in (rows[:6], rows[6:])])
     for first, last in zip(*np.triu_indices(9), strict=True):
