@@ -116,21 +116,14 @@ def test_only_a_stored_run_without_cues_has_the_earlier_architecture(stored):
     assert backbone(without_cues) is backbone(stored_again(FORMAT).settings) is Robust
     released = stored_again(1)
     assert backbone(released.settings) is backbone(read_model("robust").run.settings) is RobustByThresholds
-    # Its command resumes it. With the cues, it is another run.
+    # Its command resumes it. Without its flag, it is another run.
     assert with_defaults(without_cues, released.kept_defaults) == released.settings
-    assert with_defaults(without_cues.overridden({"model.cues": True}), released.kept_defaults) != released.settings
+    assert with_defaults(preset("custom:robust"), released.kept_defaults).of_parts["model.cues"]
 
 
-@pytest.mark.parametrize(
-    ("name", "former"),
-    [
-        ("custom:robust", {"model.width": 64, "model.dropout": 0.5, "train.learning_rate": 5e-3}),
-        ("charades_cd:robust", {"model.zero_shot_weight": 0.5}),
-    ],
-)
-def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_it(name, former):
-    today = preset(name)
-    config = flatten(today.overridden(former | {"model.cues": True}).as_stored())
+def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_it():
+    today = preset("charades_cd:robust")
+    config = flatten(today.overridden({"model.cues": True, "model.zero_shot_weight": 0.5}).as_stored())
     del config["model.whiten"], config["model.variety"]
     run = record_of({"format": 3, "fingerprints": {}, "run": RunRecord(today, {}, 5).stored_facts()}, config)
     backbone = build_model(run.settings).backbone
@@ -189,8 +182,5 @@ def test_every_preset_keeps_its_settings_but_for_the_changes_named_here():
         ("robust", "train.epochs", 4, 10),
         ("robust", "shift.share", 1.0, 0.5),
         ("robust", "model.layers", 2, 3),
-        ("robust", "model.width", 64, 128),
-        ("robust", "model.dropout", 0.5, 0.3),
-        ("robust", "train.learning_rate", 5e-3, 2e-3),
         ("robust", "data.windows_per_query", 6, 3),
     }

@@ -89,8 +89,8 @@ class Robust(Backbone):
     nms: Proportion = 0.5  # The IoU threshold of non-maximum suppression.
     # Whether a video's largest changes are damped, which harms if they are its moments. `auto`: in a shared space.
     whiten: Literal["no", "yes", "auto"] = "no"
-    cues: bool = False  # Whether it is told how unusual each time step is, and how fast the features change.
-    variety: bool = True  # Whether its zero-shot search goes by a span's variety, and not by those two cues.
+    cues: bool = True  # Whether it is told how unusual each time step is, and how fast the features change.
+    variety: bool = False  # Whether its zero-shot search goes by a span's variety, and not by those two cues.
     # The weight of zero-shot search's logits in an answer, given a shared space.
     zero_shot_weight: NotNegative = 0.5
     # The power to which a span's scaled IoU is raised. A higher one favours the very best spans.
@@ -119,14 +119,18 @@ class Robust(Backbone):
         },
         "custom": {
             "data.words": "auto",
-            "model.width": 128,
-            "model.dropout": 0.3,
+            "train.learning_rate": 5e-3,
             "data.windows_per_query": 3,
             "model.layers": 3,
             "model.row_weight": 3.0,
             "shift.share": 0.5,
         },
-        ("charades_sta", "charades_cd"): {"model.whiten": "auto", "model.zero_shot_weight": 0.25},
+        ("charades_sta", "charades_cd"): {
+            "model.whiten": "auto",
+            "model.cues": False,
+            "model.variety": True,
+            "model.zero_shot_weight": 0.25,
+        },
         "qvhighlights": {"model.max_positions": 75},
         "tacos": {"data.window_seconds": None},
     }

@@ -61,7 +61,6 @@ _ROBUST_BEFORE_FORMAT_4 = {
     "model.cues": True,
     "model.zero_shot_weight": 0.5,
 }
-_CUSTOM_ROBUST_BEFORE_FORMAT_4 = {"model.width": 64, "model.dropout": 0.5, "train.learning_rate": 5e-3}
 _MAPS_BEFORE_FORMAT_3 = {"model.centre": False, "model.feature_dropout": 0.0, "model.ranking_weight": 0.0}
 _ZERO_SHOT_BEFORE_FORMAT_3 = {"ranking": "means", "by_shots": False}
 
@@ -86,8 +85,7 @@ def record_of(stored: Mapping[str, Any], config: Mapping[str, Any]) -> RunRecord
         for former in (*of_methods, _MAPS_BEFORE_FORMAT_3 if is_map else {}):
             flat, kept = _keeping(former, flat, kept)
     if stored["format"] < 4 and flat["model.backbone"] == "robust":
-        former = _ROBUST_BEFORE_FORMAT_4 | (_CUSTOM_ROBUST_BEFORE_FORMAT_4 if flat["data.dataset"] == "custom" else {})
-        flat, kept = _keeping(former, flat, kept)
+        flat, kept = _keeping(_ROBUST_BEFORE_FORMAT_4, flat, kept)
     if "data.mend" not in flat and flat["data.videos"]:
         # It keeps the features that it began with.
         flat["data.mend"] = kept["data.mend"] = False
