@@ -185,7 +185,9 @@ class Robust(Backbone):
         changes, mean = changes_from_mean(rows, mask / mask.sum(axis=1, keepdims=True))
         extras = {"row_seconds": jnp.asarray(videos["row_seconds"])}
         if self.shared_space:
-            extras |= {"rows": rows, "variety": span_variety(normalise(rows), mask)}
+            extras["rows"] = rows
+            if self.variety:
+                extras["variety"] = span_variety(normalise(rows), mask)
         if self.whiten == "yes" or (self.whiten == "auto" and self.shared_space):
             changes = whiten(changes * mask[..., None])
         changes, scene = (
@@ -245,7 +247,7 @@ class Robust(Backbone):
 
     def _guidance(self, cosines: PerRow, encoded: Cells, is_span: Bool[Array, "queries rows rows"]) -> Guidance:
         mask, cues = encoded.mask, Cues(*(at_least_float32(encoded.extras[name]) for name in Cues._fields))
-        weights, varieties = ACTION if self.variety else Weights(), at_least_float32(encoded.extras["variety"])
+        weights, varieties = (ACTION, at_least_float32(encoded.extras["variety"])) if self.variety else (Weights(), 0.0)
         likeness = likeness_of(cosines, cues, mask, weights)
         hints = [likeness.curve, jnp.tanh(_HINT_GAIN * row_evidence(likeness, mask, weights))]
         untrained = by_evidence(weights, likeness, cues, varieties, encoded.extras["row_seconds"], is_span)

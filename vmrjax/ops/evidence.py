@@ -165,9 +165,8 @@ def scan_statistic(totals: Float[Any, "*spans"], lengths: Any, rows: Any, row_se
 def variety(variances: Float[Any, "*spans"], whole: Any, lengths: Any) -> Float[Any, "*spans"]:
     """Returns how far the rows of spans spread, as a share of the `whole` shot's spread. An action moves things."""
     xp = variances.__array_namespace__()
-    return xp.clip(variances / (whole + LEAST_SPREAD**2), 0, _MOST_VARIANCE) ** 0.5 - _SPREAD_BY_LENGTH * xp.log(
-        lengths
-    )
+    spread = xp.clip(variances / (whole + LEAST_SPREAD**2), 0, _MOST_VARIANCE) ** 0.5
+    return spread - _SPREAD_BY_LENGTH * xp.log(lengths)
 
 
 def length_prior(seconds: Float[Any, "*shape"], typical: float, spread: float) -> Float[Any, "*shape"]:

@@ -61,7 +61,7 @@ def by_evidence(
     weights: Weights,
     likeness: Likeness,
     cues: Cues,
-    varieties: PerSpan,
+    varieties: PerSpan | float,
     row_seconds: Float[Array, " queries"],
     is_span: Bool[Array, "queries rows rows"],
 ) -> PerSpan:
