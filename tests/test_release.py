@@ -100,14 +100,18 @@ def test_an_unfinished_run_ends_as_it_would_have(stored):
     assert vmrjax.train(config_of("unfinished"), "unfinished") == results
 
 
+FIRST_FORMAT_WITH = {"model.whiten": 4, "model.variety": 4} | dict.fromkeys(
+    ("model.feature_scale", "model.contrastive_weight", "model.presence_weight", "train.later_bonus"), 5
+)
+
+
 def test_only_a_stored_run_without_cues_has_the_earlier_architecture(stored):
     def backbone(settings):
         return type(build_model(settings).backbone)
 
     def stored_again(format):
         config = flatten(without_cues.as_stored())
-        if format < 4:
-            del config["model.whiten"], config["model.variety"]
+        config = {name: value for name, value in config.items() if FIRST_FORMAT_WITH.get(name, 1) <= format}
         return record_of(
             {"format": format, "fingerprints": {}, "run": RunRecord(without_cues, {}, 5).stored_facts()}, config
         )
@@ -121,13 +125,16 @@ def test_only_a_stored_run_without_cues_has_the_earlier_architecture(stored):
     assert with_defaults(preset("custom:robust"), released.kept_defaults).of_parts["model.cues"]
 
 
-def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_it():
-    today = preset("charades_cd:robust")
+@pytest.mark.parametrize(("dataset", "format"), [("charades_cd", 3), ("custom", 3), ("custom", 4)])
+def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_it(dataset, format):
+    today = preset(f"{dataset}:robust")
     config = flatten(today.overridden({"model.cues": True, "model.zero_shot_weight": 0.5}).as_stored())
-    del config["model.whiten"], config["model.variety"]
-    run = record_of({"format": 3, "fingerprints": {}, "run": RunRecord(today, {}, 5).stored_facts()}, config)
+    config = {name: value for name, value in config.items() if FIRST_FORMAT_WITH.get(name, 1) <= format}
+    run = record_of({"format": format, "fingerprints": {}, "run": RunRecord(today, {}, 5).stored_facts()}, config)
     backbone = build_model(run.settings).backbone
     assert (backbone.whiten, backbone.variety, backbone.cues, backbone.width) == ("no", False, True, 64)
+    assert (backbone.feature_scale, backbone.contrastive_weight, backbone.presence_weight) == (1, 0, 0)
+    assert run.settings.train.later_bonus == 0
     assert with_defaults(today, run.kept_defaults) == run.settings != today
 
 

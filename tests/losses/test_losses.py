@@ -210,3 +210,18 @@ def test_the_ranking_loss_is_the_cross_entropy_among_the_proposals_that_are_ther
     assert loss == pytest.approx(optax.softmax_cross_entropy(logits[0, :2], np.array([0.25, 0.75])) / 2)
     assert (gradient != 0).tolist() == [[True, True, False], [False] * 3]
     assert losses.ranking_loss(logits - 9, labels, mask) == pytest.approx(float(loss), rel=1e-5)
+
+
+def test_the_contrastive_loss_tells_each_query_from_the_steps_of_its_moment_alone():
+    random = np.random.default_rng(0)
+    steps, queries = random.normal(size=(3, 4, 5)), random.normal(size=(3, 5))
+    inside = np.array([[0, 1, 0.5, 0], [1, 0, 0, 0], [0, 0, 0, 0]])
+    steps[inside == 0] = np.nan
+
+    def entropy(row, step):
+        cosines = queries @ steps[row, step] / np.linalg.norm(queries, axis=1) / np.linalg.norm(steps[row, step])
+        return float(optax.softmax_cross_entropy(cosines / 0.1, np.eye(3)[row]))
+
+    loss, gradient = jax.value_and_grad(losses.contrastive_loss)(steps, queries, inside, np.array([1.0, 2, 1]))
+    assert loss == pytest.approx(((entropy(0, 1) + entropy(0, 2) / 2) / 1.5 + 2 * entropy(1, 0)) / 3, rel=1e-4)
+    assert (gradient != 0).any(axis=2).tolist() == (inside > 0).tolist()

@@ -20,6 +20,7 @@ from vmrjax.models.base.model import Model
 from vmrjax.models.base.untrained import span_variety
 from vmrjax.models.inputs.batches import Draft, Pool
 from vmrjax.models.inputs.examples import Example, Video
+from vmrjax.models.robust import Robust, SpanScores
 from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.ops.evidence import variety
 from vmrjax.ops.grid import Grid
@@ -32,13 +33,14 @@ from vmrjax.video.encoders.encoder import Encoder
 
 RECALL = "R@1,IoU=0.5"
 STILL = {"shift.share": 0}
+OF_CUSTOM = {"model.feature_scale": 0.3, "model.contrastive_weight": 1.0, "model.presence_weight": 1.0}
 
 
 def of_rows(features, sentence="opens", span=(0.0, 1.0), name="video"):
     return Example(Video(name, float(len(features)), len(features), lambda: features), sentence, (span,))
 
 
-@pytest.mark.parametrize("more", [{}, {"model.whiten": "yes", "model.cues": True}], ids=["plain", "whitened"])
+@pytest.mark.parametrize("more", [{}, {"model.whiten": "yes"} | OF_CUSTOM], ids=["plain", "with all parts"])
 def test_a_spans_score_depends_on_what_it_shows_and_not_on_where_it_lies_or_on_padding(more):
     random = np.random.default_rng(0)
     event, still = random.normal(size=(6, 5)), np.tile(random.normal(size=5), (14, 1))
@@ -94,8 +96,18 @@ def test_the_variety_of_every_span_is_that_of_its_rows_and_a_cut_adds_none():
         assert found[first, last] == pytest.approx(own, abs=2e-3)
 
 
+def test_presence_is_the_odds_of_all_spans_together_against_how_well_the_best_one_fits():
+    backbone = Robust(presence_weight=1.0, row_weight=0.0)
+    mask = np.tile(np.tri(3, dtype=bool).T & [True, True, False], (2, 1, 1))
+    output = SpanScores(np.where(mask, 2 - np.log(3), 9)[:, None] + 1, mask, None, None, None)
+    labels = np.where(mask, np.array([0.5**3, 0])[:, None, None], 1)
+    there, absent = (np.logaddexp(0, 1) - target for target in (0.5, 0))
+    found = backbone.loss(output, {"labels": labels}, np.array([1.0, 3]))["presence"].value
+    assert found == pytest.approx((there + 3 * absent) / 2, rel=1e-5)
+
+
 def test_each_member_learns_as_if_alone_and_they_answer_with_their_mean():
-    pair, single = (TinyModel("robust", {"model.members": count}) for count in (2, 1))
+    pair, single = (TinyModel("robust", OF_CUSTOM | {"model.members": count}) for count in (2, 1))
     shapes = single.shapes()[1]
 
     def member(tree, index):

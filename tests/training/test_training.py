@@ -17,6 +17,7 @@ from vmrjax.data.resident import Resident
 from vmrjax.metrics.protocols import compute_metrics
 from vmrjax.storage.checkpoints import Checkpoints
 from vmrjax.storage.workdir import Workdir
+from vmrjax.training.loop import Loop
 
 TESTS = ["test_iid", "test_ood", "test_ood1", "test_ood2"]
 MODEL = "cmi+dcm"
@@ -118,6 +119,16 @@ def test_the_checkpoint_is_the_best_on_val(run):
     best = max(lines, key=lambda line: line["R@1,IoU=0.5"] + line["R@1,IoU=0.7"])["step"]
     assert (run.results["test_iid"]["step"], run.results["test_iid"]["chosen_on"]) == (best, "val")
     assert {int(path.name) for path in (run.workdir / "checkpoints").iterdir()} == {best, 15, 20}
+
+
+@pytest.mark.parametrize(("bonus", "patience", "kept"), [(0, 0, 5), (3, 0, 15), (30, 0, 20), (30, 2, 5)])
+def test_a_bonus_for_later_checkpoints_outweighs_chance_and_not_a_collapse(
+    run, tmp_path, monkeypatch, bonus, patience, kept
+):
+    recalls = iter([52.0, 50.0, 48.0, 30.0])
+    monkeypatch.setattr(Loop, "_validate_unless_stopped", lambda *_: {"R@1,IoU=0.5": next(recalls), "R@1,IoU=0.7": 0})
+    changes = {"data.missing": "skip", "train.epochs": 4, "train.later_bonus": bonus, "train.patience": patience}
+    assert vmrjax.train(run.files.config(MODEL, changes), tmp_path)["test_iid"]["step"] == kept
 
 
 def test_a_finished_run_prints_its_table_and_trains_nothing(run, copy, cli):

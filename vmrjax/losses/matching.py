@@ -58,6 +58,25 @@ def ranking_loss(
     return jnp.mean(weights * (total > 0) * each)
 
 
+def contrastive_loss(
+    steps: Float[Array, "batch steps width"],
+    queries: Float[Array, "batch width"],
+    inside: Float[Array, "batch steps"],
+    weights: Float[Array, " batch"] | float = 1.0,
+    temperature: float = 0.1,
+) -> Float[Array, ""]:
+    """InfoNCE: the cross-entropy of telling a moment's query among the batch's, from each of its steps by cosine.
+
+    `inside` is each step's share of lying in the moment, so it is 0 for padding. Neither paper has this loss.
+    """
+    chex.assert_equal_shape_prefix([steps, inside], 2)
+    steps = jnp.where(inside[..., None] > 0, steps, 0)
+    steps, queries = (part * jax.lax.rsqrt(jnp.vecdot(part, part) + 1e-12)[..., None] for part in (steps, queries))
+    own = jnp.vecdot(steps, queries[:, None]) / temperature
+    each = jax.nn.logsumexp(steps @ queries.T / temperature, axis=2) - own
+    return jnp.mean(weights * jnp.vecdot(inside, each) / (inside.sum(axis=1) + 1e-9))
+
+
 def counterfactual_loss(logits: PerProposal, mask: Mask = None) -> Float[Array, ""]:
     """The second term of DCM's equation 11. These are each query's logits in another video, where none is right."""
     return proposal_loss(logits, jnp.zeros_like(logits), mask)

@@ -15,7 +15,7 @@ from vmrjax.layers.basic import Dense, join_heads, normalise, split_heads
 from vmrjax.layers.clips import changes_from_mean, whiten
 from vmrjax.layers.dropout import dropout
 from vmrjax.layers.text import Text
-from vmrjax.losses.matching import ranking_loss
+from vmrjax.losses.matching import contrastive_loss, ranking_loss
 from vmrjax.models.base.backbone import NO_PROPOSAL, Backbone, Cells, Decoded, Term
 from vmrjax.models.base.configurable import EVERY_DATASET, FROM_THE_RUN, Presets
 from vmrjax.models.base.untrained import PerRow, PerSpan, by_evidence, span_lengths, span_totals, span_variety
@@ -40,8 +40,12 @@ CLEAR = 0.05
 # Scaled by this, the few weights for lengths keep up with the rest under Adam.
 _LENGTH_GAIN, _QUERY_LENGTH_GAIN = 5, 0.3
 _LOGIT_OFFSET = 2
+# The odds of the spans around a moment add up to about e², where it is as likely there as not.
+_NEAR_COPIES = 2
 # At this gain, the evidence of a soft action spans the range of tanh.
 _HINT_GAIN = 2
+# The weight in a row's evidence of its product with the query, which the contrastive loss trains.
+_AGREEMENT_GAIN = 0.5
 
 Hidden = Float[Array, "members queries rows width"]
 
@@ -59,6 +63,9 @@ class SpanScores(NamedTuple):
     mask: Bool[Array, "queries rows rows"]
     # Each row's own logit of lying in the moment.
     inside: Float[Array, "queries members rows"]
+    # The encoded rows and the query, for the contrastive loss.
+    rows: Float[Array, "queries members rows width"]
+    query: Float[Array, "queries members width"]
     # What zero-shot search adds to each span. It ranks the answers, and takes no part in training.
     untrained: PerSpan | None = None
 
@@ -86,6 +93,8 @@ class Robust(Backbone):
     max_positions: Count = 48  # The time steps of a longer video are averaged to fit.
     layers: Count = 2  # The dilated convolutions.
     dropout: BelowOne = 0.5  # The share of feature values that are dropped.
+    # The spread at which features are read. Below 1, their first layer starts small and learns more slowly.
+    feature_scale: Positive = 1.0
     nms: Proportion = 0.5  # The IoU threshold of non-maximum suppression.
     # Whether a video's largest changes are damped, which harms if they are its moments. `auto`: in a shared space.
     whiten: Literal["no", "yes", "auto"] = "no"
@@ -97,6 +106,11 @@ class Robust(Backbone):
     label_power: Positive = 3.0
     bce_weight: NotNegative = 1.0  # The weight of each span's binary cross-entropy.
     row_weight: NotNegative = 1.0  # The weight of a loss on whether each time step lies in the moment.
+    # The weight of a loss on telling the sentence from a moment's time steps, among those of the batch. With it,
+    # their agreement also counts as evidence.
+    contrastive_weight: NotNegative = 0.0
+    # The weight of a loss on whether any span is right, which makes the windows of a long video compare.
+    presence_weight: NotNegative = 0.0
     # Whether the sentence has a say in how long its moment is likely to last.
     length_by_query: bool = True
     # Whether a sentence comes as one vector, in the space of the rows.
@@ -120,9 +134,13 @@ class Robust(Backbone):
         "custom": {
             "data.words": "auto",
             "train.learning_rate": 5e-3,
+            "train.later_bonus": 3.0,
             "data.windows_per_query": 3,
             "model.layers": 3,
             "model.row_weight": 3.0,
+            "model.feature_scale": 0.3,
+            "model.contrastive_weight": 1.0,
+            "model.presence_weight": 1.0,
             "shift.share": 0.5,
         },
         ("charades_sta", "charades_cd"): {
@@ -192,7 +210,7 @@ class Robust(Backbone):
             changes = whiten(changes * mask[..., None])
         changes, scene = (
             dropout(self, self._copies(part.astype(videos["rows"].dtype)), self.dropout, batch_axis=1)
-            for part in (changes, mean * rows.shape[-1] ** 0.5)
+            for part in (self.feature_scale * changes, mean * rows.shape[-1] ** 0.5)
         )
         extras["scene"] = _joined(self.scene_projection(scene))
         if self.cues or self.shared_space:
@@ -213,7 +231,8 @@ class Robust(Backbone):
         is_span, lengths = mask[:, None] & np.tri(mask.shape[1], dtype=bool).T, span_lengths(mask.shape[1])
         query, sentence = jnp.split(queries.values, [self.members * self.width], axis=-1)
         query = self._for_each(nn.LayerNorm)(name="query_norm")(_apart(query, self.members))
-        fused = _apart(encoded.values, self.members) * query
+        rows = _apart(encoded.values, self.members)
+        fused = rows * query
         logits = self._by_length(encoded.extras["row_seconds"], query[:, :, 0], lengths) - _LOGIT_OFFSET
         guidance = Guidance([])
         if self.shared_space and sentence.shape[-1] == encoded.extras["rows"].shape[-1]:
@@ -224,12 +243,15 @@ class Robust(Backbone):
         hidden, head = self._in_context(self._fuse(fused, cues + guidance.hints), mask), self._head()
         logits += guidance.logits
         opens, closes, summed, averaged = jnp.moveaxis(head(4, name="evidence")(at_least_float32(hidden)), -1, 0)
+        if self.contrastive_weight:
+            averaged += _AGREEMENT_GAIN * at_least_float32(fused).sum(axis=-1) / self.width**0.5
         logits += opens[..., None] + closes[..., None, :] + span_totals(summed) / 4 + span_totals(averaged) / lengths
         scene = _apart(encoded.extras["scene"], self.members) * query
         scene = nn.relu(self._narrow("scene_fusion")(scene))
         whether = head(1, name="scene_evidence")(at_least_float32(scene))
         inside = summed + averaged + whether[..., 0]
-        return SpanScores((logits + whether).swapaxes(0, 1), is_span, inside.swapaxes(0, 1), guidance.untrained)
+        logits, inside, rows, query = (part.swapaxes(0, 1) for part in (logits + whether, inside, rows, query[:, :, 0]))
+        return SpanScores(logits, is_span, inside, rows, query, guidance.untrained)
 
     @nn.nowrap
     def _narrow(self, name: str) -> Any:
@@ -299,6 +321,15 @@ class Robust(Backbone):
         if self.row_weight:
             by_row = optax.sigmoid_binary_cross_entropy(output.inside, targets["inside"][:, None])
             terms["rows"] = Term(jnp.mean(weights[:, None] * by_row.mean(axis=2, where=mask[:, :, 0])), self.row_weight)
+        if self.presence_weight:
+            anywhere = jax.nn.logsumexp(logits, axis=(2, 3), where=mask) - _NEAR_COPIES
+            best = targets["labels"].max(axis=(1, 2), where=output.mask, initial=0) ** (1 / self.label_power)
+            by_member = optax.sigmoid_binary_cross_entropy(anywhere, best[:, None])
+            terms["presence"] = Term(jnp.mean(weights[:, None] * by_member), self.presence_weight)
+        if self.contrastive_weight:
+            inside = targets["inside"] * output.mask[:, 0]
+            by_member = jax.vmap(contrastive_loss, (1, 1, None, None))(output.rows, output.query, inside, weights)
+            terms["contrastive"] = Term(by_member.mean(), self.contrastive_weight)
         return terms
 
     def decode(self, output: SpanScores, encoded: Cells, count: int) -> Decoded:

@@ -204,11 +204,13 @@ class Loop:
             return None
 
     def _scored(self, metrics: dict[str, float], pace: Pace) -> Score:
-        step, names = self._step, self._job.settings.train.select_by
+        step, train = self._step, self._job.settings.train
         self._logs.add("validation", {"step": step, **metrics})
         recent = pace.since(self._pace_when_told)
         self._pace_when_told = pace
         speed = f" ({recent.queries_per_second:,.1f} queries/s, {recent.input_wait_percent:.1f}% waiting for input)"
-        figures = ", ".join(f"{name} {metrics[name]:.2f}" for name in names)
+        figures = ", ".join(f"{name} {metrics[name]:.2f}" for name in train.select_by)
         _log.info("Step %d: %s%s", step, figures, speed if recent.queries else "")
-        return Score(sum(metrics[name] for name in names), is_regular=step % self._schedule.validate_every == 0)
+        bonus = 0 if train.patience else train.later_bonus * step / self._schedule.validate_every
+        merit = sum(metrics[name] for name in train.select_by) + bonus
+        return Score(merit, is_regular=step % self._schedule.validate_every == 0)
