@@ -8,7 +8,7 @@ from tiny import TinyModel, example, read_lines, small_config
 from videos import COLOURS, plain, teach_colours, write_scenes
 
 import vmrjax
-from vmrjax.config.loading import build_model
+from vmrjax.config.loading import build_model, preset
 from vmrjax.config.settings import Settings
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.data.text.vocabulary import WHOLE_SENTENCES, Vocabulary
@@ -28,6 +28,7 @@ from vmrjax.ops.resampling import even_edges, resample, unit_rows
 from vmrjax.ops.spans import Moment, iou
 from vmrjax.ops.stretches import find_stretches
 from vmrjax.storage.warm_start import WarmStart
+from vmrjax.training.setup import settled
 from vmrjax.training.step import loss_and_gradients
 from vmrjax.video.encoders.encoder import Encoder
 
@@ -94,6 +95,20 @@ def test_the_variety_of_every_span_is_that_of_its_rows_and_a_cut_adds_none():
     for first, last in zip(*np.triu_indices(9), strict=True):
         own = variety(changes[first : last + 1].var(axis=0).sum(), changes.var(axis=0).sum(), last + 1 - first)
         assert found[first, last] == pytest.approx(own, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, [0.3, 1, 1, 3]),
+        ({"data.shared_space": "yes"}, [1, 0, 0, 0]),
+        ({"data.shared_space": "yes", "model.contrastive_weight": "1", "train.later_bonus": "2"}, [1, 1, 0, 2]),
+        ({"model.presence_weight": "0"}, [0.3, 1, 0, 3]),
+    ],
+)
+def test_on_custom_what_fits_the_labels_closely_is_off_in_a_shared_space_unless_asked_for(changes, expected):
+    flat = settled(preset("custom").overridden({"data.text_features": "sentences.npz"} | changes)).flat()
+    assert [flat[name] for name in (*OF_CUSTOM, "train.later_bonus")] == expected
 
 
 def test_presence_is_the_odds_of_all_spans_together_against_how_well_the_best_one_fits():

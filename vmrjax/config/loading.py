@@ -1,6 +1,5 @@
 """The config that `DATASET:MODEL` stands for, and the model that settings describe."""
 
-import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -66,9 +65,9 @@ def preset(name: str) -> Settings:
 
 
 def with_settled_parts(settings: Settings) -> Settings:
-    own = dict(settings.of_parts)
-    found = _backbone(settings).settled(own, len(stream_paths(settings.data.features)))
-    return dataclasses.replace(settings, of_parts=own | found)
+    flat, data = settings.flat(), settings.data
+    found = _backbone(settings).settled(flat, len(stream_paths(data.features)), data.shared_space == "yes")
+    return Settings.from_flat(flat | found)
 
 
 def with_defaults(settings: Settings, defaults: Mapping[str, Any]) -> Settings:

@@ -46,6 +46,14 @@ _NEAR_COPIES = 2
 _HINT_GAIN = 2
 # The weight in a row's evidence of its product with the query, which the contrastive loss trains.
 _AGREEMENT_GAIN = 0.5
+# Their values if unset: where it must learn what words look like, and in a shared space. There it has zero-shot search
+# to build on, and fitting a few labels closely does harm.
+_LEFT_TO_THE_SPACE = {
+    "model.feature_scale": (0.3, 1.0),
+    "model.contrastive_weight": (1.0, 0.0),
+    "model.presence_weight": (1.0, 0.0),
+    "train.later_bonus": (3.0, 0.0),
+}
 
 Hidden = Float[Array, "members queries rows width"]
 
@@ -94,7 +102,7 @@ class Robust(Backbone):
     layers: Count = 2  # The dilated convolutions.
     dropout: BelowOne = 0.5  # The share of feature values that are dropped.
     # The spread at which features are read. Below 1, their first layer starts small and learns more slowly.
-    feature_scale: Positive = 1.0
+    feature_scale: Positive | None = 1.0
     nms: Proportion = 0.5  # The IoU threshold of non-maximum suppression.
     # Whether a video's largest changes are damped, which harms if they are its moments. `auto`: in a shared space.
     whiten: Literal["no", "yes", "auto"] = "no"
@@ -108,9 +116,9 @@ class Robust(Backbone):
     row_weight: NotNegative = 1.0  # The weight of a loss on whether each time step lies in the moment.
     # The weight of a loss on telling the sentence from a moment's time steps, among those of the batch. With it,
     # their agreement also counts as evidence.
-    contrastive_weight: NotNegative = 0.0
+    contrastive_weight: NotNegative | None = 0.0
     # The weight of a loss on whether any span is right, which makes the windows of a long video compare.
-    presence_weight: NotNegative = 0.0
+    presence_weight: NotNegative | None = 0.0
     # Whether the sentence has a say in how long its moment is likely to last.
     length_by_query: bool = True
     # Whether a sentence comes as one vector, in the space of the rows.
@@ -134,13 +142,10 @@ class Robust(Backbone):
         "custom": {
             "data.words": "auto",
             "train.learning_rate": 5e-3,
-            "train.later_bonus": 3.0,
             "data.windows_per_query": 3,
             "model.layers": 3,
             "model.row_weight": 3.0,
-            "model.feature_scale": 0.3,
-            "model.contrastive_weight": 1.0,
-            "model.presence_weight": 1.0,
+            **dict.fromkeys(_LEFT_TO_THE_SPACE),
             "shift.share": 0.5,
         },
         ("charades_sta", "charades_cd"): {
@@ -152,6 +157,10 @@ class Robust(Backbone):
         "qvhighlights": {"model.max_positions": 75},
         "tacos": {"data.window_seconds": None},
     }
+
+    @classmethod
+    def settled(cls, settings: dict[str, Any], streams: int, shared_space: bool) -> dict[str, Any]:
+        return {name: values[shared_space] for name, values in _LEFT_TO_THE_SPACE.items() if settings[name] is None}
 
     def setup(self) -> None:
         self.word_projection = self._for_each(Dense, in_axes=None)(2 * self.width)
@@ -210,7 +219,7 @@ class Robust(Backbone):
             changes = whiten(changes * mask[..., None])
         changes, scene = (
             dropout(self, self._copies(part.astype(videos["rows"].dtype)), self.dropout, batch_axis=1)
-            for part in (self.feature_scale * changes, mean * rows.shape[-1] ** 0.5)
+            for part in ((self.feature_scale or 1) * changes, mean * rows.shape[-1] ** 0.5)
         )
         extras["scene"] = _joined(self.scene_projection(scene))
         if self.cues or self.shared_space:

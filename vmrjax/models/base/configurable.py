@@ -29,8 +29,8 @@ class Configurable:
     for_search: ClassVar[Mapping[str, Any]] = {}
 
     @classmethod
-    def settled(cls, own: dict[str, Any], streams: int) -> dict[str, Any]:
-        """Returns values for those of its `own` settings that were left to the number of feature streams."""
+    def settled(cls, settings: dict[str, Any], streams: int, shared_space: bool) -> dict[str, Any]:
+        """Returns values for the settings that were left to the data: to its sets of features, or to their space."""
         return {}
 
     def __init_subclass__(cls, **options: Any) -> None:

@@ -116,8 +116,8 @@ class Detr(Backbone):
     for_search: ClassVar[Mapping[str, Any]] = {"model.cut_videos": False}
 
     @classmethod
-    def settled(cls, own: dict[str, Any], streams: int) -> dict[str, Any]:
-        return {"model.streams": own["model.streams"] or streams or 1}
+    def settled(cls, settings: dict[str, Any], streams: int, shared_space: bool) -> dict[str, Any]:
+        return {"model.streams": settings["model.streams"] or streams or 1}
 
     def setup(self) -> None:
         self.clip_projection = InputProjection(self.width, self.input_dropout)
