@@ -122,6 +122,7 @@ def test_only_a_stored_run_without_cues_has_the_earlier_architecture(stored):
     assert backbone(released.settings) is backbone(read_model("robust").run.settings) is RobustByThresholds
     # Its command resumes it. Without its flag, it is another run.
     assert with_defaults(without_cues, released.kept_defaults) == released.settings
+    assert with_defaults(without_cues.overridden({"model.cues": True}), released.kept_defaults) != released.settings
     assert with_defaults(preset("custom:robust"), released.kept_defaults).of_parts["model.cues"]
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float
 
+from vmrjax.layers.basic import normalise
 from vmrjax.losses.disentangling import masked_mean
 from vmrjax.ops.grid import Grid
 from vmrjax.ops.spans import as_arrays, iou
@@ -70,8 +71,7 @@ def contrastive_loss(
     `inside` is each step's share of lying in the moment, so it is 0 for padding. Neither paper has this loss.
     """
     chex.assert_equal_shape_prefix([steps, inside], 2)
-    steps = jnp.where(inside[..., None] > 0, steps, 0)
-    steps, queries = (part * jax.lax.rsqrt(jnp.vecdot(part, part) + 1e-12)[..., None] for part in (steps, queries))
+    steps, queries = normalise(jnp.where(inside[..., None] > 0, steps, 0)), normalise(queries)
     own = jnp.vecdot(steps, queries[:, None]) / temperature
     each = jax.nn.logsumexp(steps @ queries.T / temperature, axis=2) - own
     return jnp.mean(weights * jnp.vecdot(inside, each) / (inside.sum(axis=1) + 1e-9))
