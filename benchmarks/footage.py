@@ -15,10 +15,12 @@ import vmrjax
 from benchmarks import absent, insertion, msrvtt
 from benchmarks.decoder import best_window
 from vmrjax._support.tables import Table
-from vmrjax.inference.assembly import similarity_for
+from vmrjax.inference.assembly import for_dataset, similarity_for
+from vmrjax.metrics.conventions import Conventions
 from vmrjax.metrics.rejection import KEPT, REJECTED, REJECTED_AT_KEPT
 from vmrjax.ops.spans import iou
 from vmrjax.training.evaluation.evaluate import open_evaluation
+from vmrjax.training.evaluation.results import measure
 
 RECALL = "R@1,IoU=0.5"
 SPLITS = ("test_iid", "test_ood")
@@ -93,11 +95,15 @@ def cooking(data: Path, workdir: Path, seeds: int) -> str:
     folder = data / "captaincook4d"
     overrides = {"data.annotations": folder / "labels.csv", "data.features": folder / "features"}
     runs = [run["test"] for run in runs_of("custom", overrides, workdir / "captaincook4d", seeds)]
+    alone = []
+    for seed in range(seeds):
+        run = open_evaluation(workdir / "captaincook4d" / f"seed-{seed}", {})
+        examples, network = run.dataset.splits["test"].examples, run.saved._replace(prototypes=None)
+        alone.append(measure(examples, for_dataset(network, run.dataset).predict(examples), Conventions()))
+    rows = {"custom": runs, "without its prototypes": alone, runs[0]["blind"]["name"]: [runs[0]["blind"]]}
     names = (RECALL, "R@1,IoU=0.7", "mIoU")
-    blind = [runs[0]["blind"]["name"], *(f"{runs[0]['blind'][name]:.1f}" for name in names)]
-    return Table.of(
-        [["CaptainCook4D", *names], ["custom", *(mean(run[name] for run in runs) for name in names)], blind]
-    ).as_text()
+    lines = [[row, *(mean(run[name] for run in found) for name in names)] for row, found in rows.items()]
+    return Table.of([["CaptainCook4D", *names], *lines]).as_text()
 
 
 def joined_clips(data: Path, workdir: Path) -> list[msrvtt.Label]:

@@ -100,7 +100,7 @@ def test_an_unfinished_run_ends_as_it_would_have(stored):
     assert vmrjax.train(config_of("unfinished"), "unfinished") == results
 
 
-FIRST_FORMAT_WITH = {"model.whiten": 4, "model.variety": 4} | dict.fromkeys(
+FIRST_FORMAT_WITH = {"model.whiten": 4, "model.variety": 4, "train.prototypes": 6} | dict.fromkeys(
     ("model.feature_scale", "model.contrastive_weight", "model.presence_weight", "train.later_bonus"), 5
 )
 
@@ -135,7 +135,7 @@ def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_
     backbone = build_model(run.settings).backbone
     assert (backbone.whiten, backbone.variety, backbone.cues, backbone.width) == ("no", False, True, 64)
     assert (backbone.feature_scale, backbone.contrastive_weight, backbone.presence_weight) == (1, 0, 0)
-    assert run.settings.train.later_bonus == 0
+    assert (run.settings.train.later_bonus, run.settings.train.prototypes, run.uses_prototypes) == (0, False, False)
     assert with_defaults(today, run.kept_defaults) == run.settings != today
 
 

@@ -167,6 +167,8 @@ class TrainSettings:
     validations_per_epoch: Count = 1  # The last step is always validated.
     patience: Annotated[int, NOT_NEGATIVE] = 0  # Stops after this many validations without gain. 0 is never.
     fall_back: bool = False  # Answers by zero-shot search if the model does not beat it on validation.
+    # Also fits prototypes of the sentences that recur, which weigh the network's spans if validation prefers that.
+    prototypes: bool = False
     calibrate: bool = False  # Fits the probability that the moment is there at all.
     # The split that chooses the checkpoint. DCM's and VSLNet's authors chose on `test`.
     select_on: Literal["val", "test"] = "val"

@@ -25,6 +25,7 @@ from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.inference.routed import Routed
 from vmrjax.inference.similarity import Similarity
 from vmrjax.inference.windowed import Shortlist, Windowed
+from vmrjax.inference.with_prototypes import WithPrototypes
 from vmrjax.models.base.model import Model
 from vmrjax.models.base.prior import Prior, Vector
 from vmrjax.models.inputs.batches import PadShapes
@@ -52,12 +53,13 @@ def for_dataset(saved: SavedModel, dataset: Dataset) -> Predictor:
     if isinstance(model, Prior):
         return FittedPrior(model, saved.params, count)
     assert vocabulary is not None
-    compiled = CompiledNetwork(model, make_mesh(), count, settings.train.deterministic)
+    compiled = CompiledNetwork(model, make_mesh(), count, settings.train.deterministic, bool(saved.prototypes))
     shapes = shapes_for(model, dataset, vocabulary, saved.run.window_seconds)
     network = Network(compiled, saved.params, lambda _: vocabulary, shapes, settings.evaluation.batch_size)
-    if saved.run.window_seconds:
-        return Windowed(network, Windows(saved.run.window_seconds), model.backbone.merge_threshold, count)
-    return network
+    if not (saved.run.window_seconds or saved.prototypes):
+        return network
+    windows, whole_seconds = Windows(saved.run.window_seconds or math.inf), 0 if saved.run.window_seconds else math.inf
+    return _merging(saved)(network, windows, model.backbone.merge_threshold, count, whole_seconds)
 
 
 def for_any_video(saved: SavedModel, encoders: Encoders) -> Predictor:
@@ -80,7 +82,7 @@ def for_any_video(saved: SavedModel, encoders: Encoders) -> Predictor:
         inner: Predictor = FittedPrior(model, saved.params, _SEARCH_ANSWERS)
     else:
         inner = network_for_search(model, saved, encoders)
-    return with_validation(run, for_libraries(run, inner, similarity, encoders), similarity, as_untaught)
+    return with_validation(run, for_libraries(saved, inner, similarity, encoders), similarity, as_untaught)
 
 
 def zero_shot_of(run: RunRecord) -> ZeroShot:
@@ -91,19 +93,20 @@ def zero_shot_of(run: RunRecord) -> ZeroShot:
 
 def network_for_search(model: Model, saved: SavedModel, encoders: Encoders) -> Network:
     mesh = make_mesh(jax.local_devices()[:1])
-    compiled = CompiledNetwork(model, mesh, _SEARCH_ANSWERS)
+    compiled = CompiledNetwork(model, mesh, _SEARCH_ANSWERS, as_candidates=bool(saved.prototypes))
     shapes = PadShapes(model.backbone.input_rows, 0, LONGEST_WORD)
     return Network(compiled, replicate(saved.params, mesh), _QueryWords(saved, encoders), shapes, _SEARCH_BATCH)
 
 
-def for_libraries(run: RunRecord, fitted: Predictor, similarity: Similarity, encoders: Encoders) -> Predictor:
+def for_libraries(saved: SavedModel, fitted: Predictor, similarity: Similarity, encoders: Encoders) -> Predictor:
     """Lets a fitted model search videos of any length and number."""
+    run = saved.run
     model, threshold, knows_absence = build_model(run.settings), 1.0, bool(run.window_seconds)
     if isinstance(model, Model):
         threshold = model.backbone.merge_threshold
         knows_absence |= any(method.teaches_absence for method in model.methods.values())
     whole_seconds = _MARGIN * (run.longest_seconds or _ASSUMED_LONGEST) if model.uses_video else math.inf
-    return Windowed(
+    return _merging(saved)(
         fitted,
         Windows(run.window_seconds or run.typical_seconds or _ASSUMED_SECONDS),
         threshold,
@@ -172,6 +175,13 @@ def with_validation(
 
 def likeness(similarity: Similarity, sentence: str, centre: Sequence[float]) -> float:
     return float(similarity.vector_of(sentence, similarity.origin) @ np.asarray(centre))
+
+
+def _merging(saved: SavedModel) -> Callable[..., Windowed]:
+    if not saved.prototypes:
+        return Windowed
+    decoding = saved.run.settings.evaluation.decoding
+    return functools.partial(WithPrototypes, prototypes=saved.prototypes, decoding=decoding)
 
 
 def _has_shared_text(saved: SavedModel) -> bool:

@@ -37,13 +37,15 @@ _CHUNKS_IN_A_BATCH = 4
 class CompiledNetwork:
     """The two halves of a model's answer, each compiled once for every shape that it meets."""
 
-    def __init__(self, model: Model, mesh: Mesh, count: int, deterministic: bool = False) -> None:
+    def __init__(
+        self, model: Model, mesh: Mesh, count: int, deterministic: bool = False, as_candidates: bool = False
+    ) -> None:
         def encode_videos(params: Params, videos: Arrays) -> Cells:
             return model.run(params, Model.encode_videos, videos)
 
         def answer(params: Params, chunks: list[Cells], rows: jax.Array, tokens: Tokens) -> Any:
             encoded = jax.tree.map(lambda *parts: jnp.concatenate(parts), *chunks)
-            return model.run(params, Model.answer, encoded, rows, tokens, count)
+            return model.run(params, Model.candidates if as_candidates else Model.answer, encoded, rows, tokens, count)
 
         self.backbone, self.mesh, options = model.backbone, mesh, model.compile_options(deterministic)
         self.encode_videos = Compiled(encode_videos, **options, out_shardings=by_rows(mesh))

@@ -9,6 +9,7 @@ from vmrjax.config.settings import Settings
 from vmrjax.data.features.records import Origin
 from vmrjax.data.text.vocabulary import Vocabulary
 from vmrjax.data.training_videos import TrainingVideos
+from vmrjax.inference.prototypes import Prototypes
 from vmrjax.inference.streams import FeatureSet
 
 
@@ -52,6 +53,8 @@ class RunRecord:
     convolution: str | None = None
     # Whether validation preferred zero-shot search.
     keeps_zero_shot: bool = False
+    # Whether validation preferred the network's answers with `SavedModel.prototypes`.
+    uses_prototypes: bool = False
     # The slope and the intercept that turn the best answer's score into the probability that the moment is there.
     presence: Sequence[float] | None = None
     # Whether each job is validated.
@@ -121,6 +124,7 @@ class SavedModel(NamedTuple):
     seen: TrainingVideos = TrainingVideos()
     # An export's stand-in for the file of word vectors.
     more_words: Vocabulary | None = None
+    prototypes: Prototypes | None = None
 
     def was_trained_within(self, videos: Iterable[str]) -> bool:
         """Whether these include all of its own training videos."""

@@ -55,9 +55,10 @@ class Windowed(Predictor):
         views = {video: self._views(video) for video in dict.fromkeys(example.video for example in examples)}
         asked = [seen_in(example, view) for example in examples for view in views[example.video]]
         answers = iter(self._ask(asked, description))
+        found = ((one, [moment for _ in views[one.video] for moment in next(answers)]) for one in examples)
         return [
-            self._merged([moment for _ in views[one.video] for moment in next(answers)], one.video.duration, self.count)
-            for one in examples
+            self._merged(self._weighed(moments, one.video, one.sentence), one.video.duration, self.count)
+            for one, moments in found
         ]
 
     def find(self, videos: Sequence[EncodedVideo], sentence: str, wanted: Wanted) -> list[Match]:
@@ -111,7 +112,7 @@ class Windowed(Predictor):
         answers = self._ask([Example(view, sentence, ()) for _, view in places], "Searching")
         for ((video, view), weight), moments in zip(places.items(), answers, strict=True):
             found[video] += [Moment(start, end, weight * score) for start, end, score in _within(view, moments)]
-        return found
+        return {video: self._weighed(moments, video.as_video(), sentence) for video, moments in found.items()}
 
     def _ask(self, examples: Sequence[Example], description: str) -> Answers:
         """Returns the inner predictor's answers in the seconds of the whole videos."""
@@ -120,9 +121,16 @@ class Windowed(Predictor):
             for example, moments in zip(examples, self.inner.predict(examples, description), strict=True)
         ]
 
+    def _weighed(self, moments: list[Moment], video: Video, sentence: str) -> list[Moment]:
+        """Lets a subclass score the answers of all windows again, in view of the whole video."""
+        return moments
+
     def _merged(self, moments: list[Moment], duration: float, count: int) -> list[Moment]:
         if duration <= self.whole_seconds or not moments:
             return moments[:count]
+        return self._kept_apart(moments, duration, count)
+
+    def _kept_apart(self, moments: list[Moment], duration: float, count: int) -> list[Moment]:
         found = np.array(moments)
         edges = np.round(found[:, :2] * _TICKS_PER_SECOND).astype(np.int64)
         kept, scores = nms(found[None, :, 2], edges, self.threshold, min(count, len(moments)))

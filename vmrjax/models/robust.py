@@ -142,6 +142,7 @@ class Robust(Backbone):
         "custom": {
             "data.words": "auto",
             "train.learning_rate": 5e-3,
+            "train.prototypes": True,
             "data.windows_per_query": 3,
             "model.layers": 3,
             "model.row_weight": 3.0,

@@ -15,6 +15,7 @@ from vmrjax.data.training_videos import TrainingVideos
 from vmrjax.inference.record import SavedModel
 from vmrjax.inference.streams import listed
 from vmrjax.storage.migrations.runs import FORMAT, record_of
+from vmrjax.storage.prototypes import read_prototypes, write_prototypes
 from vmrjax.storage.results import Results, results_table
 from vmrjax.storage.trees import files_below, read_tree, write_tree
 from vmrjax.storage.workdir import Workdir
@@ -57,6 +58,8 @@ def write_export(saved: SavedModel, metrics: Results, out: Path, stablehlo: bool
         for field, name in _VOCABULARIES.items():
             if vocabulary := getattr(saved, field):
                 write_vocabulary(folder / name, vocabulary)
+        if saved.prototypes:
+            write_prototypes(folder, saved.prototypes)
         about = {
             "format": FORMAT,
             "vmrjax": __version__,
@@ -122,6 +125,8 @@ def _model_card(saved: SavedModel, metrics: Results, stablehlo_inputs: str | Non
             facts["Words"] = f"{count:,} whole sentences ({settings.data.text_features}); others need their --encoder"
         elif vocabulary.encoder:
             facts["Words"] = f"whole sentences, read by {settings.data.encoder}"
+    if saved.prototypes:
+        facts["Prototypes"] = f"of {len(saved.prototypes.sentences):,} sentences that recur among the labels"
     if run.typical_seconds:
         windows = f", in windows of {run.window_seconds:g} s" if run.window_seconds else ""
         facts["Videos"] = f"typically {run.typical_seconds:.0f} s{windows}"
@@ -139,7 +144,8 @@ def _model_card(saved: SavedModel, metrics: Results, stablehlo_inputs: str | Non
         parts += [
             "## StableHLO",
             "`jax.export.deserialize` reads `model.stablehlo`, which holds the weights. Its `call` takes these arrays "
-            "as one dictionary. It returns `spans`, as shares of the video's duration, and `scores`, best first.",
+            "as one dictionary. It returns `spans`, as shares of the video's duration, and `scores`, best first."
+            + (" It is the network alone, without the prototypes." if saved.prototypes else ""),
             _verbatim(stablehlo_inputs),
         ]
     return "\n\n".join(parts) + "\n"
@@ -168,4 +174,5 @@ def _read_export(folder: Path) -> SavedModel:
     )
     own = frozenset(about["training_videos"])
     seen = TrainingVideos(about.get("seen_videos", dict.fromkeys(own, "")))
-    return SavedModel(run, read_tree(folder / _PARAMS), vocabulary, about["step"], own, seen, more_words)
+    prototypes = read_prototypes(folder, _ADVICE) if run.uses_prototypes else None
+    return SavedModel(run, read_tree(folder / _PARAMS), vocabulary, about["step"], own, seen, more_words, prototypes)

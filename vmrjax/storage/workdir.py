@@ -24,12 +24,14 @@ from vmrjax.data.features.source import stream_paths
 from vmrjax.data.published_encoders import ENCODERS
 from vmrjax.data.text.vocabulary import ENCODED, LEARNED, Vocabulary, read_vocabulary, write_vocabulary
 from vmrjax.data.training_videos import TrainingVideos, hashed_id
+from vmrjax.inference.prototypes import Prototypes
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.models.inputs.examples import Example
 from vmrjax.ops.spans import Moment
 from vmrjax.storage.checkpoints import Checkpoints
 from vmrjax.storage.logs import own_paths
 from vmrjax.storage.migrations.runs import FORMAT, record_of
+from vmrjax.storage.prototypes import PROTOTYPES, read_prototypes, write_prototypes
 from vmrjax.storage.results import Results
 
 _ABOUT = ("format", "versions", "fingerprints", "run")
@@ -149,15 +151,22 @@ class Workdir:
     def write_vocabulary(self, vocabulary: Vocabulary) -> None:
         write_vocabulary(self._vocabulary, vocabulary)
 
+    def write_prototypes(self, prototypes: Prototypes) -> None:
+        """A finished run keeps those that its results were made with."""
+        if not (self.is_finished and (self.path / PROTOTYPES).exists()):
+            write_prototypes(self.path, prototypes)
+
     def read_model(self) -> SavedModel:
         """Returns the model of the best checkpoint. Nothing in the folder changes."""
         run = self.read_run()
         step, params, _ = Checkpoints(self.checkpoints.folder, read_only=True).best()
-        vocabulary = None
+        vocabulary = prototypes = None
         if "words" in run.fingerprints:
             vocabulary = read_vocabulary(self._vocabulary, run.settings.data, "Repeat the train command to restore it.")
+        if run.uses_prototypes:
+            prototypes = read_prototypes(self.path, "Repeat the train command without that file, to restore it.")
         own = frozenset(map(hashed_id, read_json(self._training_videos)))
-        return SavedModel(run, params, vocabulary, step, own, self.read_seen())
+        return SavedModel(run, params, vocabulary, step, own, self.read_seen(), prototypes=prototypes)
 
     def reopen_if_shorter(self, steps: int) -> int | None:
         """Keeps a shorter run's figures under another name, and returns its length."""
@@ -220,9 +229,8 @@ class Workdir:
         ours = (self.checkpoints.folder, *own_paths(self.path), self._metrics, self._vocabulary, self._seen)
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path}: this is a file. Choose a folder as --workdir.")
-        if taken := [
-            path.name for path in (*ours, self._training_videos, self._time, *self._by_split) if path.exists()
-        ]:
+        more = (self._training_videos, self._time, self.path / PROTOTYPES, *self._by_split)
+        if taken := [path.name for path in (*ours, *more) if path.exists()]:
             raise UserError(
                 f"{self.path} has no config.json, but holds {', '.join(taken)}, which a run would overwrite. "
                 "Choose another --workdir."

@@ -22,9 +22,11 @@ from vmrjax.data.text.sentences import precomputed_vocabulary, sentence_vocabula
 from vmrjax.data.text.vocabulary import ENCODED, Vocabulary, build_vocabulary, vocabulary_fingerprint
 from vmrjax.inference.assembly import for_dataset, shapes_for
 from vmrjax.inference.predictor import Predictor
+from vmrjax.inference.prototypes import Prototypes
 from vmrjax.inference.record import RunRecord, SavedModel
 from vmrjax.inference.streams import measured_streams
 from vmrjax.metrics.protocols import metric_names
+from vmrjax.models.base.backbone import Backbone
 from vmrjax.models.base.model import Model
 from vmrjax.models.base.prior import Prior
 from vmrjax.models.inputs.examples import Example
@@ -43,7 +45,7 @@ _log = logging.getLogger(__name__)
 class Setup(NamedTuple):
     dataset: Dataset
     model: Model | Prior
-    # These two have no weights yet.
+    # These two have no weights yet. The predictor chooses the checkpoint, and does so without any prototypes.
     unfitted: SavedModel
     predictor: Predictor
     # None for a prior, which is fitted in one go.
@@ -84,6 +86,12 @@ def checked_settings(settings: Settings, earlier: RunRecord | None = None) -> Se
         _log.info("The run goes on as it began, with %s", ", ".join(kept))
     if settings.train.calibrate and not model.uses_video:
         raise UserError(f"--config.train.calibrate: {settings.model.backbone} never sees the video.")
+    scores_spans = isinstance(model, Model) and type(model.backbone).span_logits is not Backbone.span_logits
+    if settings.train.prototypes and not (scores_spans and model.uses_video):
+        raise UserError(
+            f"--config.train.prototypes: {settings.model.backbone} is no network that scores every span of a video. "
+            "Use robust, tcn, cmi, tan or vslnet."
+        )
     if settings.data.wrong_answers and not (isinstance(model, Prior) and model.is_taught):
         raise UserError(f"--config.data.wrong_answers: only few_shot learns from them, and not {settings.model.name}.")
     hosts.check_same("settings", {name: value for name, value in settings.flat().items() if name not in PLACES})
@@ -144,7 +152,11 @@ def set_up(settings: Settings, earlier: RunRecord | None = None) -> Setup:
         streams=measured_streams(settings.data.features) if model.uses_video else (),
     )
     unfitted = SavedModel(record_as_begun(run, earlier), {}, vocabulary)
-    return Setup(dataset, model, unfitted, for_dataset(unfitted, dataset), job)
+    predictor, prototypes = (
+        for_dataset(unfitted, dataset),
+        Prototypes.fit(examples) if settings.train.prototypes else None,
+    )
+    return Setup(dataset, model, unfitted._replace(prototypes=prototypes), predictor, job)
 
 
 def training_examples(settings: Settings, dataset: Dataset) -> Sequence[Example]:

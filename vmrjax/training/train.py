@@ -27,7 +27,7 @@ from vmrjax.storage.workdir import Workdir
 from vmrjax.training import hosts
 from vmrjax.training.evaluation.results import Evaluation, measure, warn_of_seen
 from vmrjax.training.evaluation.submission import submit
-from vmrjax.training.evaluation.validation import validated
+from vmrjax.training.evaluation.validation import validated, with_prototypes_if_better
 from vmrjax.training.job import Job
 from vmrjax.training.loop import Loop
 from vmrjax.training.setup import Setup, checked_settings, set_up, training_examples
@@ -107,7 +107,7 @@ def train_run(
 def _score_best(setup: Setup, run: RunRecord, folder: Workdir) -> Results:
     step, params, _ = hosts.on_first(folder.checkpoints.best)
     saved = setup.unfitted._replace(run=run, params=params, step=step, seen=hosts.on_first(folder.read_seen))
-    fitted = setup.predictor.with_params(params)
+    saved, fitted = with_prototypes_if_better(saved, setup.dataset, setup.predictor.with_params(params))
     run = validated(saved, setup.dataset, fitted)
     hosts.on_first(folder.write_run, run)
     evaluation = Evaluation(saved._replace(run=run), setup.dataset, fitted)
@@ -168,5 +168,7 @@ def _claim(folder: Workdir, setup: Setup, lock: contextlib.ExitStack) -> tuple[R
     folder.write_run(run)
     if vocabulary:
         folder.write_vocabulary(vocabulary)
+    if setup.unfitted.prototypes:
+        folder.write_prototypes(setup.unfitted.prototypes)
     folder.write_training_videos(videos, inherited | TrainingVideos.of(videos, setup.dataset.contents))
     return None if folder.is_finished else (run, start)

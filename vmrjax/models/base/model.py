@@ -24,7 +24,7 @@ from vmrjax.models.inputs.arrays import ArrayDraft, Words, read_videos, read_wor
 from vmrjax.models.inputs.batches import Arrays, Batch
 from vmrjax.ops.expected_iou import VOTERS, Decoding, best_by_expected_iou
 from vmrjax.ops.kernels.forms import FRUGAL
-from vmrjax.ops.nms import NO_ANSWER
+from vmrjax.ops.nms import NO_ANSWER, nms
 from vmrjax.ops.precision import MATRIX_PRODUCTS, Precision, for_compute, for_losses
 from vmrjax.ops.spans import iou
 from vmrjax.ops.tokens import Tokens
@@ -218,6 +218,20 @@ class Model(nn.Module):
         best = best_by_expected_iou(jnp.asarray(encoded.grid.edges)[voters], logits)
         decoded = self.backbone.decode(output, encoded, count + _SPARE_ANSWERS)
         return _led_by(best, decoded, self.backbone.merge_threshold), output
+
+    def candidates(
+        self, encoded: Cells, video_index: Int[Array, " queries"], tokens: Tokens, count: int
+    ) -> tuple[Decoded, Any]:
+        """As `answer`, but gives all the likeliest spans, and then those of NMS's `count` that are not among them."""
+        output = self.match(encoded, video_index, self.encode_queries(tokens))
+        encoded = encoded.take(video_index)
+        logits, edges = self.backbone.span_logits(output, encoded), encoded.grid.edges
+        highest, likeliest = jax.lax.top_k(logits, min(VOTERS, logits.shape[1]))
+        apart, lower = nms(logits, edges, self.backbone.merge_threshold, count)
+        logits = jnp.concatenate([highest, jnp.where(lower < highest[:, -1:], lower, -jnp.inf)], axis=1)
+        spans = jnp.concatenate([jnp.asarray(edges)[likeliest], apart], axis=1)
+        scores = jnp.where(logits == -jnp.inf, NO_ANSWER, nn.sigmoid(logits))
+        return Decoded(spans, scores, self.backbone.decode(output, encoded, 1).clips), output
 
     def _task_terms(self, output: Any, pairing: Pairing, encoded: Cells) -> dict[str, Term]:
         losses = []

@@ -10,7 +10,7 @@ import numpy as np
 from vmrjax.data.dataset import Dataset
 from vmrjax.data.encoded import EncodedVideo
 from vmrjax.data.encoders import Encoders
-from vmrjax.inference.assembly import for_libraries, likeness, similarity_for
+from vmrjax.inference.assembly import for_dataset, for_libraries, likeness, similarity_for
 from vmrjax.inference.predictor import Answers, Predictor
 from vmrjax.inference.presence import best_scores, calibrate, mismatched
 from vmrjax.inference.record import Fallback, RunRecord, SavedModel
@@ -28,6 +28,23 @@ _CLEAR_RATIO = 2
 _DECIMALS, _ROUNDING = 4, 1e-3
 
 _log = logging.getLogger(__name__)
+
+
+def with_prototypes_if_better(saved: SavedModel, dataset: Dataset, plain: Predictor) -> tuple[SavedModel, Predictor]:
+    """Returns the model and its predictor, with the prototypes only if they improve on `plain`."""
+    run, prototypes = saved.run, saved.prototypes
+    examples = dataset.splits[run.chosen_on or "val"].examples if prototypes else ()
+    if prototypes and any(prototypes.class_of(one.sentence) is not None for one in examples):
+        weighed = for_dataset(saved, dataset)
+        before, after = (_merit(run, examples, one.predict(examples, "Validating")) for one in (plain, weighed))
+        _log.info(
+            "Prototypes of the %s sentences that recur take %s on %s from %.1f to %.1f, so they are %s",
+            *(f"{len(prototypes.sentences):,}", " + ".join(run.settings.train.select_by), run.chosen_on),
+            *(before, after, "used" if after > before else "not used"),
+        )
+        if after > before:
+            return saved._replace(run=dataclasses.replace(run, uses_prototypes=True)), weighed
+    return saved._replace(prototypes=None), plain
 
 
 def validated(saved: SavedModel, dataset: Dataset, fitted: Predictor) -> RunRecord:
@@ -65,7 +82,7 @@ def validated(saved: SavedModel, dataset: Dataset, fitted: Predictor) -> RunReco
             fallback = _with_odds_of_the_unlike(fallback, similarity, examples, wrong)
     # Only `extract` makes libraries, and its features have an origin.
     if dataset.origin:
-        searching = for_libraries(run, fitted, similarity, Encoders(run.settings.data.encoder))
+        searching = for_libraries(saved._replace(run=run), fitted, similarity, Encoders(run.settings.data.encoder))
         fallback = _with_library(fallback, searching, similarity, dataset, examples)
     return dataclasses.replace(run, fallback=fallback)
 
