@@ -123,7 +123,7 @@ def test_a_sentence_without_one_gets_the_networks_own_answers(prototypes, decodi
 
 
 def config_of(folder, misleads=False):
-    """The network reads only a sentence's first word, which they all share. To mislead, each label of `val` names the next step."""
+    """The network reads only the first word, which all share. To mislead, each label of `val` names the next step."""
     (folder / "features").mkdir(exist_ok=True)
     rows = ["video,start,end,sentence,duration,split"]
     for index, one in enumerate(labelled(12)):
