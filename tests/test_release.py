@@ -100,9 +100,13 @@ def test_an_unfinished_run_ends_as_it_would_have(stored):
     assert vmrjax.train(config_of("unfinished"), "unfinished") == results
 
 
-FIRST_FORMAT_WITH = {"model.whiten": 4, "model.variety": 4, "train.prototypes": 6} | dict.fromkeys(
-    ("model.feature_scale", "model.contrastive_weight", "model.presence_weight", "train.later_bonus"), 5
-)
+FIRST_FORMAT_WITH = {
+    **dict.fromkeys(("model.whiten", "model.variety"), 4),
+    **dict.fromkeys(
+        ("model.feature_scale", "model.contrastive_weight", "model.presence_weight", "train.later_bonus"), 5
+    ),
+    "train.prototypes": 6,
+}
 
 
 def test_only_a_stored_run_without_cues_has_the_earlier_architecture(stored):
@@ -129,12 +133,14 @@ def test_only_a_stored_run_without_cues_has_the_earlier_architecture(stored):
 @pytest.mark.parametrize(("dataset", "format"), [("charades_cd", 3), ("custom", 3), ("custom", 4)])
 def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_it(dataset, format):
     today = preset(f"{dataset}:robust")
-    config = flatten(today.overridden({"model.cues": True, "model.zero_shot_weight": 0.5}).as_stored())
+    former = {"model.cues": True, "model.variety": False, "model.zero_shot_weight": 0.5, "model.dropout": 0.5}
+    config = flatten(today.overridden(former).as_stored())
     config = {name: value for name, value in config.items() if FIRST_FORMAT_WITH.get(name, 1) <= format}
     run = record_of({"format": format, "fingerprints": {}, "run": RunRecord(today, {}, 5).stored_facts()}, config)
     backbone = build_model(run.settings).backbone
     assert (backbone.whiten, backbone.variety, backbone.cues, backbone.width) == ("no", False, True, 64)
     assert (backbone.feature_scale, backbone.contrastive_weight, backbone.presence_weight) == (1, 0, 0)
+    assert backbone.dropout == 0.5
     assert (run.settings.train.later_bonus, run.settings.train.prototypes, run.uses_prototypes) == (0, False, False)
     assert with_defaults(today, run.kept_defaults) == run.settings != today
 
@@ -190,5 +196,6 @@ def test_every_preset_keeps_its_settings_but_for_the_changes_named_here():
         ("robust", "train.epochs", 4, 10),
         ("robust", "shift.share", 1.0, 0.5),
         ("robust", "model.layers", 2, 3),
+        ("robust", "model.dropout", 0.5, None),
         ("robust", "data.windows_per_query", 6, 3),
     }

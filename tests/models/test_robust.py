@@ -57,6 +57,23 @@ def test_a_spans_score_depends_on_what_it_shows_and_not_on_where_it_lies_or_on_p
     assert padded.mask.sum(axis=(1, 2)).tolist() == [210] * 3
 
 
+def answer_in_a_shared_space(features, sentence, changes, variant=""):
+    tiny = TinyModel("robust", STILL | {"data.shared_space": "yes"} | changes, [of_rows(features)])
+    tiny.vocabulary = Vocabulary(WHOLE_SENTENCES, 1, ("opens",), 3 * sentence, "", "encoder")
+    settings = Settings.from_flat(Settings.of(tiny.config).flat() | {"model.variant": variant})
+    tiny.model = build_model(settings, tiny.vocabulary)
+    tiny.batch = tiny.make_batch(tiny.examples)
+    answer = jax.jit(
+        lambda cells: tiny.model.run(tiny.params, Model.answer, cells, np.zeros(1, int), tiny.batch.tokens, 1)
+    )
+    return answer(tiny.call(Model.encode_videos, tiny.batch.videos))
+
+
+def best_untrained(output):
+    first, last = np.unravel_index(np.where(output.mask, output.untrained, -np.inf).argmax(), output.mask.shape[1:])
+    return first, last + 1
+
+
 @pytest.mark.parametrize(("by_variety", "variant"), [(True, ""), (False, ""), (False, "by_thresholds")])
 def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(by_variety, variant):
     random = np.random.default_rng(0)
@@ -65,27 +82,32 @@ def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(by_vari
     features[23:31, 0] += 1
     # All of it is one shot.
     features[:, 1] += 30 * by_variety
-    tiny = TinyModel("robust", STILL | {"data.shared_space": "yes", "model.variety": by_variety}, [of_rows(features)])
-    tiny.vocabulary = Vocabulary(WHOLE_SENTENCES, 1, ("opens",), 3 * sentence, "", "encoder")
-    settings = Settings.from_flat(Settings.of(tiny.config).flat() | {"model.variant": variant})
-    tiny.model = build_model(settings, tiny.vocabulary)
-    tiny.batch = tiny.make_batch(tiny.examples)
-    cells = tiny.call(Model.encode_videos, tiny.batch.videos)
-    answer = jax.jit(
-        lambda cells: tiny.model.run(tiny.params, Model.answer, cells, np.zeros(1, int), tiny.batch.tokens, 1)
-    )
+    decoded, output = answer_in_a_shared_space(features, sentence, {"model.variety": by_variety}, variant)
     ((_, stretch),) = find_stretches([features[:, 0] / np.linalg.norm(features, axis=1)], 1)
-    decoded, output = answer(cells)
     if variant:
         assert decoded.edges[0, 0].tolist() == list(stretch[:2]) == [23, 31]
         return
     in_one_shot = ZeroShot(decoding="likeliest", by_shots=by_variety)
     (place,) = in_one_shot.find([EncodedVideo("", 40.0, features)], sentence[0], 1)
-    first, last = np.unravel_index(np.where(output.mask, output.untrained, -np.inf).argmax(), (40, 40))
-    assert (first, last + 1) == (place.first, place.stop)
+    assert best_untrained(output) == (place.first, place.stop)
     # With no cut to go by, a row takes in some of the next one's likeness, so a span may begin one row early.
     assert (place.first, place.stop) in ((22, 30), (22, 31), (23, 31))
     assert output.ranking().max() == pytest.approx(output.logits.max(where=output.mask, initial=-np.inf))
+
+
+def test_on_custom_a_shot_that_stands_out_is_not_answered_whole():
+    random, sentence = np.random.default_rng(0), np.eye(1, 64, dtype=np.float32)
+    features = random.normal(size=(45, 64)).astype(np.float32)
+    # After other footage comes one shot that matches throughout.
+    features[:, 0] = random.normal(0, 0.05, 45)
+    features[15:, :2] += 8, 30
+    today, by_cues = (
+        best_untrained(answer_in_a_shared_space(features, sentence, {"model.variety": by_variety})[1])
+        for by_variety in (preset("custom").of_parts["model.variety"], False)
+    )
+    assert today[0] >= 15
+    assert today[1] - today[0] == pytest.approx(8, abs=2)
+    assert by_cues == (15, 45)
 
 
 def test_the_variety_of_every_span_is_that_of_its_rows_and_a_cut_adds_none():
@@ -100,15 +122,15 @@ def test_the_variety_of_every_span_is_that_of_its_rows_and_a_cut_adds_none():
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ({}, [0.3, 1, 1, 3]),
-        ({"data.shared_space": "yes"}, [1, 0, 0, 0]),
-        ({"data.shared_space": "yes", "model.contrastive_weight": "1", "train.later_bonus": "2"}, [1, 1, 0, 2]),
-        ({"model.presence_weight": "0"}, [0.3, 1, 0, 3]),
+        ({}, [0.5, 1, 1]),
+        ({"data.shared_space": "yes"}, [0.75, 0, 0]),
+        ({"data.shared_space": "yes", "model.contrastive_weight": "1", "model.dropout": "0.5"}, [0.5, 1, 0]),
+        ({"model.presence_weight": "0"}, [0.5, 1, 0]),
     ],
 )
 def test_on_custom_what_fits_the_labels_closely_is_off_in_a_shared_space_unless_asked_for(changes, expected):
     flat = settled(preset("custom").overridden({"data.text_features": "sentences.npz"} | changes)).flat()
-    assert [flat[name] for name in (*OF_CUSTOM, "train.later_bonus")] == expected
+    assert [flat[f"model.{name}"] for name in ("dropout", "contrastive_weight", "presence_weight")] == expected
 
 
 def test_presence_is_the_odds_of_all_spans_together_against_how_well_the_best_one_fits():

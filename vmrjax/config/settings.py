@@ -175,8 +175,8 @@ class TrainSettings:
     # The checkpoint with the highest sum of these metrics is kept.
     select_by: Annotated[tuple[str, ...], each(_METRIC)] = ("R@1,IoU=0.5", "R@1,IoU=0.7")
     # Each validation adds this much more to that sum than the one before, since the best on a small `val` is largely
-    # chance. It does not apply with `patience`. Unset, it is left to the model.
-    later_bonus: NotNegative | None = 0.0
+    # chance. It does not apply with `patience`.
+    later_bonus: NotNegative = 0.0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -46,13 +46,14 @@ _NEAR_COPIES = 2
 _HINT_GAIN = 2
 # The weight in a row's evidence of its product with the query, which the contrastive loss trains.
 _AGREEMENT_GAIN = 0.5
+# It searches all of a video's shots at once. Summed over its rows, a shot that stands out would beat any action in it.
+_ACROSS_SHOTS = ACTION._replace(gain=0, cut=Weights().cut)
 # Their values if unset: where it must learn what words look like, and in a shared space. There it has zero-shot search
 # to build on, and fitting a few labels closely does harm.
 _LEFT_TO_THE_SPACE = {
-    "model.feature_scale": (0.3, 1.0),
+    "model.dropout": (0.5, 0.75),
     "model.contrastive_weight": (1.0, 0.0),
     "model.presence_weight": (1.0, 0.0),
-    "train.later_bonus": (3.0, 0.0),
 }
 
 Hidden = Float[Array, "members queries rows width"]
@@ -100,14 +101,14 @@ class Robust(Backbone):
     members: Count = 3  # This many networks train side by side, and answer with the mean of their logits.
     max_positions: Count = 48  # The time steps of a longer video are averaged to fit.
     layers: Count = 2  # The dilated convolutions.
-    dropout: BelowOne = 0.5  # The share of feature values that are dropped.
+    dropout: BelowOne | None = 0.5  # The share of feature values that are dropped.
     # The spread at which features are read. Below 1, their first layer starts small and learns more slowly.
-    feature_scale: Positive | None = 1.0
+    feature_scale: Positive = 1.0
     nms: Proportion = 0.5  # The IoU threshold of non-maximum suppression.
     # Whether a video's largest changes are damped, which harms if they are its moments. `auto`: in a shared space.
     whiten: Literal["no", "yes", "auto"] = "no"
     cues: bool = True  # Whether it is told how unusual each time step is, and how fast the features change.
-    variety: bool = False  # Whether its zero-shot search goes by a span's variety, and not by those two cues.
+    variety: bool = False  # Whether, in a shared space, it goes by a span's variety in place of those two cues.
     # The weight of zero-shot search's logits in an answer, given a shared space.
     zero_shot_weight: NotNegative = 0.5
     # The power to which a span's scaled IoU is raised. A higher one favours the very best spans.
@@ -146,6 +147,9 @@ class Robust(Backbone):
             "data.windows_per_query": 3,
             "model.layers": 3,
             "model.row_weight": 3.0,
+            "model.feature_scale": 0.3,
+            "model.variety": True,
+            "train.later_bonus": 3.0,
             **dict.fromkeys(_LEFT_TO_THE_SPACE),
             "shift.share": 0.5,
         },
@@ -219,8 +223,8 @@ class Robust(Backbone):
         if self.whiten == "yes" or (self.whiten == "auto" and self.shared_space):
             changes = whiten(changes * mask[..., None])
         changes, scene = (
-            dropout(self, self._copies(part.astype(videos["rows"].dtype)), self.dropout, batch_axis=1)
-            for part in ((self.feature_scale or 1) * changes, mean * rows.shape[-1] ** 0.5)
+            dropout(self, self._copies(part.astype(videos["rows"].dtype)), self.dropout or 0, batch_axis=1)
+            for part in (self.feature_scale * changes, mean * rows.shape[-1] ** 0.5)
         )
         extras["scene"] = _joined(self.scene_projection(scene))
         if self.cues or self.shared_space:
@@ -249,7 +253,8 @@ class Robust(Backbone):
             cosines = jnp.sum(encoded.extras["rows"] * normalise(at_least_float32(sentence)), axis=-1)
             guidance = self._guidance(cosines, encoded, is_span)
         # It is not told of cuts, or it would learn that moments begin where videos do.
-        cues = [at_least_float32(encoded.extras[name]) for name in ("oddity", "motion") if self.cues]
+        has_cues = self.cues and "variety" not in encoded.extras
+        cues = [at_least_float32(encoded.extras[name]) for name in ("oddity", "motion") if has_cues]
         hidden, head = self._in_context(self._fuse(fused, cues + guidance.hints), mask), self._head()
         logits += guidance.logits
         opens, closes, summed, averaged = jnp.moveaxis(head(4, name="evidence")(at_least_float32(hidden)), -1, 0)
@@ -282,7 +287,8 @@ class Robust(Backbone):
         weights, varieties = (ACTION, at_least_float32(encoded.extras["variety"])) if self.variety else (Weights(), 0.0)
         likeness = likeness_of(cosines, cues, mask, weights)
         hints = [likeness.curve, jnp.tanh(_HINT_GAIN * row_evidence(likeness, mask, weights))]
-        untrained = by_evidence(weights, likeness, cues, varieties, encoded.extras["row_seconds"], is_span)
+        searched = _ACROSS_SHOTS if self.variety else weights
+        untrained = by_evidence(searched, likeness, cues, varieties, encoded.extras["row_seconds"], is_span)
         # One logit for all spans alike. Encoders' cosines differ in level, so the first sets the zero.
         best = jnp.max(cosines, axis=1, where=mask, initial=-1)
         level = self.param("cosine_level", lambda _: best.mean().astype(jnp.float32))

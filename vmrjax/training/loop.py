@@ -211,6 +211,6 @@ class Loop:
         speed = f" ({recent.queries_per_second:,.1f} queries/s, {recent.input_wait_percent:.1f}% waiting for input)"
         figures = ", ".join(f"{name} {metrics[name]:.2f}" for name in train.select_by)
         _log.info("Step %d: %s%s", step, figures, speed if recent.queries else "")
-        bonus = 0 if train.patience else (train.later_bonus or 0) * step / self._schedule.validate_every
+        bonus = 0 if train.patience else train.later_bonus * step / self._schedule.validate_every
         merit = sum(metrics[name] for name in train.select_by) + bonus
         return Score(merit, is_regular=step % self._schedule.validate_every == 0)

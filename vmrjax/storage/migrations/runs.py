@@ -60,6 +60,7 @@ _ROBUST_BEFORE_FORMAT_6 = {
     "model.variety": False,
     "model.cues": True,
     "model.zero_shot_weight": 0.5,
+    "model.dropout": 0.5,
     "model.feature_scale": 1.0,
     "model.contrastive_weight": 0.0,
     "model.presence_weight": 0.0,
