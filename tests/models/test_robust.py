@@ -131,6 +131,7 @@ def test_the_variety_of_every_span_is_that_of_its_rows_and_a_cut_adds_none():
 def test_on_custom_what_fits_the_labels_closely_is_off_in_a_shared_space_unless_asked_for(changes, expected):
     flat = settled(preset("custom").overridden({"data.text_features": "sentences.npz"} | changes)).flat()
     assert [flat[f"model.{name}"] for name in ("dropout", "contrastive_weight", "presence_weight")] == expected
+    assert (flat["model.feature_scale"], flat["train.later_bonus"]) == (0.3, 3)
 
 
 def test_presence_is_the_odds_of_all_spans_together_against_how_well_the_best_one_fits():

@@ -18,7 +18,7 @@ from scipy import special
 from vmrjax.data.training_videos import hashed_id
 from vmrjax.models.inputs.examples import Example, Video, gist_of
 from vmrjax.ops.evidence import LEAST_SPREAD
-from vmrjax.ops.resampling import even_edges, resample
+from vmrjax.ops.resampling import even_edges, resample, seconds_inside
 from vmrjax.ops.spans import Span
 
 # A sentence recurs if this many videos have it. The table of their shares grows with the square of their number.
@@ -116,5 +116,4 @@ def _changes(video: Video, step_seconds: float) -> Float[np.ndarray, "steps widt
 
 def _covered(spans: Sequence[Span], duration: float, steps: int) -> Float[np.ndarray, " steps"]:
     """Returns the share of each step that lies in the spans."""
-    edges = np.linspace(0, duration, steps + 1)
-    return np.sum([np.diff(edges.clip(*span)) / edges[1] for span in spans], axis=0).clip(0, 1)
+    return np.sum([seconds_inside(span, duration, steps) / (duration / steps) for span in spans], axis=0).clip(0, 1)

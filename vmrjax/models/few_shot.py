@@ -13,7 +13,7 @@ from vmrjax.models.base.prior import Fitted, Vector
 from vmrjax.models.inputs.examples import Example
 from vmrjax.models.zero_shot import Curve, Place, Searchable, ZeroShot
 from vmrjax.ops.evidence import LEAST_SPREAD, TYPICAL_SECONDS
-from vmrjax.ops.resampling import to_float32, unit_rows
+from vmrjax.ops.resampling import seconds_inside, to_float32, unit_rows
 from vmrjax.ops.spans import Span
 from vmrjax.ops.stretches import peaks
 
@@ -90,4 +90,4 @@ def _changes(directions: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "
 
 def _shares(span: Span, duration: float, rows: int) -> Float[np.ndarray, " rows"]:
     """Returns the share of the span that lies in each row."""
-    return np.diff(np.linspace(0, duration, rows + 1).clip(*span)) / (span[1] - span[0])
+    return seconds_inside(span, duration, rows) / (span[1] - span[0])

@@ -44,6 +44,11 @@ def even_edges(rows: int, count: int) -> Float[np.ndarray, " edges"]:
     return np.arange(count + 1) * rows / max(count, 1)
 
 
+def seconds_inside(span: tuple[float, float], duration: float, rows: int) -> Float[np.ndarray, " rows"]:
+    """Returns how much of each of a video's equally long rows lies in the span."""
+    return np.diff(np.linspace(0, duration, rows + 1).clip(*span))
+
+
 def resample(
     features: Features, edges: Real[np.ndarray, " count+1"], to_unit: bool = False, out: Features | None = None
 ) -> Float[np.ndarray, "count width"]:

@@ -152,11 +152,8 @@ def set_up(settings: Settings, earlier: RunRecord | None = None) -> Setup:
         streams=measured_streams(settings.data.features) if model.uses_video else (),
     )
     unfitted = SavedModel(record_as_begun(run, earlier), {}, vocabulary)
-    predictor, prototypes = (
-        for_dataset(unfitted, dataset),
-        Prototypes.fit(examples) if settings.train.prototypes else None,
-    )
-    return Setup(dataset, model, unfitted._replace(prototypes=prototypes), predictor, job)
+    prototypes = Prototypes.fit(examples) if settings.train.prototypes else None
+    return Setup(dataset, model, unfitted._replace(prototypes=prototypes), for_dataset(unfitted, dataset), job)
 
 
 def training_examples(settings: Settings, dataset: Dataset) -> Sequence[Example]:

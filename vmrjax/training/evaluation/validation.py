@@ -82,7 +82,7 @@ def validated(saved: SavedModel, dataset: Dataset, fitted: Predictor) -> RunReco
             fallback = _with_odds_of_the_unlike(fallback, similarity, examples, wrong)
     # Only `extract` makes libraries, and its features have an origin.
     if dataset.origin:
-        searching = for_libraries(saved._replace(run=run), fitted, similarity, Encoders(run.settings.data.encoder))
+        searching = for_libraries(saved, fitted, similarity, Encoders(run.settings.data.encoder))
         fallback = _with_library(fallback, searching, similarity, dataset, examples)
     return dataclasses.replace(run, fallback=fallback)
 
