@@ -22,7 +22,7 @@ from vmrjax.data.encoded import EncodedVideo
 from vmrjax.data.insertion import Footage, insert_noise
 from vmrjax.inference.presence import calibrate
 from vmrjax.inference.similarity import CLIP_SECONDS, untrained_calibration
-from vmrjax.models.inputs.examples import gist_of
+from vmrjax.models.inputs.examples import Example, Video, gist_of
 from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.ops.decoder import Decoder
 from vmrjax.ops.resampling import unit_rows
@@ -64,19 +64,17 @@ def best_window(cosines: Float[np.ndarray, " rows"], duration: float) -> Span:
 
 
 def charades(data: Path) -> list[list[Asked]]:
-    """Returns the queries as they are, with noise in front of each video, and with other footage there."""
+    """Returns the queries as they are, and with other footage in front of each video."""
     places = {"data.annotations": data / "charades_cd", "data.features": data / "charades_clip", "data.missing": "skip"}
     splits = vmrjax.prepare(vmrjax.load_config("charades_cd:robust", places)).splits
     with np.load(data / "charades_clip_text.npz") as stored:
         vectors = dict(zip(map(gist_of, stored["sentences"].tolist()), unit_rows(stored["vectors"]), strict=True))
     examples = (*splits["train"].examples, *splits["val"].examples)
     footage = Footage(one.video for one in examples)
-    noisy = [insert_noise(one, _NOISE_SECONDS, "start") for one in examples]
     longer = [footage.insert(one, _FOOTAGE_SECONDS, "start") for one in examples]
     encoded = functools.cache(lambda video: EncodedVideo(video.name, video.duration, video.read()))
     return [
-        [Asked(encoded(one.video), vectors[one.gist], one.spans[0]) for one in shown]
-        for shown in (examples, noisy, longer)
+        [Asked(encoded(one.video), vectors[one.gist], one.spans[0]) for one in shown] for shown in (examples, longer)
     ]
 
 
@@ -96,6 +94,16 @@ def joined(parts: Sequence[Asked]) -> list[Asked]:
         edges = np.cumsum([0, *map(len, rows)])
         video = EncodedVideo("", float(edges[-1]), np.concatenate(rows))
         found += [Asked(video, parts[index].vector, tuple(edges[at : at + 2])) for at, index in enumerate(group)]
+    return found
+
+
+def behind_noise(queries: Sequence[Asked]) -> list[Asked]:
+    found = []
+    for video, vector, span in queries:
+        one = insert_noise(
+            Example(Video("", video.duration, len(video.features), video.features.copy), "", (span,)), _NOISE_SECONDS
+        )
+        found.append(Asked(EncodedVideo("", one.video.duration, one.video.read()), vector, one.spans[0]))
     return found
 
 
@@ -157,10 +165,15 @@ def footage_power(queries: Sequence[Asked], encoder: Encoder) -> float:
 def main(_: list[str]) -> None:
     logging.set_verbosity(logging.ERROR)
     data, encoder = Path(flags.FLAGS.data), Encoder("siglip", may_download=True)
-    (actions, noisy, longer), scenes = charades(data), clips(data, encoder)
+    (actions, longer), scenes = charades(data), clips(data, encoder)
     even = even_weights(np.array([one.span for one in actions]), np.array([one.video.duration for one in actions]))
-    sets = {"Charades": (actions, None), "its places evened": (actions, even), "behind noise": (noisy, None)}
+    sets = {
+        "Charades": (actions, None),
+        "its places evened": (actions, even),
+        "behind noise": (behind_noise(actions), None),
+    }
     sets |= {"behind footage": (longer, None), "joined clips": (joined(scenes), None)}
+    sets["those behind noise"] = behind_noise(joined(scenes)), None
     decoders = VARIANTS | {"thresholds": ZeroShot(rule="thresholds"), "the best 10 s window": None}
     rows = [[name, *(recall(*queries, decoder) for queries in sets.values())] for name, decoder in decoders.items()]
     print(Table.of([["R@1 at IoU 0.5", *sets], *rows]).as_text())

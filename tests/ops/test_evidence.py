@@ -64,6 +64,16 @@ def test_an_action_is_found_inside_the_one_long_shot_that_stands_out(in_front):
     assert np.mean(hits[True]) > 0.7 > 0.2 > np.mean(hits[False])
 
 
+def test_scenes_that_all_stand_out_from_what_is_in_front_are_still_told_apart():
+    random, hits = np.random.default_rng(0), []
+    for at in list(range(5)) * 6:
+        scenes, alike = random.normal(size=(5, 256)), random.normal(size=256)
+        rows = np.repeat(scenes + alike, 12, axis=0) + random.normal(0, 0.15, (60, 256))
+        found = next(spans_in(np.vstack([random.normal(size=(15, 256)), rows]), 5 * alike + scenes[at]))
+        hits.append(found == (15 + 12 * at, 27 + 12 * at))
+    assert np.mean(hits) > 0.75
+
+
 def test_of_two_stretches_that_match_alike_the_one_in_which_things_move_is_the_answer():
     random, hits = np.random.default_rng(0), {7: [], 0: []}
     for still, moving in [(4, 24), (24, 4)] * 20:

@@ -55,31 +55,40 @@ class Decoder(NamedTuple):
             free[:] = False
             yield 0, rows
             return
-        edges = shot_edges(directions) if self.by_shots else np.array([0, rows])
-        has_cuts = len(edges) > 2
-        weights, seconds = (self.scene, _SCENE) if has_cuts else (self.action if self.by_shots else Weights(), 1)
-        whole = _Stretch(self, weights, seconds * self.typical_seconds, cosines, directions, cues, row_seconds)
+        cuts = shot_edges(directions) if self.by_shots else np.array([0, rows])
 
         @functools.cache
-        def inside(shot: int) -> _Stretch | None:
-            """Returns None for a shot that is one moment: a short one, or one in which nothing happens."""
-            own = slice(*edges[shot : shot + 2])
-            length = own.stop - own.start
-            is_long = 2 * length > rows or length * row_seconds > _LONG_SHOT * self.typical_seconds > 0
-            if not (is_long and is_lively(directions[own])):
-                return None
-            within = Cues(*(cue[:, own] for cue in cues))
-            return _Stretch(self, self.action, self.typical_seconds, cosines[own], directions[own], within, row_seconds)
+        def stretch(start: int, end: int, has_cuts: bool) -> _Stretch:
+            weights, seconds = (self.scene, _SCENE) if has_cuts else (self.action if self.by_shots else Weights(), 1)
+            own, within = slice(start, end), Cues(*(cue[:, start:end] for cue in cues))
+            typical = seconds * self.typical_seconds
+            return _Stretch(self, weights, typical, cosines[own], directions[own], within, row_seconds)
+
+        def is_long(start: int, end: int) -> bool:
+            return (end - start) * row_seconds > _LONG_SHOT * self.typical_seconds > 0
+
+        @functools.cache
+        def holds_actions(start: int, end: int) -> bool:
+            """A short shot is one moment, and so is one in which nothing happens."""
+            return (2 * (end - start) > rows or is_long(start, end)) and is_lively(directions[start:end])
+
+        def best(start: int, end: int, peak: int | None) -> tuple[int, int]:
+            has_cuts = bool(np.any((start < cuts) & (cuts < end)))
+            found = stretch(start, end, has_cuts).best(free[start:end], None if peak is None else peak - start)
+            first, stop = (start + row for row in found)
+            if not has_cuts:
+                return first, stop
+            shares = np.diff(cuts.clip(first, stop)) / (stop - first)
+            shot = cuts[shares.argmax() :][:2].tolist()
+            if shares.max() > 0.5 and (peak is None or shot[0] <= peak < shot[1]) and holds_actions(*shot):
+                return best(shot[0], shot[1], peak)
+            # Beside something far below them all, such as noise, any scenes look alike. So they are compared again.
+            if shares.max() < 1 and rows / 2 < stop - first < end - start and is_long(first, stop):
+                return best(first, stop, peak)
+            return first, stop
 
         while free.any():
-            peak = None if heights is None else int(np.where(free, heights, -np.inf).argmax())
-            first, stop = whole.best(free, peak)
-            shares = np.diff(edges.clip(first, stop)) / (stop - first)
-            shot = int(shares.argmax())
-            start, end = edges[shot : shot + 2].tolist()
-            if has_cuts and shares[shot] > 0.5 and (peak is None or start <= peak < end) and (action := inside(shot)):
-                around = None if peak is None else peak - start
-                first, stop = (start + row for row in action.best(free[start:end], around))
+            first, stop = best(0, rows, None if heights is None else int(np.where(free, heights, -np.inf).argmax()))
             free[first:stop] = False
             yield first, stop
 
