@@ -106,6 +106,7 @@ FIRST_FORMAT_WITH = {
         ("model.feature_scale", "model.contrastive_weight", "model.presence_weight", "train.later_bonus"), 5
     ),
     "train.prototypes": 6,
+    **dict.fromkeys(("model.neighbours", "model.tied", "model.offset_weight"), 7),
 }
 
 
@@ -130,17 +131,21 @@ def test_only_a_stored_run_without_cues_has_the_earlier_architecture(stored):
     assert with_defaults(preset("custom:robust"), released.kept_defaults).of_parts["model.cues"]
 
 
-@pytest.mark.parametrize(("dataset", "format"), [("charades_cd", 3), ("custom", 3), ("custom", 4)])
+@pytest.mark.parametrize(("dataset", "format"), [("charades_cd", 3), ("charades_cd", 4), ("custom", 3), ("custom", 4)])
 def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_it(dataset, format):
     today = preset(f"{dataset}:robust")
     former = {"model.cues": True, "model.variety": False, "model.zero_shot_weight": 0.5, "model.dropout": 0.5}
+    if dataset != "custom":
+        former |= {"model.layers": 2, "train.learning_rate": 3e-3, "train.weight_decay": 0.05}
+        former |= {"model.whiten": "no", "model.zero_shot_weight": 0.25} if format == 4 else {}
     config = flatten(today.overridden(former).as_stored())
     config = {name: value for name, value in config.items() if FIRST_FORMAT_WITH.get(name, 1) <= format}
     run = record_of({"format": format, "fingerprints": {}, "run": RunRecord(today, {}, 5).stored_facts()}, config)
     backbone = build_model(run.settings).backbone
     assert (backbone.whiten, backbone.variety, backbone.cues, backbone.width) == ("no", False, True, 64)
     assert (backbone.feature_scale, backbone.contrastive_weight, backbone.presence_weight) == (1, 0, 0)
-    assert backbone.dropout == 0.5
+    assert (backbone.dropout, backbone.neighbours, backbone.tied, backbone.offset_weight) == (0.5, False, False, 0)
+    assert former.items() <= run.settings.flat().items()
     assert (run.settings.train.later_bonus, run.settings.train.prototypes, run.uses_prototypes) == (0, False, False)
     assert with_defaults(today, run.kept_defaults) == run.settings != today
 

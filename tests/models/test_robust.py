@@ -36,12 +36,14 @@ RECALL = "R@1,IoU=0.5"
 STILL = {"shift.share": 0}
 OF_CUSTOM = {"model.feature_scale": 0.3, "model.contrastive_weight": 1.0, "model.presence_weight": 1.0}
 
+OF_CHARADES = {"model.whiten": "yes", "model.neighbours": True, "model.offset_weight": 1.0}
+
 
 def of_rows(features, sentence="opens", span=(0.0, 1.0), name="video"):
     return Example(Video(name, float(len(features)), len(features), lambda: features), sentence, (span,))
 
 
-@pytest.mark.parametrize("more", [{}, {"model.whiten": "yes"} | OF_CUSTOM], ids=["plain", "with all parts"])
+@pytest.mark.parametrize("more", [{}, OF_CHARADES | OF_CUSTOM], ids=["plain", "with all parts"])
 def test_a_spans_score_depends_on_what_it_shows_and_not_on_where_it_lies_or_on_padding(more):
     random = np.random.default_rng(0)
     event, still = random.normal(size=(6, 5)), np.tile(random.normal(size=5), (14, 1))
@@ -142,6 +144,40 @@ def test_presence_is_the_odds_of_all_spans_together_against_how_well_the_best_on
     there, absent = (np.logaddexp(0, 1) - target for target in (0.5, 0))
     found = backbone.loss(output, {"labels": labels}, np.array([1.0, 3]))["presence"].value
     assert found == pytest.approx((there + 3 * absent) / 2, rel=1e-5)
+
+
+def test_the_true_offsets_of_a_moments_rows_cost_nothing_and_vote_for_it():
+    backbone = Robust(offset_weight=1.0)
+    # The second query has two moments, and the third is absent.
+    spans = np.array([[[2, 6], [2, 6]], [[0, 3], [7, 12]], [[2, 6], [2, 6]]]) / 12
+    targets = backbone.label(spans, np.full(3, 12), 14)
+    np.testing.assert_allclose(targets["offsets"][0, 2:6], [[0.5, 3.5], [1.5, 2.5], [2.5, 1.5], [3.5, 0.5]], atol=1e-5)
+    np.testing.assert_allclose(targets["offsets"][1, [1, 7]], [[1.5, 1.5], [0.5, 4.5]], atol=1e-5)
+    targets = {name: part * np.array([1, 1, 0]).reshape(-1, *[1] * (part.ndim - 1)) for name, part in targets.items()}
+    mask = np.tile(np.tri(14, dtype=bool).T & (np.arange(14) < 12), (3, 1, 1))
+    # Padding is sure that it lies in the moment.
+    inside = 20 * np.where(np.arange(14) < 12, targets["inside"], 2)[:, None]
+    output = SpanScores(
+        np.zeros((3, 1, 14, 14), "f"), mask, inside.astype("f"), None, None, None, targets["offsets"][:, None]
+    )
+
+    def loss(error):
+        return backbone.loss(output._replace(offsets=output.offsets + error), targets, np.ones(3))["offsets"].value
+
+    assert (loss(0), loss(5)) == pytest.approx((0, 2 / 3), abs=1e-5)
+    assert [np.unravel_index(own.argmax(), own.shape) for own in output.ranking()[:2]] == [(2, 5), (7, 11)]
+    assert output.ranking().max() == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("space", ["yes", "no"])
+def test_tied_the_layer_that_reads_the_rows_reads_the_sentence_too_but_only_in_a_shared_space(space):
+    sentence = np.random.default_rng(0).normal(size=(1, 16)).astype(np.float32)
+    # The first row's change from the mean is the sentence.
+    features, changes = np.vstack([sentence, -sentence]), {"data.shared_space": space, "model.feature_scale": 1.0}
+    tied, apart = (
+        answer_in_a_shared_space(features, sentence, changes | {"model.tied": on})[1] for on in (True, False)
+    )
+    np.testing.assert_allclose(tied.query - apart.query, (space == "yes") * apart.rows[:, :, 0], atol=1e-4)
 
 
 def test_each_member_learns_as_if_alone_and_they_answer_with_their_mean():

@@ -14,10 +14,12 @@ from vmrjax._support.ranges import BelowOne, Count, NotNegative, Positive, Propo
 from vmrjax.layers.basic import Dense, join_heads, normalise, split_heads
 from vmrjax.layers.clips import changes_from_mean, whiten
 from vmrjax.layers.dropout import dropout
+from vmrjax.layers.neighbours import neighbour_distances
 from vmrjax.layers.text import Text
 from vmrjax.losses.matching import contrastive_loss, ranking_loss
 from vmrjax.models.base.backbone import NO_PROPOSAL, Backbone, Cells, Decoded, Term
 from vmrjax.models.base.configurable import EVERY_DATASET, FROM_THE_RUN, Presets
+from vmrjax.models.base.offsets import as_offsets, log_votes, offset_loss, true_offsets
 from vmrjax.models.base.untrained import PerRow, PerSpan, by_evidence, span_lengths, span_totals, span_variety
 from vmrjax.models.inputs.batches import Arrays, PadShapes
 from vmrjax.models.inputs.examples import Example, Video
@@ -46,6 +48,7 @@ _NEAR_COPIES = 2
 _HINT_GAIN = 2
 # The weight in a row's evidence of its product with the query, which the contrastive loss trains.
 _AGREEMENT_GAIN = 0.5
+_VOTE_WEIGHT = 0.5
 # It searches all of a video's shots at once. Summed over its rows, a shot that stands out would beat any action in it.
 _ACROSS_SHOTS = ACTION._replace(gain=0, cut=Weights().cut)
 # Their values if unset: where it must learn what words look like, and in a shared space. There it has zero-shot search
@@ -77,6 +80,8 @@ class SpanScores(NamedTuple):
     query: Float[Array, "queries members width"]
     # What zero-shot search adds to each span. It ranks the answers, and takes no part in training.
     untrained: PerSpan | None = None
+    # How many rows back and ahead each row puts the moment's ends. Their votes, too, only rank the answers.
+    offsets: Float[Array, "queries members rows 2"] | None = None
 
     @property
     def logits(self) -> PerSpan:
@@ -85,9 +90,14 @@ class SpanScores(NamedTuple):
     def ranking(self) -> PerSpan:
         """Returns the logits to answer by. The highest is the network's own, so that videos still compare."""
         own = jnp.where(self.mask, self.logits, -jnp.inf)
-        if self.untrained is None:
+        opinions = [] if self.untrained is None else [self.untrained]
+        if self.offsets is not None:
+            opinions.append(
+                _VOTE_WEIGHT * log_votes(self.offsets, self.inside, self.mask[..., None, 0, :]).mean(axis=-3)
+            )
+        if not opinions:
             return own
-        both = own + self.untrained
+        both = sum(opinions, own)
         return both - both.max(axis=(-2, -1), keepdims=True) + own.max(axis=(-2, -1), keepdims=True)
 
 
@@ -109,6 +119,8 @@ class Robust(Backbone):
     whiten: Literal["no", "yes", "auto"] = "no"
     cues: bool = True  # Whether it is told how unusual each time step is, and how fast the features change.
     variety: bool = False  # Whether, in a shared space, it goes by a span's variety in place of those two cues.
+    neighbours: bool = False  # Whether it is told how far each time step lies from those around it.
+    tied: bool = False  # Whether, in a shared space, the layer that reads the features reads the sentence too.
     # The weight of zero-shot search's logits in an answer, given a shared space.
     zero_shot_weight: NotNegative = 0.5
     # The power to which a span's scaled IoU is raised. A higher one favours the very best spans.
@@ -120,6 +132,8 @@ class Robust(Backbone):
     contrastive_weight: NotNegative | None = 0.0
     # The weight of a loss on whether any span is right, which makes the windows of a long video compare.
     presence_weight: NotNegative | None = 0.0
+    # The weight of a loss on how far the moment's ends lie from each of its time steps, which then vote on the answer.
+    offset_weight: NotNegative = 0.0
     # Whether the sentence has a say in how long its moment is likely to last.
     length_by_query: bool = True
     # Whether a sentence comes as one vector, in the space of the rows.
@@ -157,7 +171,15 @@ class Robust(Backbone):
             "model.whiten": "auto",
             "model.cues": False,
             "model.variety": True,
-            "model.zero_shot_weight": 0.25,
+            "model.neighbours": True,
+            "model.tied": True,
+            "model.offset_weight": 1.0,
+            "model.layers": 3,
+            "model.dropout": 0.75,
+            "model.feature_scale": 0.2,
+            "train.learning_rate": 5e-3,
+            "train.weight_decay": 0.5,
+            "train.later_bonus": 3.0,
         },
         "qvhighlights": {"model.max_positions": 75},
         "tacos": {"data.window_seconds": None},
@@ -204,7 +226,9 @@ class Robust(Backbone):
         shared = (before[..., None, 1:] - before[..., :-1, None]).clip(0)
         best = (shared / (lengths[..., None] + (edges[1:] - edges[:-1, None]).clip(1) - shared)).max(axis=1)
         labels = ((best - _IOU_LOW) / (_IOU_HIGH - _IOU_LOW)).clip(0, 1) ** self.label_power
-        return {"labels": labels, "inside": (before[..., 1:] - before[..., :-1]).max(axis=1)}
+        shares = before[..., 1:] - before[..., :-1]
+        offsets = {"offsets": true_offsets(spans, shares)} if self.offset_weight else {}
+        return {"labels": labels, "inside": shares.max(axis=1), **offsets}
 
     def score_map(self, output: SpanScores, video: Video) -> Float[np.ndarray, "clips clips"]:
         rows = min(video.rows, self.max_positions)
@@ -229,6 +253,8 @@ class Robust(Backbone):
         extras["scene"] = _joined(self.scene_projection(scene))
         if self.cues or self.shared_space:
             extras |= cues_of(normalise(rows), mask, self.from_key_frames)._asdict()
+        if self.neighbours:
+            extras["distances"] = neighbour_distances(normalise(rows), mask)
         return Cells(_joined(self.row_projection(changes)), mask, shared_grid(mask.shape[1]), extras)
 
     def encode_queries(self, words: Text) -> Text:
@@ -245,16 +271,20 @@ class Robust(Backbone):
         is_span, lengths = mask[:, None] & np.tri(mask.shape[1], dtype=bool).T, span_lengths(mask.shape[1])
         query, sentence = jnp.split(queries.values, [self.members * self.width], axis=-1)
         query = self._for_each(nn.LayerNorm)(name="query_norm")(_apart(query, self.members))
+        is_shared = self.shared_space and sentence.shape[-1] == encoded.extras["rows"].shape[-1]
+        if is_shared and self.tied:
+            query += self.row_projection(self._copies(normalise(sentence) * sentence.shape[-1] ** 0.5))
         rows = _apart(encoded.values, self.members)
         fused = rows * query
         logits = self._by_length(encoded.extras["row_seconds"], query[:, :, 0], lengths) - _LOGIT_OFFSET
         guidance = Guidance([])
-        if self.shared_space and sentence.shape[-1] == encoded.extras["rows"].shape[-1]:
+        if is_shared:
             cosines = jnp.sum(encoded.extras["rows"] * normalise(at_least_float32(sentence)), axis=-1)
             guidance = self._guidance(cosines, encoded, is_span)
         # It is not told of cuts, or it would learn that moments begin where videos do.
         has_cues = self.cues and "variety" not in encoded.extras
         cues = [at_least_float32(encoded.extras[name]) for name in ("oddity", "motion") if has_cues]
+        cues += jnp.unstack(at_least_float32(encoded.extras["distances"]), axis=2) if self.neighbours else []
         hidden, head = self._in_context(self._fuse(fused, cues + guidance.hints), mask), self._head()
         logits += guidance.logits
         opens, closes, summed, averaged = jnp.moveaxis(head(4, name="evidence")(at_least_float32(hidden)), -1, 0)
@@ -266,7 +296,10 @@ class Robust(Backbone):
         whether = head(1, name="scene_evidence")(at_least_float32(scene))
         inside = summed + averaged + whether[..., 0]
         logits, inside, rows, query = (part.swapaxes(0, 1) for part in (logits + whether, inside, rows, query[:, :, 0]))
-        return SpanScores(logits, is_span, inside, rows, query, guidance.untrained)
+        offsets = None
+        if self.offset_weight:
+            offsets = as_offsets(head(2, name="offsets")(at_least_float32(hidden))).swapaxes(0, 1)
+        return SpanScores(logits, is_span, inside, rows, query, guidance.untrained, offsets)
 
     @nn.nowrap
     def _narrow(self, name: str) -> Any:
@@ -342,6 +375,10 @@ class Robust(Backbone):
             best = targets["labels"].max(axis=(1, 2), where=output.mask, initial=0) ** (1 / self.label_power)
             by_member = optax.sigmoid_binary_cross_entropy(anywhere, best[:, None])
             terms["presence"] = Term(jnp.mean(weights[:, None] * by_member), self.presence_weight)
+        if output.offsets is not None:
+            inside = targets["inside"] * output.mask[:, 0]
+            by_member = offset_loss(output.offsets, targets["offsets"][:, None], inside[:, None])
+            terms["offsets"] = Term(jnp.mean(weights[:, None] * by_member), self.offset_weight)
         if self.contrastive_weight:
             inside = targets["inside"] * output.mask[:, 0]
             by_member = jax.vmap(contrastive_loss, (1, 1, None, None))(output.rows, output.query, inside, weights)

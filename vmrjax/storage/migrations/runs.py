@@ -11,7 +11,7 @@ from vmrjax.inference.record import RunRecord
 from vmrjax.inference.streams import named_streams
 from vmrjax.models.base.registry import VARIANT, VARIANTS
 
-FORMAT = 6
+FORMAT = 7
 
 _Flat = dict[str, Any]
 
@@ -55,7 +55,7 @@ _BEFORE_FORMAT_3: dict[str, dict[str, Any]] = {
     },
     "dfm": {"dfm.identity_start": False, "dfm.detach_location": False},
 }
-_ROBUST_BEFORE_FORMAT_6 = {
+_ROBUST_BEFORE_FORMAT_7 = {
     "model.whiten": "no",
     "model.variety": False,
     "model.cues": True,
@@ -64,9 +64,16 @@ _ROBUST_BEFORE_FORMAT_6 = {
     "model.feature_scale": 1.0,
     "model.contrastive_weight": 0.0,
     "model.presence_weight": 0.0,
+    "model.layers": 2,
+    "model.neighbours": False,
+    "model.tied": False,
+    "model.offset_weight": 0.0,
+    "train.learning_rate": 3e-3,
+    "train.weight_decay": 0.05,
     "train.later_bonus": 0.0,
     "train.prototypes": False,
 }
+_ROBUST_ON_CHARADES_IN_FORMATS_4_TO_6 = {"model.zero_shot_weight": 0.25}
 _MAPS_BEFORE_FORMAT_3 = {"model.centre": False, "model.feature_dropout": 0.0, "model.ranking_weight": 0.0}
 _ZERO_SHOT_BEFORE_FORMAT_3 = {"ranking": "means", "by_shots": False}
 
@@ -90,8 +97,9 @@ def record_of(stored: Mapping[str, Any], config: Mapping[str, Any]) -> RunRecord
         of_methods = (_BEFORE_FORMAT_3.get(method, {}) for method in flat["model.methods"])
         for former in (*of_methods, _MAPS_BEFORE_FORMAT_3 if is_map else {}):
             flat, kept = _keeping(former, flat, kept)
-    if stored["format"] < 6 and flat["model.backbone"] == "robust":
-        flat, kept = _keeping(_ROBUST_BEFORE_FORMAT_6, flat, kept)
+    if stored["format"] < 7 and flat["model.backbone"] == "robust":
+        for former in (_ROBUST_BEFORE_FORMAT_7, _ROBUST_ON_CHARADES_IN_FORMATS_4_TO_6):
+            flat, kept = _keeping(former, flat, kept)
     if "data.mend" not in flat and flat["data.videos"]:
         # It keeps the features that it began with.
         flat["data.mend"] = kept["data.mend"] = False
