@@ -55,7 +55,7 @@ _BEFORE_FORMAT_3: dict[str, dict[str, Any]] = {
     },
     "dfm": {"dfm.identity_start": False, "dfm.detach_location": False},
 }
-_ROBUST_BEFORE_FORMAT_7 = {
+_ROBUST_BEFORE_FORMAT_7: _Flat = {
     "model.whiten": "no",
     "model.variety": False,
     "model.cues": True,
@@ -73,7 +73,7 @@ _ROBUST_BEFORE_FORMAT_7 = {
     "train.later_bonus": 0.0,
     "train.prototypes": False,
 }
-_ROBUST_ON_CHARADES_IN_FORMATS_4_TO_6 = {"model.zero_shot_weight": 0.25}
+_ROBUST_ON_CHARADES_IN_FORMATS_4_TO_6: _Flat = {"model.zero_shot_weight": 0.25}
 _MAPS_BEFORE_FORMAT_3 = {"model.centre": False, "model.feature_dropout": 0.0, "model.ranking_weight": 0.0}
 _ZERO_SHOT_BEFORE_FORMAT_3 = {"ranking": "means", "by_shots": False}
 
