@@ -106,7 +106,7 @@ FIRST_FORMAT_WITH = {
         ("model.feature_scale", "model.contrastive_weight", "model.presence_weight", "train.later_bonus"), 5
     ),
     "train.prototypes": 6,
-    **dict.fromkeys(("model.neighbours", "model.tied", "model.offset_weight"), 7),
+    "model.offset_weight": 7,
 }
 
 
@@ -144,7 +144,7 @@ def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_
     backbone = build_model(run.settings).backbone
     assert (backbone.whiten, backbone.variety, backbone.cues, backbone.width) == ("no", False, True, 64)
     assert (backbone.feature_scale, backbone.contrastive_weight, backbone.presence_weight) == (1, 0, 0)
-    assert (backbone.dropout, backbone.neighbours, backbone.tied, backbone.offset_weight) == (0.5, False, False, 0)
+    assert (backbone.dropout, backbone.offset_weight) == (0.5, 0)
     assert former.items() <= run.settings.flat().items()
     assert (run.settings.train.later_bonus, run.settings.train.prototypes, run.uses_prototypes) == (0, False, False)
     assert with_defaults(today, run.kept_defaults) == run.settings != today

@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 from vmrjax import layers
-from vmrjax.layers.neighbours import neighbour_distances
 
 KEY = jax.random.key(0)
 
@@ -45,27 +44,3 @@ def test_changes_from_the_mean_ignore_padding_and_the_videos_level_and_scale():
     own = video[:, :4] - video[:, :4].mean(axis=1)
     np.testing.assert_allclose(changes[:, :4], own / own.std(), atol=1e-4)
     np.testing.assert_allclose(mean[:, 0], 5 + 0.1 * video[:, :4].mean(axis=1), rtol=1e-6)
-
-
-def turning(steps):
-    """Returns directions in a plane that turn by each of these angles."""
-    angles = np.cumsum([0, *steps])
-    return np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
-
-
-def distances_of(directions, padding=0):
-    mask = np.arange(len(directions) + padding) < len(directions)
-    return jax.jit(neighbour_distances)(np.pad(directions, ((0, padding), (0, 0)))[None], mask[None])[0][mask]
-
-
-def test_neighbour_distances_show_where_a_video_moves_whatever_the_padding():
-    directions = turning([0.02] * 6 + [0.3] + [0.02] * 6)
-    found = distances_of(directions)
-    assert (found[:, 0].argmax(), found[:, 1].argmax()) == (6, 7)
-    assert np.flatnonzero(found[:10, 4] > 0).tolist() == [3, 4, 5, 6]
-    np.testing.assert_allclose(distances_of(directions, padding=7), found, atol=1e-4)
-
-
-@pytest.mark.parametrize("steps", [[], [0] * 9, [0.02] * 11 + [2] + [0.02] * 11, [2] * 9])
-def test_neighbour_distances_show_neither_a_cut_nor_the_ends_of_a_video(steps):
-    np.testing.assert_allclose(distances_of(turning(steps)), 0, atol=0.01)

@@ -36,7 +36,7 @@ RECALL = "R@1,IoU=0.5"
 STILL = {"shift.share": 0}
 OF_CUSTOM = {"model.feature_scale": 0.3, "model.contrastive_weight": 1.0, "model.presence_weight": 1.0}
 
-OF_CHARADES = {"model.whiten": "yes", "model.neighbours": True, "model.offset_weight": 1.0}
+OF_CHARADES = {"model.whiten": "yes", "model.offset_weight": 1.0}
 
 
 def of_rows(features, sentence="opens", span=(0.0, 1.0), name="video"):
@@ -167,17 +167,6 @@ def test_the_true_offsets_of_a_moments_rows_cost_nothing_and_vote_for_it():
     assert (loss(0), loss(5)) == pytest.approx((0, 2 / 3), abs=1e-5)
     assert [np.unravel_index(own.argmax(), own.shape) for own in output.ranking()[:2]] == [(2, 5), (7, 11)]
     assert output.ranking().max() == pytest.approx(0, abs=1e-6)
-
-
-@pytest.mark.parametrize("space", ["yes", "no"])
-def test_tied_the_layer_that_reads_the_rows_reads_the_sentence_too_but_only_in_a_shared_space(space):
-    sentence = np.random.default_rng(0).normal(size=(1, 16)).astype(np.float32)
-    # The first row's change from the mean is the sentence.
-    features, changes = np.vstack([sentence, -sentence]), {"data.shared_space": space, "model.feature_scale": 1.0}
-    tied, apart = (
-        answer_in_a_shared_space(features, sentence, changes | {"model.tied": on})[1] for on in (True, False)
-    )
-    np.testing.assert_allclose(tied.query - apart.query, (space == "yes") * apart.rows[:, :, 0], atol=1e-4)
 
 
 def test_each_member_learns_as_if_alone_and_they_answer_with_their_mean():

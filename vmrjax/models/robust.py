@@ -14,7 +14,6 @@ from vmrjax._support.ranges import BelowOne, Count, NotNegative, Positive, Propo
 from vmrjax.layers.basic import Dense, join_heads, normalise, split_heads
 from vmrjax.layers.clips import changes_from_mean, whiten
 from vmrjax.layers.dropout import dropout
-from vmrjax.layers.neighbours import neighbour_distances
 from vmrjax.layers.text import Text
 from vmrjax.losses.matching import contrastive_loss, ranking_loss
 from vmrjax.models.base.backbone import NO_PROPOSAL, Backbone, Cells, Decoded, Term
@@ -48,6 +47,7 @@ _NEAR_COPIES = 2
 _HINT_GAIN = 2
 # The weight in a row's evidence of its product with the query, which the contrastive loss trains.
 _AGREEMENT_GAIN = 0.5
+# The weight in an answer of the log of a span's share of the rows' votes.
 _VOTE_WEIGHT = 0.5
 # It searches all of a video's shots at once. Summed over its rows, a shot that stands out would beat any action in it.
 _ACROSS_SHOTS = ACTION._replace(gain=0, cut=Weights().cut)
@@ -92,9 +92,8 @@ class SpanScores(NamedTuple):
         own = jnp.where(self.mask, self.logits, -jnp.inf)
         opinions = [] if self.untrained is None else [self.untrained]
         if self.offsets is not None:
-            opinions.append(
-                _VOTE_WEIGHT * log_votes(self.offsets, self.inside, self.mask[..., None, 0, :]).mean(axis=-3)
-            )
+            votes = log_votes(self.offsets, self.inside, self.mask[..., None, 0, :])
+            opinions.append(_VOTE_WEIGHT * votes.mean(axis=-3))
         if not opinions:
             return own
         both = sum(opinions, own)
@@ -119,8 +118,6 @@ class Robust(Backbone):
     whiten: Literal["no", "yes", "auto"] = "no"
     cues: bool = True  # Whether it is told how unusual each time step is, and how fast the features change.
     variety: bool = False  # Whether, in a shared space, it goes by a span's variety in place of those two cues.
-    neighbours: bool = False  # Whether it is told how far each time step lies from those around it.
-    tied: bool = False  # Whether, in a shared space, the layer that reads the features reads the sentence too.
     # The weight of zero-shot search's logits in an answer, given a shared space.
     zero_shot_weight: NotNegative = 0.5
     # The power to which a span's scaled IoU is raised. A higher one favours the very best spans.
@@ -171,8 +168,6 @@ class Robust(Backbone):
             "model.whiten": "auto",
             "model.cues": False,
             "model.variety": True,
-            "model.neighbours": True,
-            "model.tied": True,
             "model.offset_weight": 1.0,
             "model.layers": 3,
             "model.dropout": 0.75,
@@ -253,8 +248,6 @@ class Robust(Backbone):
         extras["scene"] = _joined(self.scene_projection(scene))
         if self.cues or self.shared_space:
             extras |= cues_of(normalise(rows), mask, self.from_key_frames)._asdict()
-        if self.neighbours:
-            extras["distances"] = neighbour_distances(normalise(rows), mask)
         return Cells(_joined(self.row_projection(changes)), mask, shared_grid(mask.shape[1]), extras)
 
     def encode_queries(self, words: Text) -> Text:
@@ -271,20 +264,16 @@ class Robust(Backbone):
         is_span, lengths = mask[:, None] & np.tri(mask.shape[1], dtype=bool).T, span_lengths(mask.shape[1])
         query, sentence = jnp.split(queries.values, [self.members * self.width], axis=-1)
         query = self._for_each(nn.LayerNorm)(name="query_norm")(_apart(query, self.members))
-        is_shared = self.shared_space and sentence.shape[-1] == encoded.extras["rows"].shape[-1]
-        if is_shared and self.tied:
-            query += self.row_projection(self._copies(normalise(sentence) * sentence.shape[-1] ** 0.5))
         rows = _apart(encoded.values, self.members)
         fused = rows * query
         logits = self._by_length(encoded.extras["row_seconds"], query[:, :, 0], lengths) - _LOGIT_OFFSET
         guidance = Guidance([])
-        if is_shared:
+        if self.shared_space and sentence.shape[-1] == encoded.extras["rows"].shape[-1]:
             cosines = jnp.sum(encoded.extras["rows"] * normalise(at_least_float32(sentence)), axis=-1)
             guidance = self._guidance(cosines, encoded, is_span)
         # It is not told of cuts, or it would learn that moments begin where videos do.
         has_cues = self.cues and "variety" not in encoded.extras
         cues = [at_least_float32(encoded.extras[name]) for name in ("oddity", "motion") if has_cues]
-        cues += jnp.unstack(at_least_float32(encoded.extras["distances"]), axis=2) if self.neighbours else []
         hidden, head = self._in_context(self._fuse(fused, cues + guidance.hints), mask), self._head()
         logits += guidance.logits
         opens, closes, summed, averaged = jnp.moveaxis(head(4, name="evidence")(at_least_float32(hidden)), -1, 0)

@@ -6,7 +6,7 @@ from jaxtyping import Bool, Float, Int
 from vmrjax.ops.evidence import Cues
 
 # Rows at unit length that are this far apart show other things, however fast the video is cut otherwise.
-CUT_DISTANCE = 0.6
+_CUT_DISTANCE = 0.6
 # A hand-held camera goes that far in one Charades video in three, and this far in one in fourteen.
 SURE_CUT_DISTANCE = 0.7
 # Nearly every real shot of half a minute drifts further than this from its mean. A slide or a still does not.
@@ -45,7 +45,7 @@ def shot_around(
         rows = edge + step * np.arange(round(_REACH_SECONDS / row_seconds) + 1)
         rows = rows[(rows >= 0) & (rows < len(smooth))]
         is_cut = cues.opens[0, np.maximum(rows[1:], rows[:-1])] > 0.5
-        is_cut |= np.linalg.norm(np.diff(directions[rows], axis=0), axis=1) > CUT_DISTANCE
+        is_cut |= np.linalg.norm(np.diff(directions[rows], axis=0), axis=1) > _CUT_DISTANCE
         heights = smooth[rows[: _first(is_cut) + 1]]
         rise = _first(heights - np.minimum.accumulate(heights) > _RISE)
         return int(heights[:rise].argmin()) if rise < len(heights) else rise - 1

@@ -65,8 +65,6 @@ _ROBUST_BEFORE_FORMAT_7: _Flat = {
     "model.contrastive_weight": 0.0,
     "model.presence_weight": 0.0,
     "model.layers": 2,
-    "model.neighbours": False,
-    "model.tied": False,
     "model.offset_weight": 0.0,
     "train.learning_rate": 3e-3,
     "train.weight_decay": 0.05,
