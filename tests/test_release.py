@@ -201,6 +201,8 @@ def test_every_preset_keeps_its_settings_but_for_the_changes_named_here():
         ("robust", "train.epochs", 4, 10),
         ("robust", "shift.share", 1.0, 0.5),
         ("robust", "model.layers", 2, 3),
-        ("robust", "model.dropout", 0.5, None),
+        *(("robust", "model.dropout", 0.5, today) for today in (None, 0.75)),
+        ("robust", "train.learning_rate", 3e-3, 5e-3),
+        ("robust", "train.weight_decay", 0.05, 0.5),
         ("robust", "data.windows_per_query", 6, 3),
     }
