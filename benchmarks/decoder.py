@@ -2,7 +2,8 @@
 
     python -m benchmarks.decoder --data=DIR
 
-Charades-CD's `train` and `val` serve, and MSR-VTT's `val` clips, whose features are joined five at a time.
+Charades-CD's `train` and `val` serve, and MSR-VTT's `val` clips. The features of the clips, and of Charades' moments,
+are also joined five at a time.
 """
 
 import functools
@@ -83,6 +84,16 @@ def clips(data: Path, encoder: Encoder) -> list[Asked]:
     for name, caption in msrvtt.captions(data / "msrvtt", "val").items():
         video = retriever.encode_video(data / "msrvtt" / "videos" / name)
         found.append(Asked(video, encoder.encode_sentence(caption), (0, video.duration)))
+    return found
+
+
+def cut_out(queries: Sequence[Asked]) -> list[Asked]:
+    """Returns one moment of each video, as a clip."""
+    found = []
+    for video, vector, span in {one.video.name: one for one in queries}.values():
+        start, end = np.array(span) * len(video.features) / video.duration
+        rows = video.features[int(start) : int(np.ceil(end))]
+        found.append(Asked(EncodedVideo(video.name, float(len(rows)), rows), vector, (0, len(rows))))
     return found
 
 
@@ -172,8 +183,8 @@ def main(_: list[str]) -> None:
         "its places evened": (actions, even),
         "behind noise": (behind_noise(actions), None),
     }
-    sets |= {"behind footage": (longer, None), "joined clips": (joined(scenes), None)}
-    sets["those behind noise"] = behind_noise(joined(scenes)), None
+    sets |= {"behind footage": (longer, None), "its moments joined": (joined(cut_out(actions)), None)}
+    sets |= {"joined clips": (joined(scenes), None), "those behind noise": (behind_noise(joined(scenes)), None)}
     decoders = VARIANTS | {"thresholds": ZeroShot(rule="thresholds"), "the best 10 s window": None}
     rows = [[name, *(recall(*queries, decoder) for queries in sets.values())] for name, decoder in decoders.items()]
     print(Table.of([["R@1 at IoU 0.5", *sets], *rows]).as_text())

@@ -74,6 +74,16 @@ def test_scenes_that_all_stand_out_from_what_is_in_front_are_still_told_apart():
     assert np.mean(hits) > 0.75
 
 
+def test_a_short_scene_that_matches_faintly_is_often_answered_from_cut_to_cut():
+    random, hits = np.random.default_rng(0), []
+    for at in list(range(5)) * 20:
+        scenes = random.normal(size=(5, 256))
+        scenes[:, 0] = 0.9 * (np.arange(5) == at)
+        rows = np.repeat(scenes, 6, axis=0) + random.normal(0, 0.3, (30, 256))
+        hits.append(next(spans_in(rows, np.eye(256)[0])) == (6 * at, 6 * at + 6))
+    assert np.mean(hits) > 0.4
+
+
 def test_of_two_stretches_that_match_alike_the_one_in_which_things_move_is_the_answer():
     random, hits = np.random.default_rng(0), {7: [], 0: []}
     for still, moving in [(4, 24), (24, 4)] * 20:

@@ -23,7 +23,7 @@ _SHORT_SECONDS = 24
 # Only so many of the likeliest spans are weighed by their variety, which takes their rows' whole width.
 _SHORTLIST = 300
 # A scene's typical length, and the length beyond which a shot is searched inside, in typical actions.
-_SCENE, _LONG_SHOT = 1.25, 3.25
+_SCENE, _LONG_SHOT = 1.125, 3.25
 
 
 class Decoder(NamedTuple):
@@ -33,7 +33,7 @@ class Decoder(NamedTuple):
     # Without it, one pass over the whole video takes the default `Weights`.
     by_shots: bool = True
     action: Weights = ACTION
-    scene: Weights = Weights(oddity=0, motion=0, lead=0, steepness=2, gain=0.08, cut=2.2)
+    scene: Weights = Weights(oddity=0, motion=0, lead=0, steepness=2, gain=0.08, scan=0.6, cut=2.8)
 
     def spans(
         self,
