@@ -91,7 +91,13 @@ def test_arrays_with_gaps_give_what_training_gives_on_the_examples(name):
             ((edges / clips[:, None, None]).clip(0, 1), scores),
         )
 
-    (terms, answers), (expected, expected_answers) = jax.jit(both)(tiny.params, inputs_of(tiny), tiny.batch)
+    # A fresh estimator's CLUB bound is a thousandth of the values that it sums, so float32 leaves it under four digits.
+    arguments = jax.tree.map(
+        lambda array: np.asarray(array, np.float64 if array.dtype == np.float32 else None),
+        (tiny.params, inputs_of(tiny), tiny.batch),
+    )
+    with jax.enable_x64():
+        (terms, answers), (expected, expected_answers) = jax.device_get(jax.jit(both)(*arguments))
     assert terms.keys() == expected.keys()
     assert np.isfinite(list(terms.values())).all()
     certain = sorted(CERTAIN & terms.keys())
