@@ -187,6 +187,14 @@ def test_its_output_folders_can_be_written_again(stored):
     assert json.loads((stored / "evaluated" / "metrics.json").read_text())["test"]["chosen_on"] is None
 
 
+def test_on_custom_a_tie_goes_to_the_later_checkpoint_but_not_in_a_stored_run():
+    today = preset("custom:tcn")
+    config = {name: value for name, value in flatten(today.as_stored()).items() if FIRST_FORMAT_WITH.get(name, 1) <= 4}
+    run = record_of({"format": 4, "fingerprints": {}, "run": RunRecord(today, {}, 5).stored_facts()}, config)
+    assert run.settings.train.later_bonus == 0 < today.train.later_bonus < preset("custom:robust").train.later_bonus
+    assert with_defaults(today, run.kept_defaults) == run.settings
+
+
 def test_every_preset_keeps_its_settings_but_for_the_changes_named_here():
     changed = set()
     for name, own in PRESETS["presets"].items():

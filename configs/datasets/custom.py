@@ -9,4 +9,6 @@ SETTINGS = {
     "train.epochs": 20,
     "train.batch_size": 16,
     "train.learning_rate": 2e-3,
+    # It only breaks ties: a half-trained model often gets all of a small `val` right already.
+    "train.later_bonus": 1e-4,
 }

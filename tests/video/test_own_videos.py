@@ -50,7 +50,7 @@ def test_a_model_learns_from_videos_and_finds_five_seconds_in_an_hour(
     labelled, tiny_encoder, hour, tmp_path, monkeypatch, cli, model, data
 ):
     teach_colours(monkeypatch)
-    # VSLNet's recall on twelve queries reaches 100 while it is half trained, and the earliest best would be kept.
+    # VSLNet's recall on twelve queries reaches 100 while it is half trained, so it says little.
     chosen_by = {"train.select_by": ("mIoU",)} if model == "vslnet" else {}
     config = vmrjax.load_config(f"custom:{model}", settings(labelled, tiny_encoder, **data) | chosen_by)
     results = vmrjax.train(config, tmp_path / "run")

@@ -68,7 +68,6 @@ _ROBUST_BEFORE_FORMAT_7: _Flat = {
     "model.offset_weight": 0.0,
     "train.learning_rate": 3e-3,
     "train.weight_decay": 0.05,
-    "train.later_bonus": 0.0,
     "train.prototypes": False,
 }
 _ROBUST_ON_CHARADES_IN_FORMATS_4_TO_6: _Flat = {"model.zero_shot_weight": 0.25}
@@ -95,6 +94,8 @@ def record_of(stored: Mapping[str, Any], config: Mapping[str, Any]) -> RunRecord
         of_methods = (_BEFORE_FORMAT_3.get(method, {}) for method in flat["model.methods"])
         for former in (*of_methods, _MAPS_BEFORE_FORMAT_3 if is_map else {}):
             flat, kept = _keeping(former, flat, kept)
+    if stored["format"] < 7:
+        flat, kept = _keeping({"train.later_bonus": 0.0}, flat, kept)
     if stored["format"] < 7 and flat["model.backbone"] == "robust":
         for former in (_ROBUST_BEFORE_FORMAT_7, _ROBUST_ON_CHARADES_IN_FORMATS_4_TO_6):
             flat, kept = _keeping(former, flat, kept)
