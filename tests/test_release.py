@@ -110,20 +110,19 @@ FIRST_FORMAT_WITH = {
 }
 
 
+def stored_in(format, settings):
+    config = flatten(settings.as_stored())
+    config = {name: value for name, value in config.items() if FIRST_FORMAT_WITH.get(name, 1) <= format}
+    return record_of({"format": format, "fingerprints": {}, "run": RunRecord(settings, {}, 5).stored_facts()}, config)
+
+
 def test_only_a_stored_run_without_cues_has_the_earlier_architecture(stored):
     def backbone(settings):
         return type(build_model(settings).backbone)
 
-    def stored_again(format):
-        config = flatten(without_cues.as_stored())
-        config = {name: value for name, value in config.items() if FIRST_FORMAT_WITH.get(name, 1) <= format}
-        return record_of(
-            {"format": format, "fingerprints": {}, "run": RunRecord(without_cues, {}, 5).stored_facts()}, config
-        )
-
     without_cues = preset("custom:robust").overridden({"model.cues": False, "data.shared_space": "yes"})
-    assert backbone(without_cues) is backbone(stored_again(FORMAT).settings) is Robust
-    released = stored_again(1)
+    assert backbone(without_cues) is backbone(stored_in(FORMAT, without_cues).settings) is Robust
+    released = stored_in(1, without_cues)
     assert backbone(released.settings) is backbone(read_model("robust").run.settings) is RobustByThresholds
     # Its command resumes it. Without its flag, it is another run.
     assert with_defaults(without_cues, released.kept_defaults) == released.settings
@@ -138,9 +137,7 @@ def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_
     if dataset != "custom":
         former |= {"model.layers": 2, "train.learning_rate": 3e-3, "train.weight_decay": 0.05}
         former |= {"model.whiten": "no", "model.zero_shot_weight": 0.25} if format == 4 else {}
-    config = flatten(today.overridden(former).as_stored())
-    config = {name: value for name, value in config.items() if FIRST_FORMAT_WITH.get(name, 1) <= format}
-    run = record_of({"format": format, "fingerprints": {}, "run": RunRecord(today, {}, 5).stored_facts()}, config)
+    run = stored_in(format, today.overridden(former))
     backbone = build_model(run.settings).backbone
     assert (backbone.whiten, backbone.variety, backbone.cues, backbone.width) == ("no", False, True, 64)
     assert (backbone.feature_scale, backbone.contrastive_weight, backbone.presence_weight) == (1, 0, 0)
@@ -189,8 +186,7 @@ def test_its_output_folders_can_be_written_again(stored):
 
 def test_on_custom_a_tie_goes_to_the_later_checkpoint_but_not_in_a_stored_run():
     today = preset("custom:tcn")
-    config = {name: value for name, value in flatten(today.as_stored()).items() if FIRST_FORMAT_WITH.get(name, 1) <= 4}
-    run = record_of({"format": 4, "fingerprints": {}, "run": RunRecord(today, {}, 5).stored_facts()}, config)
+    run = stored_in(4, today)
     assert run.settings.train.later_bonus == 0 < today.train.later_bonus < preset("custom:robust").train.later_bonus
     assert with_defaults(today, run.kept_defaults) == run.settings
 
