@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 from scipy.signal import lfilter
 
 import vmrjax
@@ -49,6 +50,30 @@ def test_it_learns_how_long_moments_last_for_every_sentence():
     model = taught([labelled(random, seconds=25, strength=0) for _ in range(20)])
     lengths = [np.diff(answer(model, labelled(random)[0], "other")) for _ in range(20)]
     assert 18 < np.median(lengths) < 30
+
+
+def test_it_learns_which_way_a_moment_runs():
+    random = np.random.default_rng(0)
+
+    def both_ways():
+        """The moment rises through the video's mean, and its double falls, so that the two look alike."""
+        rows, (own, double) = 5 + random.normal(0, 0.5, (70, WIDTH)), random.permutation([12, 44])
+        rows[own : own + 8, LOOK] += np.linspace(-6, 6, 8)
+        rows[double : double + 8, LOOK] += np.linspace(6, -6, 8)
+        return vmrjax.EncodedVideo("", len(rows), rows.astype(np.float32)), (own, own + 8)
+
+    model, unseen = taught([both_ways() for _ in range(12)]), [both_ways() for _ in range(40)]
+    assert recall(model, unseen) > 0.9
+    without = model.given({name: array for name, array in model.fitted.items() if name != "courses"})
+    assert recall(without, unseen) < 0.6
+
+
+def test_other_footage_in_the_video_does_not_shift_the_balance_of_labels_and_sentence():
+    random = np.random.default_rng(0)
+    model, (video, _) = taught([labelled(random) for _ in range(12)]), labelled(random)
+    longer = vmrjax.EncodedVideo("", 80, np.vstack([video.features, random.normal(size=(10, WIDTH))]).astype("f"))
+    alone, beside = (model.curve(one, SENTENCES["jargon"])[:70] for one in (video, longer))
+    assert np.corrcoef(alone, beside)[0, 1] == pytest.approx(1)
 
 
 def test_a_wrong_answer_sinks():

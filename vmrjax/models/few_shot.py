@@ -12,18 +12,26 @@ from vmrjax.models.base.configurable import EVERY_DATASET, Presets
 from vmrjax.models.base.prior import Fitted, Vector
 from vmrjax.models.inputs.examples import Example
 from vmrjax.models.zero_shot import Curve, Place, Searchable, ZeroShot
+from vmrjax.ops.decoder import Course
 from vmrjax.ops.evidence import LEAST_SPREAD, TYPICAL_SECONDS
-from vmrjax.ops.resampling import seconds_inside, to_float32, unit_rows
+from vmrjax.ops.profiles import Profiles
+from vmrjax.ops.resampling import to_float32, unit_rows
 from vmrjax.ops.spans import Span
 from vmrjax.ops.stretches import peaks
 
 # The untaught prior on length counts as this many labels.
 _LENGTH_LABELS = 3
+# For a familiar query, the best answers are a little longer than the labels' median, and vary by this share as much.
+_LONGER, _SPREAD_SHARE = 1.1, 0.5
+# This share of the labels' mean sentence is taken off a familiar query. What all of them say sets no moment apart.
+_CENTRING = 0.6
+# The weight of a moment's trend and bend, as a share of `gain`.
+_COURSE_SHARE = 0.7
 
 
 @dataclasses.dataclass(frozen=True)
 class FewShot(ZeroShot):
-    """For a few labels: zero-shot search that learns how long moments last, and what sets them apart in their videos.
+    """For a few labels: zero-shot search that learns how long moments last, how they look, and how they unfold.
 
     It moves moments within their videos, and ranks the videos as zero-shot search does.
     """
@@ -40,21 +48,29 @@ class FewShot(ZeroShot):
     presets: ClassVar[Presets] = {EVERY_DATASET: {"train.calibrate": False}}
 
     def fit_on(self, right: Sequence[Example], wrong: Sequence[Example], vector_of: Callable[[str], Vector]) -> Fitted:
-        """Regresses each moment's look, and the log of its length, on its sentence. A wrong one's look is negated."""
-        sentences, looks, lengths = [], [], []
-        for examples, weight in ((right, 1), (wrong, -self.wrong_weight)):
+        """Regresses each moment's `Profile`, and the log of its length, on its sentence.
+
+        A wrong one's mean is negated, and it has no say in the rest.
+        """
+        sentences, profiles, lengths = [], [], []
+        for examples, weights in ((right, (1, 1, 1)), (wrong, (-self.wrong_weight, 0, 0))):
             for example in examples:
                 changes = _changes(unit_rows(to_float32(example.video.read())))
                 for span in example.spans:
                     sentences.append(vector_of(example.sentence))
-                    looks.append(weight * _shares(span, example.video.duration, len(changes)) @ changes)
-                    lengths += [np.log((span[1] - span[0]) / self.seconds)] if weight > 0 else []
-        longer = sum(lengths) / (len(lengths) + _LENGTH_LABELS)
-        residuals = np.pad(np.array(lengths) - longer, (0, len(looks) - len(lengths)))
+                    profiles.append(np.ravel(np.diag(weights) @ _profile(changes, span, example.video.duration)))
+                    lengths += [np.log((span[1] - span[0]) / self.seconds)] if examples is right else []
+        count = len(lengths) + _LENGTH_LABELS
+        longer = sum(lengths) / count
+        residuals = np.array(lengths) - longer
+        spread = np.sqrt((_SPREAD_SHARE**2 * residuals @ residuals + _LENGTH_LABELS * self.spread**2) / count)
         known = np.array(sentences, np.float32)
         kernel = self._kernel(known @ known.T) + self.ridge * np.eye(len(known))
-        solved = np.linalg.solve(kernel, np.column_stack([looks, residuals])).astype(np.float32)
-        return {"sentences": known, "looks": solved[:, :-1], "lengths": solved[:, -1], "longer": np.float32(longer)}
+        targets = np.column_stack([profiles, np.pad(residuals, (0, len(known) - len(lengths)))])
+        solved = np.linalg.solve(kernel, targets).astype(np.float32)
+        looks, courses = np.split(solved[:, :-1], [known.shape[1]], axis=1)
+        of_all = {"longer": np.float32(longer), "spread": np.float32(spread)}
+        return {"sentences": known, "looks": looks, "courses": courses, "lengths": solved[:, -1], **of_all}
 
     def given(self, fitted: Fitted) -> Self:
         return dataclasses.replace(self, fitted={name: np.asarray(array) for name, array in fitted.items()})
@@ -64,16 +80,36 @@ class FewShot(ZeroShot):
         cosines = video.similarity(sentence)
         if not self.fitted or np.ptp(cosines) < LEAST_SPREAD:
             return cosines
-        seen = _changes(video.directions) @ self._predicted("looks", sentence)
-        taught = cosines / cosines.std() + self.gain * seen.astype(np.float64)
+        # A sentence sees about 1/√width of how frames differ. A video's own spread would depend on its other shots.
+        look = self.gain / len(sentence) ** 0.5 * self._predicted("looks", sentence)
+        query = sentence - _CENTRING * self._familiarity(sentence) * self.fitted["sentences"].mean(axis=0) + look
+        taught = (video.directions @ query.astype(np.float32)).astype(np.float64)
         taught *= cosines.std() / max(taught.std(), LEAST_SPREAD)
         # Peaks compare in float32. There this one is the cosine's to the bit, so videos that tie keep their order.
         return taught + (np.float32(peaks(cosines - bias).max()) - peaks(taught - bias).max())
 
+    def course(self, video: Searchable, sentence: Vector) -> Course | None:
+        if "courses" not in self.fitted:
+            return None
+        directions = self._predicted("courses", sentence).reshape(2, -1)
+        # Where labels are few or disagree, these are short.
+        weights = _COURSE_SHARE * self.gain * np.linalg.norm(directions, axis=1)
+        return Course(video.directions @ unit_rows(directions).T, weights)
+
     def find(self, videos: Sequence[Searchable], sentence: Vector, *more: Any, **named: Any) -> list[Place]:
-        longer = self.fitted["longer"] + self._predicted("lengths", sentence) if self.fitted else 0
-        own = dataclasses.replace(self, seconds=self.seconds * float(np.exp(longer)))
+        own = self
+        if self.fitted:
+            familiarity = self._familiarity(sentence)
+            longer = self.fitted["longer"] + self._predicted("lengths", sentence)
+            seconds = self.seconds * float(np.exp(longer)) * _LONGER**familiarity
+            spread = self.spread + familiarity * (float(self.fitted.get("spread", self.spread)) - self.spread)
+            own = dataclasses.replace(self, seconds=seconds, spread=spread)
         return ZeroShot.find(own, videos, sentence, *more, **named)
+
+    def _familiarity(self, sentence: Vector) -> float:
+        """Returns 0 for a sentence unlike every label's, and nearly 1 for one that many are like."""
+        alike = float(self._kernel(self.fitted["sentences"] @ sentence).sum())
+        return alike / (alike + self.ridge)
 
     def _predicted(self, name: str, sentence: Vector) -> Float[np.ndarray, "*width"]:
         return self._kernel(self.fitted["sentences"] @ sentence) @ self.fitted[name]
@@ -88,6 +124,8 @@ def _changes(directions: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "
     return changes / (np.sqrt(np.vecdot(changes, changes).mean()) + 1e-4)
 
 
-def _shares(span: Span, duration: float, rows: int) -> Float[np.ndarray, " rows"]:
-    """Returns the share of the span that lies in each row."""
-    return seconds_inside(span, duration, rows) / (span[1] - span[0])
+def _profile(changes: Float[np.ndarray, "rows width"], span: Span, duration: float) -> Float[np.ndarray, "3 width"]:
+    """Returns the profile of the rows nearest to the span, which are one at least."""
+    first, stop = (round(edge * len(changes) / duration) for edge in span)
+    rows = changes[min(first, len(changes) - 1) : max(stop, first + 1)]
+    return np.concatenate(Profiles(rows).of(np.array([[0, len(rows)]])))

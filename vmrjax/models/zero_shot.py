@@ -15,7 +15,7 @@ from vmrjax._support.ranges import NotNegative, Positive
 from vmrjax.models.base.configurable import EVERY_DATASET, FROM_THE_RUN, Presets
 from vmrjax.models.base.prior import Fitted, Prior
 from vmrjax.models.inputs.examples import Example
-from vmrjax.ops.decoder import Decoder
+from vmrjax.ops.decoder import Course, Decoder
 from vmrjax.ops.evidence import Cues
 from vmrjax.ops.expected_iou import Decoding
 from vmrjax.ops.shots import shot_around
@@ -88,6 +88,10 @@ class ZeroShot(Prior):
         """Returns how well each row matches, as a cosine. The rows' `bias` is yet to be taken off."""
         return video.similarity(sentence)
 
+    def course(self, video: Searchable, sentence: Float[np.ndarray, " width"]) -> Course | None:
+        """Returns how the moment unfolds, which only labels can tell."""
+        return None
+
     @property
     def is_by_peaks(self) -> bool:
         return self.rule == "evidence" and self.ranking == "peaks"
@@ -119,7 +123,8 @@ class ZeroShot(Prior):
             decoder = Decoder(self.seconds, self.spread, self.decoding == "expected_iou", self.by_shots)
             row_seconds = video.duration / len(free)
             around = heights if at_peaks else None
-            spans = decoder.spans(curves[at], video.directions, video.cues, row_seconds, free, around)
+            course = self.course(video, sentence)
+            spans = decoder.spans(curves[at], video.directions, video.cues, row_seconds, free, around, course)
             for _ in range(per_video or count):
                 if not free.any():
                     return

@@ -11,6 +11,7 @@ import numpy as np
 from vmrjax.ops import evidence
 from vmrjax.ops.evidence import ACTION, LEAST_SPREAD, SPREAD, TYPICAL_SECONDS, Cues, Weights
 from vmrjax.ops.expected_iou import VOTERS, best_by_expected_iou
+from vmrjax.ops.profiles import Profiles
 from vmrjax.ops.shots import is_lively, shot_edges
 
 if TYPE_CHECKING:
@@ -26,14 +27,24 @@ _SHORTLIST = 300
 _SCENE, _LONG_SHOT = 1.125, 3.25
 
 
+class Course(NamedTuple):
+    """What labels say of how an action unfolds: a curve that rises across it, and one that is highest at its ends."""
+
+    curves: Float[np.ndarray, "rows 2"]
+    # The logits of that trend and that bend, in units of each curve's spread in the shot.
+    weights: Float[np.ndarray, " 2"]
+
+
 class Decoder(NamedTuple):
     typical_seconds: float = TYPICAL_SECONDS
     spread: float = SPREAD
     by_expected_iou: bool = True
     # Without it, one pass over the whole video takes the default `Weights`.
     by_shots: bool = True
-    action: Weights = ACTION
+    action: Weights = ACTION._replace(scan=0.8, variety=6)
     scene: Weights = Weights(oddity=0, motion=0, lead=0, steepness=2, gain=0.08, scan=0.6, cut=2.8)
+    # The share of `_backdrop` that is taken off the cosines inside a shot.
+    backdrop: float = 0.6
 
     def spans(
         self,
@@ -43,6 +54,7 @@ class Decoder(NamedTuple):
         row_seconds: float,
         free: Bool[np.ndarray, " rows"] | None = None,
         heights: PerRow | None = None,
+        course: Course | None = None,
     ) -> Iterator[tuple[int, int]]:
         """Yields disjoint spans, best first, as their first row and the row after their last, until no row is left.
 
@@ -59,10 +71,13 @@ class Decoder(NamedTuple):
 
         @functools.cache
         def stretch(start: int, end: int, has_cuts: bool) -> _Stretch:
-            weights, seconds = (self.scene, _SCENE) if has_cuts else (self.action if self.by_shots else Weights(), 1)
             own, within = slice(start, end), Cues(*(cue[:, start:end] for cue in cues))
-            typical = seconds * self.typical_seconds
-            return _Stretch(self, weights, typical, cosines[own], directions[own], within, row_seconds)
+            of_rows = functools.partial(_Stretch, directions=directions[own], cues=within, row_seconds=row_seconds)
+            if has_cuts:
+                return of_rows(self._replace(typical_seconds=_SCENE * self.typical_seconds), self.scene, cosines[own])
+            weights, backdrop = (self.action, self.backdrop) if self.by_shots else (Weights(), 0)
+            curve = cosines[own] - backdrop * _backdrop(cosines[own], directions[own])
+            return of_rows(self, weights, curve, course=course and course._replace(curves=course.curves[own]))
 
         def is_long(start: int, end: int) -> bool:
             return (end - start) * row_seconds > _LONG_SHOT * self.typical_seconds > 0
@@ -100,11 +115,11 @@ class _Stretch:
         self,
         decoder: Decoder,
         weights: Weights,
-        seconds: float,
         cosines: PerRow,
         directions: Float[np.ndarray, "rows width"],
         cues: Cues,
         row_seconds: float,
+        course: Course | None = None,
     ) -> None:
         self._directions = directions
         every = np.ones((1, len(cosines)), bool)
@@ -112,7 +127,9 @@ class _Stretch:
         self._likeness = evidence.likeness_of(cosines[None].astype(np.float64), cues, every, weights)
         self._opens, self._closes = (logits[0] for logits in evidence.end_logits(cues, every, weights))
         self._scanned = np.concatenate([[0], np.cumsum(evidence.scan_curve(self._likeness, every, weights))])
-        self._prior = evidence.length_prior(np.arange(1, len(cosines) + 1) * row_seconds, seconds, decoder.spread)
+        seconds = np.arange(1, len(cosines) + 1) * row_seconds
+        self._prior = evidence.length_prior(seconds, decoder.typical_seconds, decoder.spread)
+        self._course = course and Profiles(course.weights * course.curves / (course.curves.std(axis=0) + LEAST_SPREAD))
 
     def best(self, free: Bool[np.ndarray, " rows"], peak: int | None) -> tuple[int, int]:
         opens, closes, scanned, row_seconds = self._opens, self._closes, self._scanned, self._row_seconds
@@ -131,6 +148,9 @@ class _Stretch:
         logits += evidence.scan_statistic(totals, lasts + 1 - firsts, len(free), row_seconds)
         logits[taken[firsts] != taken[lasts + 1]] = -np.inf
         edges = np.stack([firsts, lasts + 1], axis=1)
+        if self._course:
+            _, trend, bend = self._course.of(edges)
+            logits += trend[:, 0] + bend[:, 1]
         if self._weights.variety:
             edges, logits = _likeliest(edges, logits, _SHORTLIST)
             logits += self._weights.variety * self._variety(edges)
@@ -149,6 +169,15 @@ class _Stretch:
         totals, lengths = sums[stops] - sums[firsts], stops - firsts
         variances = (squares[stops] - squares[firsts] - np.vecdot(totals, totals) / lengths) / lengths
         return evidence.variety(variances, squares[-1] / len(self._directions), lengths)
+
+
+def _backdrop(cosines: PerRow, directions: Float[np.ndarray, "rows width"]) -> PerRow:
+    """Returns the part of each cosine that the row owes to being like the shot's mean.
+
+    Rows have length 1, so one in which something happens has less of that, whatever the sentence.
+    """
+    mean = directions.mean(axis=0)
+    return cosines.mean() * (directions @ mean).astype(np.float64) / (mean @ mean + LEAST_SPREAD)
 
 
 def _likeliest(
