@@ -101,7 +101,7 @@ def test_an_unfinished_run_ends_as_it_would_have(stored):
 
 
 FIRST_FORMAT_WITH = {
-    **dict.fromkeys(("model.whiten", "model.variety"), 4),
+    "model.variety": 4,
     **dict.fromkeys(
         ("model.feature_scale", "model.contrastive_weight", "model.presence_weight", "train.later_bonus"), 5
     ),
@@ -110,8 +110,8 @@ FIRST_FORMAT_WITH = {
 }
 
 
-def stored_in(format, settings):
-    config = flatten(settings.as_stored())
+def stored_in(format, settings, since_removed=()):
+    config = flatten(settings.as_stored()) | dict(since_removed)
     config = {name: value for name, value in config.items() if FIRST_FORMAT_WITH.get(name, 1) <= format}
     return record_of({"format": format, "fingerprints": {}, "run": RunRecord(settings, {}, 5).stored_facts()}, config)
 
@@ -136,15 +136,33 @@ def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_
     former = {"model.cues": True, "model.variety": False, "model.zero_shot_weight": 0.5, "model.dropout": 0.5}
     if dataset != "custom":
         former |= {"model.layers": 2, "train.learning_rate": 3e-3, "train.weight_decay": 0.05}
-        former |= {"model.whiten": "no", "model.zero_shot_weight": 0.25} if format == 4 else {}
+        former |= {"model.zero_shot_weight": 0.25} if format == 4 else {}
     run = stored_in(format, today.overridden(former))
     backbone = build_model(run.settings).backbone
-    assert (backbone.whiten, backbone.variety, backbone.cues, backbone.width) == ("no", False, True, 64)
+    assert (type(backbone), backbone.variety, backbone.cues, backbone.width) == (Robust, False, True, 64)
     assert (backbone.feature_scale, backbone.contrastive_weight, backbone.presence_weight) == (1, 0, 0)
     assert (backbone.dropout, backbone.offset_weight) == (0.5, 0)
     assert former.items() <= run.settings.flat().items()
     assert (run.settings.train.later_bonus, run.settings.train.prototypes, run.uses_prototypes) == (0, False, False)
     assert with_defaults(today, run.kept_defaults) == run.settings != today
+
+
+@pytest.mark.parametrize(
+    ("whiten", "is_shared", "is_whitened"),
+    [("yes", False, True), ("auto", True, True), ("auto", False, False), ("no", True, False)],
+)
+def test_a_robust_that_was_stored_whitened_stays_so_and_its_command_resumes_it(whiten, is_shared, is_whitened):
+    today = preset("charades_cd:robust").overridden({"data.shared_space": "yes"})
+    run = stored_in(7, today, {"model.whiten": whiten})
+    assert with_defaults(today, run.kept_defaults) == run.settings
+    backbone, random = build_model(run.settings).backbone.clone(shared_space=is_shared), np.random.default_rng(0)
+    # One direction holds nearly all of the change, which is the hardest case for the iteration.
+    video = (random.normal(size=(75, 1)) * random.normal(size=16) + random.normal(0, 0.1, (75, 16))).astype("f")
+    expected = (video - video.mean(axis=0)) / video.var(axis=0).mean() ** 0.5
+    if is_whitened:
+        expected = np.linalg.solve(expected @ expected.T / 16 + np.eye(75), expected)
+    found, _ = backbone.apply({}, np.pad(video, ((0, 5), (0, 0)))[None], np.arange(80)[None] < 75, method="_changes")
+    np.testing.assert_allclose(found[0, :75], expected / expected.std(), atol=1e-3)
 
 
 def test_prepared_data_is_used_as_it_is(stored):

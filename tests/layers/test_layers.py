@@ -26,18 +26,6 @@ def test_a_square_map_is_refused(layer):
         layer.init(KEY, np.ones((1, 4, 4, 8)), layers.Grid(4))
 
 
-@pytest.mark.parametrize("steps", [1, 7, 75])
-def test_whitening_solves_its_equation_whatever_the_padding(steps):
-    random = np.random.default_rng(0)
-    # One direction holds nearly all of the change, which is the hardest case for the iteration.
-    video = random.normal(size=(steps, 1)) * random.normal(size=16) + random.normal(0, 0.1, (steps, 16))
-    changes = (video / np.sqrt(np.mean(video**2))).astype(np.float32)
-    expected = np.linalg.solve(changes @ changes.T / 16 + np.eye(steps), changes)
-    found = jax.jit(layers.whiten)(np.pad(changes, ((0, 5), (0, 0)))[None])[0]
-    np.testing.assert_allclose(found, np.pad(expected / np.sqrt(np.mean(expected**2)), ((0, 5), (0, 0))), atol=1e-3)
-    assert not jax.jit(layers.whiten)(np.zeros_like(found[None])).any()
-
-
 def test_changes_from_the_mean_ignore_padding_and_the_videos_level_and_scale():
     video = np.random.default_rng(0).normal(size=(1, 6, 3)).astype(np.float32)
     changes, mean = layers.changes_from_mean(5 + 0.1 * video, np.array([[0.25] * 4 + [0, 0]]))

@@ -5,7 +5,7 @@ they lie, and unpacks them.
 """
 
 from vmrjax.layers.basic import normalise, position_code
-from vmrjax.layers.clips import changes_from_mean, pool_clips, whiten
+from vmrjax.layers.clips import changes_from_mean, pool_clips
 from vmrjax.layers.deconfounding import Disentangler, Intervention, PaperIntervention
 from vmrjax.layers.mixup import mix, mixed_labels, sentence_mixup, word_mixup
 from vmrjax.layers.proposals import ProposalMap, TemporalAdjacentNetwork, TemporalCNN
@@ -29,6 +29,5 @@ __all__ = [
     "pool_clips",
     "position_code",
     "sentence_mixup",
-    "whiten",
     "word_mixup",
 ]

@@ -1,7 +1,5 @@
 """From a padded video to a fixed number of clips."""
 
-import functools
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -29,23 +27,6 @@ def changes_from_mean(
     mean = jnp.sum(weights * values, axis=1, keepdims=True)
     variance = jnp.sum(weights * (values - mean) ** 2, axis=1, keepdims=True).mean(axis=2, keepdims=True)
     return ((values - mean) * jax.lax.rsqrt(variance + 1e-12)).astype(video.dtype), mean.astype(video.dtype)
-
-
-def whiten(changes: Float[Array, "batch steps features"]) -> Float[Array, "batch steps features"]:
-    """Returns (XXᵀ/d + I)⁻¹X for each video's `changes_from_mean` X, at X's own size. Padded steps must be zero.
-
-    That damps the few ways in which a video changes most. In one scene they may say little of the action.
-    """
-    values, steps = at_least_float32(changes), changes.shape[1]
-    product = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
-    gram = product(values, values.mT) / values.shape[2] + jnp.eye(steps, dtype=values.dtype)
-    # Newton's iteration, since a solver would tie an export to LAPACK. The eigenvalues lie from 1 to steps + 1.
-    inverse = 2 / (steps + 2) * jnp.eye(steps, dtype=values.dtype)
-    for _ in range((steps + 2).bit_length() + 3):
-        inverse = 2 * inverse - product(inverse, product(gram, inverse))
-    whitened = product(inverse, values)
-    before, after = (jnp.sum(part**2, axis=(1, 2), keepdims=True) + 1e-12 for part in (values, whitened))
-    return (whitened * jnp.sqrt(before / after)).astype(changes.dtype)
 
 
 def valid_first(

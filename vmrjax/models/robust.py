@@ -1,6 +1,6 @@
 """Our own model, which has no position to learn: each row gives evidence, and a span is scored from its rows'."""
 
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import chex
 import flax.linen as nn
@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from vmrjax._support.ranges import BelowOne, Count, NotNegative, Positive, Proportion
 from vmrjax.layers.basic import Dense, join_heads, normalise, split_heads
-from vmrjax.layers.clips import changes_from_mean, whiten
+from vmrjax.layers.clips import changes_from_mean
 from vmrjax.layers.dropout import dropout
 from vmrjax.layers.text import Text
 from vmrjax.losses.matching import contrastive_loss, ranking_loss
@@ -59,6 +59,7 @@ _LEFT_TO_THE_SPACE = {
     "model.presence_weight": (1.0, 0.0),
 }
 
+Rows = Float[Array, "videos rows features"]
 Hidden = Float[Array, "members queries rows width"]
 
 
@@ -114,8 +115,6 @@ class Robust(Backbone):
     # The spread at which features are read. Below 1, their first layer starts small and learns more slowly.
     feature_scale: Positive = 1.0
     nms: Proportion = 0.5  # The IoU threshold of non-maximum suppression.
-    # Whether a video's largest changes are damped, which harms if they are its moments. `auto`: in a shared space.
-    whiten: Literal["no", "yes", "auto"] = "no"
     cues: bool = True  # Whether it is told how unusual each time step is, and how fast the features change.
     variety: bool = False  # Whether, in a shared space, it goes by a span's variety in place of those two cues.
     # The weight of zero-shot search's logits in an answer, given a shared space.
@@ -165,7 +164,6 @@ class Robust(Backbone):
             "shift.share": 0.5,
         },
         ("charades_sta", "charades_cd"): {
-            "model.whiten": "auto",
             "model.cues": False,
             "model.variety": True,
             "model.offset_weight": 1.0,
@@ -233,14 +231,12 @@ class Robust(Backbone):
         """Encodes each row's change from the video's mean. The mean is kept apart: it says whether, but not when."""
         rows = at_least_float32(jnp.asarray(videos["rows"]))
         mask = jnp.asarray(videos["mask"])
-        changes, mean = changes_from_mean(rows, mask / mask.sum(axis=1, keepdims=True))
+        changes, mean = self._changes(rows, mask)
         extras = {"row_seconds": jnp.asarray(videos["row_seconds"])}
         if self.shared_space:
             extras["rows"] = rows
             if self.variety:
                 extras["variety"] = span_variety(normalise(rows), mask)
-        if self.whiten == "yes" or (self.whiten == "auto" and self.shared_space):
-            changes = whiten(changes * mask[..., None])
         changes, scene = (
             dropout(self, self._copies(part.astype(videos["rows"].dtype)), self.dropout or 0, batch_axis=1)
             for part in (self.feature_scale * changes, mean * rows.shape[-1] ** 0.5)
@@ -249,6 +245,9 @@ class Robust(Backbone):
         if self.cues or self.shared_space:
             extras |= cues_of(normalise(rows), mask, self.from_key_frames)._asdict()
         return Cells(_joined(self.row_projection(changes)), mask, shared_grid(mask.shape[1]), extras)
+
+    def _changes(self, rows: Rows, mask: Bool[Array, "videos rows"]) -> tuple[Rows, Float[Array, "videos 1 features"]]:
+        return changes_from_mean(rows, mask / mask.sum(axis=1, keepdims=True))
 
     def encode_queries(self, words: Text) -> Text:
         """Encodes a query as a bag of words, and appends the encoder's vector for the whole sentence if it has one."""

@@ -1,15 +1,16 @@
-"""`robust` in a shared space as version 0.1 had it, and as `model.cues=false` gave it in format 1."""
+"""Earlier architectures of `robust`, which stored weights need."""
 
 import functools
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
 from vmrjax.models.base.backbone import Cells
 from vmrjax.models.base.untrained import PerRow, span_totals
-from vmrjax.models.robust import CLEAR, TRUST_GAIN, Guidance, Hidden, Robust
+from vmrjax.models.robust import CLEAR, TRUST_GAIN, Guidance, Hidden, Robust, Rows
 from vmrjax.ops.stretches import Thresholds
 
 # A SigLIP cosine of about this is a match.
@@ -18,7 +19,10 @@ _GAIN = 8.0
 
 
 class RobustByThresholds(Robust):
-    """Its heads begin at zero, so training starts from just the answer of `stretches.grow`."""
+    """In a shared space as version 0.1 had it, and as `model.cues=false` gave it in format 1.
+
+    Its heads begin at zero, so training starts from just the answer of `stretches.grow`.
+    """
 
     def _guidance(self, cosines: PerRow, encoded: Cells, is_span: Bool[Array, "queries rows rows"]) -> Guidance:
         rule = Thresholds()
@@ -39,3 +43,27 @@ class RobustByThresholds(Robust):
     def _head(self) -> Any:
         zeroed = functools.partial(self._for_each(nn.Dense), kernel_init=nn.initializers.zeros)
         return zeroed if self.shared_space else super()._head()
+
+
+class RobustWhitened(Robust):
+    """With `model.whiten` of formats 4 to 7: it reads (XXᵀ/d + I)⁻¹X for a video's changes X, at X's own size."""
+
+    def _changes(self, rows: Rows, mask: Bool[Array, "videos rows"]) -> tuple[Rows, Float[Array, "videos 1 features"]]:
+        changes, mean = super()._changes(rows, mask)
+        changes, steps = changes * mask[..., None], changes.shape[1]
+        product = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+        gram = product(changes, changes.mT) / changes.shape[2] + jnp.eye(steps, dtype=changes.dtype)
+        # Newton's iteration, since a solver would tie an export to LAPACK. The eigenvalues lie from 1 to steps + 1.
+        inverse = 2 / (steps + 2) * jnp.eye(steps, dtype=changes.dtype)
+        for _ in range((steps + 2).bit_length() + 3):
+            inverse = 2 * inverse - product(inverse, product(gram, inverse))
+        whitened = product(inverse, changes)
+        before, after = (jnp.sum(part**2, axis=(1, 2), keepdims=True) + 1e-12 for part in (changes, whitened))
+        return whitened * jnp.sqrt(before / after), mean
+
+
+class RobustWhitenedIfShared(RobustWhitened):
+    """With `model.whiten=auto`. Only the vocabulary shows whether there is a shared space."""
+
+    def _changes(self, rows: Rows, mask: Bool[Array, "videos rows"]) -> tuple[Rows, Float[Array, "videos 1 features"]]:
+        return (RobustWhitened if self.shared_space else Robust)._changes(self, rows, mask)

@@ -11,11 +11,13 @@ from vmrjax.inference.record import RunRecord
 from vmrjax.inference.streams import named_streams
 from vmrjax.models.base.registry import VARIANT, VARIANTS
 
-FORMAT = 7
+FORMAT = 8
 
 _Flat = dict[str, Any]
 
 VARIANTS["by_thresholds"] = "vmrjax.storage.migrations.robust:RobustByThresholds"
+VARIANTS["whitened"] = "vmrjax.storage.migrations.robust:RobustWhitened"
+VARIANTS["whitened_if_shared"] = "vmrjax.storage.migrations.robust:RobustWhitenedIfShared"
 _DETR = {"model.cut_videos": True, "model.unit_clips": True, "model.unit_tokens": True}
 # By backbone or method: the defaults of a run that lacks any of these settings, since it is older than they are.
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -56,7 +58,6 @@ _BEFORE_FORMAT_3: dict[str, dict[str, Any]] = {
     "dfm": {"dfm.identity_start": False, "dfm.detach_location": False},
 }
 _ROBUST_BEFORE_FORMAT_7: _Flat = {
-    "model.whiten": "no",
     "model.variety": False,
     "model.cues": True,
     "model.zero_shot_weight": 0.5,
@@ -99,6 +100,10 @@ def record_of(stored: Mapping[str, Any], config: Mapping[str, Any]) -> RunRecord
     if stored["format"] < 7 and flat["model.backbone"] == "robust":
         for former in (_ROBUST_BEFORE_FORMAT_7, _ROBUST_ON_CHARADES_IN_FORMATS_4_TO_6):
             flat, kept = _keeping(former, flat, kept)
+    if stored["format"] < 8 and flat["model.backbone"] == "robust":
+        whiten = flat.pop("model.whiten", "no")
+        if whiten == "yes" or (whiten == "auto" and flat["data.shared_space"] == "yes"):
+            flat[VARIANT] = kept[VARIANT] = "whitened" if whiten == "yes" else "whitened_if_shared"
     if "data.mend" not in flat and flat["data.videos"]:
         # It keeps the features that it began with.
         flat["data.mend"] = kept["data.mend"] = False
