@@ -209,6 +209,18 @@ def test_on_custom_a_tie_goes_to_the_later_checkpoint_but_not_in_a_stored_run():
     assert with_defaults(today, run.kept_defaults) == run.settings
 
 
+@pytest.mark.parametrize("format", [2, 7])
+def test_on_custom_dcm_starts_as_its_backbone_but_a_stored_run_stays_the_papers(format):
+    today, papers = preset("custom:cmi+dcm"), preset("charades_cd:cmi+dcm")
+    names = ("dcm.identity_start", "dcm.detach_location", "dcm.frobenius_weight")
+    assert [[one.of_parts[name] for name in names] for one in (today, papers)] == [
+        [True, True, 0],
+        [False, False, 1e-5],
+    ]
+    run = stored_in(format, today.overridden({name: papers.of_parts[name] for name in names}))
+    assert with_defaults(today, run.kept_defaults) == run.settings != today
+
+
 def test_every_preset_keeps_its_settings_but_for_the_changes_named_here():
     changed = set()
     for name, own in PRESETS["presets"].items():

@@ -47,15 +47,12 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "shift.share": 1.0,
     },
 }
-# By method: its defaults up to format 2, which format 3 may replace.
-_BEFORE_FORMAT_3: dict[str, dict[str, Any]] = {
-    "dcm": {
-        "dcm.identity_start": False,
-        "dcm.detach_location": False,
-        "dcm.gated": False,
-        "dcm.frobenius_weight": 1e-5,
-    },
-    "dfm": {"dfm.identity_start": False, "dfm.detach_location": False},
+_DFM_BEFORE_FORMAT_3 = {"dfm.identity_start": False, "dfm.detach_location": False}
+_DCM_BEFORE_FORMAT_8: _Flat = {
+    "dcm.identity_start": False,
+    "dcm.detach_location": False,
+    "dcm.gated": False,
+    "dcm.frobenius_weight": 1e-5,
 }
 _ROBUST_BEFORE_FORMAT_7: _Flat = {
     "model.variety": False,
@@ -92,14 +89,18 @@ def record_of(stored: Mapping[str, Any], config: Mapping[str, Any]) -> RunRecord
             flat, kept = flat | former, kept | former
         # A plug-in may be a map model too, so one is known by its settings.
         is_map = {"model.rows", "model.clips", "model.iou_low"} <= flat.keys()
-        of_methods = (_BEFORE_FORMAT_3.get(method, {}) for method in flat["model.methods"])
-        for former in (*of_methods, _MAPS_BEFORE_FORMAT_3 if is_map else {}):
+        for former in (
+            _DFM_BEFORE_FORMAT_3 if "dfm" in flat["model.methods"] else {},
+            _MAPS_BEFORE_FORMAT_3 if is_map else {},
+        ):
             flat, kept = _keeping(former, flat, kept)
     if stored["format"] < 7:
         flat, kept = _keeping({"train.later_bonus": 0.0}, flat, kept)
     if stored["format"] < 7 and flat["model.backbone"] == "robust":
         for former in (_ROBUST_BEFORE_FORMAT_7, _ROBUST_ON_CHARADES_IN_FORMATS_4_TO_6):
             flat, kept = _keeping(former, flat, kept)
+    if stored["format"] < 8 and "dcm" in flat["model.methods"]:
+        flat, kept = _keeping(_DCM_BEFORE_FORMAT_8, flat, kept)
     if stored["format"] < 8 and flat["model.backbone"] == "robust":
         whiten = flat.pop("model.whiten", "no")
         if whiten == "yes" or (whiten == "auto" and flat["data.shared_space"] == "yes"):
