@@ -231,6 +231,7 @@ def test_every_preset_keeps_its_settings_but_for_the_changes_named_here():
     # A stored run keeps the earlier value of each, through `storage/migrations`.
     assert changed == {
         *((model, "train.checkpoint_every", 500, None) for model in ("", "dfm", "robust")),
+        ("", "dcm.frobenius_weight", 1e-5, 0.0),
         ("dfm", "data.words", "glove.840B", "glove.6B"),
         ("robust", "train.epochs", 4, 10),
         ("robust", "shift.share", 1.0, 0.5),

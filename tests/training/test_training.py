@@ -121,11 +121,14 @@ def test_the_checkpoint_is_the_best_on_val(run):
     assert {int(path.name) for path in (run.workdir / "checkpoints").iterdir()} == {best, 15, 20}
 
 
-@pytest.mark.parametrize(("bonus", "patience", "kept"), [(0, 0, 5), (3, 0, 15), (30, 0, 20), (30, 2, 5)])
+@pytest.mark.parametrize(
+    ("second", "bonus", "patience", "kept"),
+    [(52, 0, 0, 5), (52, 1e-4, 0, 10), (50, 1e-4, 0, 5), (50, 3, 0, 15), (50, 30, 0, 20), (50, 30, 2, 5)],
+)
 def test_a_bonus_for_later_checkpoints_outweighs_chance_and_not_a_collapse(
-    run, tmp_path, monkeypatch, bonus, patience, kept
+    run, tmp_path, monkeypatch, second, bonus, patience, kept
 ):
-    recalls = iter([52.0, 50.0, 48.0, 30.0])
+    recalls = iter([52.0, second, 48.0, 30.0])
     monkeypatch.setattr(Loop, "_validate_unless_stopped", lambda *_: {"R@1,IoU=0.5": next(recalls), "R@1,IoU=0.7": 0})
     changes = {"data.missing": "skip", "train.epochs": 4, "train.later_bonus": bonus, "train.patience": patience}
     assert vmrjax.train(run.files.config(MODEL, changes), tmp_path)["test_iid"]["step"] == kept

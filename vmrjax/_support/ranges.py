@@ -21,10 +21,10 @@ def each(one: Range) -> Range:
     return Range(lambda values: len(values) > 0 and all(map(one.holds, values)), f"a list, each {one.expected}")
 
 
-NOT_NEGATIVE = Range(lambda value: 0 <= value < math.inf, "0 or more")
+NOT_NEGATIVE = Range(lambda value: 0 <= value < math.inf, "a finite number, 0 or more")
 Count = Annotated[int, Range(lambda value: value >= 1, "1 or more")]
 Odd = Annotated[int, Range(lambda value: value >= 1 and value % 2 == 1, "an odd number")]
-Positive = Annotated[float, Range(lambda value: 0 < value < math.inf, "a number above 0")]
+Positive = Annotated[float, Range(lambda value: 0 < value < math.inf, "a finite number above 0")]
 NotNegative = Annotated[float, NOT_NEGATIVE]
 Proportion = Annotated[float, Range(lambda value: 0 <= value <= 1, "a number from 0 to 1")]
 BelowOne = Annotated[float, Range(lambda value: 0 <= value < 1, "0 or more, and below 1")]
