@@ -39,7 +39,6 @@ VARIANTS = {
     "the likeliest span": Decoder(by_expected_iou=False),
     "no prior on length": Decoder(typical_seconds=0),
     "one pass, by odd and fast rows": Decoder(by_shots=False),
-    "actions with their backdrop": Decoder(backdrop=0),
     **{
         f"actions without {name}": Decoder(action=Decoder().action._replace(**{name: 0}))
         for name in ("scan", "gain", "variety", "lead", "gap")

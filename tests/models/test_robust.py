@@ -21,8 +21,8 @@ from vmrjax.models.base.untrained import span_variety
 from vmrjax.models.inputs.batches import Draft, Pool
 from vmrjax.models.inputs.examples import Example, Video
 from vmrjax.models.robust import Robust, SpanScores
-from vmrjax.ops.decoder import Decoder
-from vmrjax.ops.evidence import ACTION, variety
+from vmrjax.models.zero_shot import ZeroShot
+from vmrjax.ops.evidence import variety
 from vmrjax.ops.grid import Grid
 from vmrjax.ops.resampling import even_edges, resample, unit_rows
 from vmrjax.ops.spans import Moment, iou
@@ -88,13 +88,11 @@ def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(by_vari
     if variant:
         assert decoded.edges[0, 0].tolist() == list(stretch[:2]) == [23, 31]
         return
-    video, decoder = EncodedVideo("", 40.0, features), Decoder(by_expected_iou=False, by_shots=by_variety)
-    spans = decoder._replace(action=ACTION, backdrop=0).spans(
-        video.similarity(sentence[0]), video.directions, video.cues, 1.0
-    )
-    assert best_untrained(output) == (found := next(spans))
+    in_one_shot = ZeroShot(decoding="likeliest", by_shots=by_variety)
+    (place,) = in_one_shot.find([EncodedVideo("", 40.0, features)], sentence[0], 1)
+    assert best_untrained(output) == (place.first, place.stop)
     # With no cut to go by, a row takes in some of the next one's likeness, so a span may begin one row early.
-    assert found in ((22, 30), (22, 31), (23, 31))
+    assert (place.first, place.stop) in ((22, 30), (22, 31), (23, 31))
     assert output.ranking().max() == pytest.approx(output.logits.max(where=output.mask, initial=-np.inf))
 
 

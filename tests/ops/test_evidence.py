@@ -107,19 +107,6 @@ def test_a_clear_match_before_a_fixed_camera_is_not_drawn_to_its_edges_or_to_mot
     assert iou(next(spans_in(rows, np.eye(WIDTH)[0])), (300, 300 + length)) > 0.75
 
 
-def test_an_action_is_not_marked_down_for_hiding_the_room_that_every_sentence_matches():
-    random, query = np.random.default_rng(0), unit_rows(np.eye(WIDTH)[:1] + 0.2)[0]
-    hits = {Decoder().backdrop: [], 0: []}
-    for first in random.integers(0, 22, 60):
-        rows = one_shot(random, 30)
-        # It shows some of the sentence, and much that has nothing to do with it.
-        rows[first : first + 8, :3] += 3, 9, -9
-        for backdrop, own in hits.items():
-            own.append(iou(next(spans_in(rows, query, Decoder(backdrop=backdrop))), (first, first + 8)) > 0.5)
-    today, without = map(np.mean, hits.values())
-    assert today > without + 0.1
-
-
 def test_with_nothing_to_find_the_ends_are_neither_sought_nor_shunned():
     """Even has two senses: all starts alike, which covers the ends least, and all rows covered alike."""
     random, covered, fair = np.random.default_rng(0), np.zeros(30), np.zeros(30)

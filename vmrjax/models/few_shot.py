@@ -1,8 +1,9 @@
 """Zero-shot search, corrected by a few labels. It is fitted in one go, by kernel ridge regression on the sentences."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -11,8 +12,8 @@ from vmrjax._support.ranges import NotNegative, Positive
 from vmrjax.models.base.configurable import EVERY_DATASET, Presets
 from vmrjax.models.base.prior import Fitted, Vector
 from vmrjax.models.inputs.examples import Example
-from vmrjax.models.zero_shot import Curve, Place, Searchable, ZeroShot
-from vmrjax.ops.decoder import Course
+from vmrjax.models.zero_shot import Curve, Searchable, ZeroShot
+from vmrjax.ops.decoder import Course, Decoder
 from vmrjax.ops.evidence import LEAST_SPREAD, TYPICAL_SECONDS
 from vmrjax.ops.profiles import Profiles
 from vmrjax.ops.resampling import to_float32, unit_rows
@@ -25,6 +26,8 @@ _LENGTH_LABELS = 3
 _LONGER, _SPREAD_SHARE = 1.1, 0.5
 # This share of the labels' mean sentence is taken off a familiar query. What all of them say sets no moment apart.
 _CENTRING = 0.6
+# Its curve, which the labels have corrected, counts this many times as much against the picture's variety.
+_TRUST = 2.0
 # The weight of a moment's trend and bend, as a share of `gain`.
 _COURSE_SHARE = 0.7
 
@@ -96,15 +99,17 @@ class FewShot(ZeroShot):
         weights = _COURSE_SHARE * self.gain * np.linalg.norm(directions, axis=1)
         return Course(video.directions @ unit_rows(directions).T, weights)
 
-    def find(self, videos: Sequence[Searchable], sentence: Vector, *more: Any, **named: Any) -> list[Place]:
-        own = self
-        if self.fitted:
-            familiarity = self._familiarity(sentence)
-            longer = self.fitted["longer"] + self._predicted("lengths", sentence)
-            seconds = self.seconds * float(np.exp(longer)) * _LONGER**familiarity
-            spread = self.spread + familiarity * (float(self.fitted.get("spread", self.spread)) - self.spread)
-            own = dataclasses.replace(self, seconds=seconds, spread=spread)
-        return ZeroShot.find(own, videos, sentence, *more, **named)
+    def decoder(self, sentence: Vector) -> Decoder:
+        untaught = super().decoder(sentence)
+        if not self.fitted:
+            return untaught
+        familiarity, action = self._familiarity(sentence), untaught.action
+        longer = float(self.fitted["longer"] + self._predicted("lengths", sentence))
+        return untaught._replace(
+            typical_seconds=self.seconds * math.exp(longer) * _LONGER**familiarity,
+            spread=self.spread + familiarity * (float(self.fitted.get("spread", self.spread)) - self.spread),
+            action=action._replace(scan=action.scan * _TRUST**familiarity),
+        )
 
     def _familiarity(self, sentence: Vector) -> float:
         """Returns 0 for a sentence unlike every label's, and nearly 1 for one that many are like."""

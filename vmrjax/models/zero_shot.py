@@ -92,6 +92,9 @@ class ZeroShot(Prior):
         """Returns how the moment unfolds, which only labels can tell."""
         return None
 
+    def decoder(self, sentence: Float[np.ndarray, " width"]) -> Decoder:
+        return Decoder(self.seconds, self.spread, self.decoding == "expected_iou", self.by_shots)
+
     @property
     def is_by_peaks(self) -> bool:
         return self.rule == "evidence" and self.ranking == "peaks"
@@ -115,12 +118,11 @@ class ZeroShot(Prior):
         fair = [own - bias for own, bias in zip(cosines, taken_off, strict=True)]
         # The bias makes videos compare. One video is searched as a run scores it, which has no bank.
         at_peaks = self.is_by_peaks and len(videos) > 1
-        curves = fair if at_peaks else cosines
+        curves, decoder = fair if at_peaks else cosines, self.decoder(sentence)
 
         def moments(at: int) -> Iterator[Place]:
             video, free, smooth = videos[at], np.ones(len(fair[at]), bool), peaks(curves[at])
             heights = peaks(fair[at]).astype(np.float32)
-            decoder = Decoder(self.seconds, self.spread, self.decoding == "expected_iou", self.by_shots)
             row_seconds = video.duration / len(free)
             around = heights if at_peaks else None
             course = self.course(video, sentence)

@@ -41,10 +41,8 @@ class Decoder(NamedTuple):
     by_expected_iou: bool = True
     # Without it, one pass over the whole video takes the default `Weights`.
     by_shots: bool = True
-    action: Weights = ACTION._replace(scan=0.8, variety=6)
+    action: Weights = ACTION
     scene: Weights = Weights(oddity=0, motion=0, lead=0, steepness=2, gain=0.08, scan=0.6, cut=2.8)
-    # The share of `_backdrop` that is taken off the cosines inside a shot.
-    backdrop: float = 0.6
 
     def spans(
         self,
@@ -71,13 +69,11 @@ class Decoder(NamedTuple):
 
         @functools.cache
         def stretch(start: int, end: int, has_cuts: bool) -> _Stretch:
+            weights, seconds = (self.scene, _SCENE) if has_cuts else (self.action if self.by_shots else Weights(), 1)
             own, within = slice(start, end), Cues(*(cue[:, start:end] for cue in cues))
-            of_rows = functools.partial(_Stretch, directions=directions[own], cues=within, row_seconds=row_seconds)
-            if has_cuts:
-                return of_rows(self._replace(typical_seconds=_SCENE * self.typical_seconds), self.scene, cosines[own])
-            weights, backdrop = (self.action, self.backdrop) if self.by_shots else (Weights(), 0)
-            curve = cosines[own] - backdrop * _backdrop(cosines[own], directions[own])
-            return of_rows(self, weights, curve, course=course and course._replace(curves=course.curves[own]))
+            decoder = self._replace(typical_seconds=seconds * self.typical_seconds)
+            unfolding = course._replace(curves=course.curves[own]) if course and not has_cuts else None
+            return _Stretch(decoder, weights, cosines[own], directions[own], within, row_seconds, unfolding)
 
         def is_long(start: int, end: int) -> bool:
             return (end - start) * row_seconds > _LONG_SHOT * self.typical_seconds > 0
@@ -119,7 +115,7 @@ class _Stretch:
         directions: Float[np.ndarray, "rows width"],
         cues: Cues,
         row_seconds: float,
-        course: Course | None = None,
+        course: Course | None,
     ) -> None:
         self._directions = directions
         every = np.ones((1, len(cosines)), bool)
@@ -169,15 +165,6 @@ class _Stretch:
         totals, lengths = sums[stops] - sums[firsts], stops - firsts
         variances = (squares[stops] - squares[firsts] - np.vecdot(totals, totals) / lengths) / lengths
         return evidence.variety(variances, squares[-1] / len(self._directions), lengths)
-
-
-def _backdrop(cosines: PerRow, directions: Float[np.ndarray, "rows width"]) -> PerRow:
-    """Returns the part of each cosine that the row owes to being like the shot's mean.
-
-    Rows have length 1, so one in which something happens has less of that, whatever the sentence.
-    """
-    mean = directions.mean(axis=0)
-    return cosines.mean() * (directions @ mean).astype(np.float64) / (mean @ mean + LEAST_SPREAD)
 
 
 def _likeliest(
