@@ -47,7 +47,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "shift.share": 1.0,
     },
 }
-_DFM_BEFORE_FORMAT_3 = {"dfm.identity_start": False, "dfm.detach_location": False}
+_DFM_BEFORE_FORMAT_3: _Flat = {"dfm.identity_start": False, "dfm.detach_location": False}
 _DCM_BEFORE_FORMAT_8: _Flat = {
     "dcm.identity_start": False,
     "dcm.detach_location": False,
@@ -69,7 +69,7 @@ _ROBUST_BEFORE_FORMAT_7: _Flat = {
     "train.prototypes": False,
 }
 _ROBUST_ON_CHARADES_IN_FORMATS_4_TO_6: _Flat = {"model.zero_shot_weight": 0.25}
-_MAPS_BEFORE_FORMAT_3 = {"model.centre": False, "model.feature_dropout": 0.0, "model.ranking_weight": 0.0}
+_MAPS_BEFORE_FORMAT_3: _Flat = {"model.centre": False, "model.feature_dropout": 0.0, "model.ranking_weight": 0.0}
 _ZERO_SHOT_BEFORE_FORMAT_3 = {"ranking": "means", "by_shots": False}
 
 _log = logging.getLogger(__name__)
