@@ -420,6 +420,18 @@ def test_more_moments_survive_a_failure_and_going_back(page, library, tiny_encod
         page.until("$$('.card').length == 24")
 
 
+def test_what_to_expect_of_teaching_follows_the_number_of_labels(browser, tmp_path, tiny_encoder):
+    write_lessons(tmp_path / "videos", 5)
+    labels, page = [label(f"{at % 5}.mp4", 1, 4, f"thing {at}") for at in range(50)], Page(browser, tmp_path)
+    with serving(tmp_path / "videos", tiny_encoder) as client:
+        client.status_when(lambda status: not status["indexing"]["is_running"])
+        assert all(client.change(add=one).ok for one in labels[:49])
+        browser.get(f"{client.address}/?view=teach")
+        page.until("$('#outlook')?.textContent.includes('25 such labels made no difference')")
+        assert client.change(add=labels[49]).ok
+        page.until("$('#outlook').textContent.includes('one or two more moments in a hundred')")
+
+
 def test_teaching_takes_a_better_model_and_can_go_back(browser, tmp_path, tiny_encoder):
     labels, page = write_lessons(tmp_path / "videos"), Page(browser, tmp_path)
     small = {"model.width": "16", "model.members": "1", "model.layers": "1", "train.steps": "80"}

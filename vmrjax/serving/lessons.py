@@ -40,14 +40,14 @@ def lacking(lesson: Lesson) -> dict[str, int]:
 
 
 def outlook(lesson: Lesson, settings: Mapping[str, str]) -> dict[str, Any]:
-    """Returns the model that suits the labels, and whether their sentences repeat, without which they teach little.
+    """Returns the model that suits the labels, and what their gain depends on: their number, and if sentences repeat.
 
     A user who gave `settings` for anything but the data meant a network.
     """
     gists = [gist_of(label.sentence) for _, label in moments_of(lesson)]
     repeats = len(gists) >= _REPEATS * len(set(gists)) > 0
     is_network = repeats or len(gists) >= _FOR_A_NETWORK or not all(name.startswith("data.") for name in settings)
-    return {"model": "robust" if is_network else "few_shot", "repeats": repeats}
+    return {"model": "robust" if is_network else "few_shot", "moments": len(gists), "repeats": repeats}
 
 
 def with_splits(splits: Mapping[str, str], lesson: Lesson) -> dict[str, str]:
