@@ -53,7 +53,7 @@ class FewShot(ZeroShot):
     def fit_on(self, right: Sequence[Example], wrong: Sequence[Example], vector_of: Callable[[str], Vector]) -> Fitted:
         """Regresses each moment's `Profile`, and the log of its length, on its sentence.
 
-        A wrong one's mean is negated, and it has no say in the rest.
+        A wrong one's mean is negated, and the rest of it counts as 0.
         """
         sentences, profiles, lengths = [], [], []
         for examples, weights in ((right, (1, 1, 1)), (wrong, (-self.wrong_weight, 0, 0))):
