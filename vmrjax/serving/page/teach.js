@@ -10,12 +10,6 @@ const FIGURES = {
   right_video: "Right video first, in the whole library",
   false_presence: "Presence of what is not there (lower is better)",
 };
-// By the number of moments. The figures are those of docs/results/search.md.
-const GAINS = [
-  [0, "25 such labels made no difference, and 50 a small one"],
-  [50, "50 to 500 such labels found one or two more moments in a hundred, which may be chance"],
-  [500, "500 such labels found about one more moment in a hundred, and 2,500 seven more"],
-];
 const STAGES = { Preparing: "Preparing the labels…", Training: "Training…", Comparing: "Comparing on held-out videos…" };
 
 export function teachScreen(teaching, refresh) {
@@ -51,6 +45,13 @@ function lesson({ stage, done, error, is_stopped }, act) {
   );
 }
 
+// The figures are those of docs/results/search.md.
+function measuredGain(model, moments) {
+  if (model !== "few_shot") return "a network gained nothing clear from up to 500 such labels";
+  if (moments < 50) return "25 such labels made no difference, and 50 a small one";
+  return "50 to 500 such labels found one or two more moments in a hundred, which may be chance";
+}
+
 function expectation({ model, moments, repeats }) {
   const method =
     model === "few_shot"
@@ -58,7 +59,7 @@ function expectation({ model, moments, repeats }) {
       : "With these, it trains a network on the accepted and the absent ones.";
   const prospect = repeats
     ? "Your labels repeat their sentences, and such labels teach the most."
-    : `Your labels seldom repeat their sentences. In our test on everyday videos, ${GAINS.findLast(([least]) => moments >= least)[1]}. Expect more if your moments are far longer or shorter than 8 seconds.`;
+    : `Your labels seldom repeat their sentences. In our test on everyday videos, ${measuredGain(model, moments)}. Expect more if your moments are far longer or shorter than 8 seconds.`;
   return `${method} ${prospect}`;
 }
 
