@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from tiny import ROOT, contents, read_lines
@@ -17,7 +18,7 @@ from vmrjax.inference.similarity import Similarity
 from vmrjax.models.robust import Robust
 from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.storage.exports import read_model
-from vmrjax.storage.migrations.robust import RobustByThresholds
+from vmrjax.storage.migrations.robust import RobustByThresholds, whiten
 from vmrjax.storage.migrations.runs import FORMAT, record_of
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format_1"
@@ -137,7 +138,7 @@ def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_
     if dataset != "custom":
         former |= {"model.layers": 2, "train.learning_rate": 3e-3, "train.weight_decay": 0.05}
         former |= {"model.zero_shot_weight": 0.25} if format == 4 else {}
-    run = stored_in(format, today.overridden(former))
+    run = stored_in(format, today.overridden(former), {"model.whiten": "no"} if format == 4 else {})
     backbone = build_model(run.settings).backbone
     assert (type(backbone), backbone.variety, backbone.cues, backbone.width) == (Robust, False, True, 64)
     assert (backbone.feature_scale, backbone.contrastive_weight, backbone.presence_weight) == (1, 0, 0)
@@ -148,12 +149,12 @@ def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_
 
 
 @pytest.mark.parametrize(
-    ("whiten", "is_shared", "is_whitened"),
+    ("setting", "is_shared", "is_whitened"),
     [("yes", False, True), ("auto", True, True), ("auto", False, False), ("no", True, False)],
 )
-def test_a_robust_that_was_stored_whitened_stays_so_and_its_command_resumes_it(whiten, is_shared, is_whitened):
+def test_a_robust_that_was_stored_whitened_stays_so_and_its_command_resumes_it(setting, is_shared, is_whitened):
     today = preset("charades_cd:robust").overridden({"data.shared_space": "yes"})
-    run = stored_in(7, today, {"model.whiten": whiten})
+    run = stored_in(7, today, {"model.whiten": setting})
     assert with_defaults(today, run.kept_defaults) == run.settings
     backbone, random = build_model(run.settings).backbone.clone(shared_space=is_shared), np.random.default_rng(0)
     # One direction holds nearly all of the change, which is the hardest case for the iteration.
@@ -163,6 +164,18 @@ def test_a_robust_that_was_stored_whitened_stays_so_and_its_command_resumes_it(w
         expected = np.linalg.solve(expected @ expected.T / 16 + np.eye(75), expected)
     found, _ = backbone.apply({}, np.pad(video, ((0, 5), (0, 0)))[None], np.arange(80)[None] < 75, method="_changes")
     np.testing.assert_allclose(found[0, :75], expected / expected.std(), atol=1e-3)
+
+
+@pytest.mark.parametrize("steps", [1, 7, 75])
+def test_whitening_solves_its_equation_whatever_the_padding(steps):
+    random = np.random.default_rng(0)
+    # One direction holds nearly all of the change, which is the hardest case for the iteration.
+    video = random.normal(size=(steps, 1)) * random.normal(size=16) + random.normal(0, 0.1, (steps, 16))
+    changes = (video / np.sqrt(np.mean(video**2))).astype(np.float32)
+    expected = np.linalg.solve(changes @ changes.T / 16 + np.eye(steps), changes)
+    found = jax.jit(whiten)(np.pad(changes, ((0, 5), (0, 0)))[None])[0]
+    np.testing.assert_allclose(found, np.pad(expected / np.sqrt(np.mean(expected**2)), ((0, 5), (0, 0))), atol=1e-3)
+    assert not jax.jit(whiten)(np.zeros_like(found[None])).any()
 
 
 def test_prepared_data_is_used_as_it_is(stored):

@@ -38,17 +38,27 @@ OF_CUSTOM = {"model.feature_scale": 0.3, "model.contrastive_weight": 1.0, "model
 OF_CHARADES = {"model.offset_weight": 1.0}
 
 
+def model_of(tiny, variant):
+    settings = Settings.from_flat(Settings.of(tiny.config).flat() | {"model.variant": variant})
+    return build_model(settings, tiny.vocabulary)
+
+
 def of_rows(features, sentence="opens", span=(0.0, 1.0), name="video"):
     return Example(Video(name, float(len(features)), len(features), lambda: features), sentence, (span,))
 
 
-@pytest.mark.parametrize("more", [{}, OF_CHARADES | OF_CUSTOM], ids=["plain", "with all parts"])
-def test_a_spans_score_depends_on_what_it_shows_and_not_on_where_it_lies_or_on_padding(more):
+@pytest.mark.parametrize(
+    ("more", "variant"),
+    [({}, ""), (OF_CHARADES | OF_CUSTOM, ""), (OF_CHARADES | OF_CUSTOM, "whitened")],
+    ids=["plain", "with all parts", "as stored with whitening"],
+)
+def test_a_spans_score_depends_on_what_it_shows_and_not_on_where_it_lies_or_on_padding(more, variant):
     random = np.random.default_rng(0)
     event, still = random.normal(size=(6, 5)), np.tile(random.normal(size=5), (14, 1))
     videos = [np.insert(still, at, event, axis=0).astype(np.float32) for at in (0, 4, 9)]
     examples = [of_rows(rows, name=str(at)) for at, rows in enumerate(videos)]
     tiny = TinyModel("robust", STILL | more, examples)
+    tiny.model = model_of(tiny, variant)
     logits = tiny.outcome().outputs[""].logits
     np.testing.assert_allclose(np.triu(logits[1, 1:13, 1:13]), np.triu(logits[2, 6:18, 6:18]), atol=1e-4)
     assert not np.allclose(np.triu(logits[1]), np.triu(logits[2]), atol=1e-2)
@@ -61,8 +71,7 @@ def test_a_spans_score_depends_on_what_it_shows_and_not_on_where_it_lies_or_on_p
 def answer_in_a_shared_space(features, sentence, changes, variant=""):
     tiny = TinyModel("robust", STILL | {"data.shared_space": "yes"} | changes, [of_rows(features)])
     tiny.vocabulary = Vocabulary(WHOLE_SENTENCES, 1, ("opens",), 3 * sentence, "", "encoder")
-    settings = Settings.from_flat(Settings.of(tiny.config).flat() | {"model.variant": variant})
-    tiny.model = build_model(settings, tiny.vocabulary)
+    tiny.model = model_of(tiny, variant)
     tiny.batch = tiny.make_batch(tiny.examples)
     answer = jax.jit(
         lambda cells: tiny.model.run(tiny.params, Model.answer, cells, np.zeros(1, int), tiny.batch.tokens, 1)

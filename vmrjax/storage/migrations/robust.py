@@ -46,20 +46,11 @@ class RobustByThresholds(Robust):
 
 
 class RobustWhitened(Robust):
-    """With `model.whiten` of formats 4 to 7: it reads (XXᵀ/d + I)⁻¹X for a video's changes X, at X's own size."""
+    """With `model.whiten` of formats 4 to 7."""
 
     def _changes(self, rows: Rows, mask: Bool[Array, "videos rows"]) -> tuple[Rows, Float[Array, "videos 1 features"]]:
         changes, mean = super()._changes(rows, mask)
-        changes, steps = changes * mask[..., None], changes.shape[1]
-        product = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
-        gram = product(changes, changes.mT) / changes.shape[2] + jnp.eye(steps, dtype=changes.dtype)
-        # Newton's iteration, since a solver would tie an export to LAPACK. The eigenvalues lie from 1 to steps + 1.
-        inverse = 2 / (steps + 2) * jnp.eye(steps, dtype=changes.dtype)
-        for _ in range((steps + 2).bit_length() + 3):
-            inverse = 2 * inverse - product(inverse, product(gram, inverse))
-        whitened = product(inverse, changes)
-        before, after = (jnp.sum(part**2, axis=(1, 2), keepdims=True) + 1e-12 for part in (changes, whitened))
-        return whitened * jnp.sqrt(before / after), mean
+        return whiten(changes * mask[..., None]), mean
 
 
 class RobustWhitenedIfShared(RobustWhitened):
@@ -67,3 +58,17 @@ class RobustWhitenedIfShared(RobustWhitened):
 
     def _changes(self, rows: Rows, mask: Bool[Array, "videos rows"]) -> tuple[Rows, Float[Array, "videos 1 features"]]:
         return (RobustWhitened if self.shared_space else Robust)._changes(self, rows, mask)
+
+
+def whiten(changes: Rows) -> Rows:
+    """Returns (XXᵀ/d + I)⁻¹X for each video's changes X, at X's own size. Padded rows must be zero."""
+    steps = changes.shape[1]
+    product = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+    gram = product(changes, changes.mT) / changes.shape[2] + jnp.eye(steps, dtype=changes.dtype)
+    # Newton's iteration, since a solver would tie an export to LAPACK. The eigenvalues lie from 1 to steps + 1.
+    inverse = 2 / (steps + 2) * jnp.eye(steps, dtype=changes.dtype)
+    for _ in range((steps + 2).bit_length() + 3):
+        inverse = 2 * inverse - product(inverse, product(gram, inverse))
+    whitened = product(inverse, changes)
+    before, after = (jnp.sum(part**2, axis=(1, 2), keepdims=True) + 1e-12 for part in (changes, whitened))
+    return whitened * jnp.sqrt(before / after)

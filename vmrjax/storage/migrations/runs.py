@@ -87,13 +87,11 @@ def record_of(stored: Mapping[str, Any], config: Mapping[str, Any]) -> RunRecord
         if flat["model.backbone"] == "zero_shot":
             former = {f"model.{name}": value for name, value in _ZERO_SHOT_BEFORE_FORMAT_3.items()}
             flat, kept = flat | former, kept | former
+        if "dfm" in flat["model.methods"]:
+            flat, kept = _keeping(_DFM_BEFORE_FORMAT_3, flat, kept)
         # A plug-in may be a map model too, so one is known by its settings.
-        is_map = {"model.rows", "model.clips", "model.iou_low"} <= flat.keys()
-        for former in (
-            _DFM_BEFORE_FORMAT_3 if "dfm" in flat["model.methods"] else {},
-            _MAPS_BEFORE_FORMAT_3 if is_map else {},
-        ):
-            flat, kept = _keeping(former, flat, kept)
+        if {"model.rows", "model.clips", "model.iou_low"} <= flat.keys():
+            flat, kept = _keeping(_MAPS_BEFORE_FORMAT_3, flat, kept)
     if stored["format"] < 7:
         flat, kept = _keeping({"train.later_bonus": 0.0}, flat, kept)
     if stored["format"] < 7 and flat["model.backbone"] == "robust":
