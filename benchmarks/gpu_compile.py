@@ -20,7 +20,7 @@ from jax.sharding import Mesh
 
 from benchmarks.arithmetic import count_operations
 from benchmarks.hlo import count_launches, is_one_graph
-from vmrjax._support.compilation import AS_ONE_GRAPH
+from vmrjax._support.compilation import WITH_CUBLAS
 from vmrjax._support.sharding import by_rows, make_mesh, replicated
 from vmrjax.analysis.checks.trials import generated_job
 from vmrjax.cli.arguments import Flags
@@ -111,7 +111,7 @@ def compile_step(
 
     shapes = dataclasses.replace(batch, tables=placed(batch.tables), pointers=placed(batch.pointers, split=True))
     step = Step(job.model, job.optimiser, 0, mesh).whole.jitted
-    options = (AS_ONE_GRAPH if job.model.backbone.loops_over_rows else {}) | {"xla_dump_to": dump}
+    options = WITH_CUBLAS | {"xla_dump_to": dump}
     compiled = step.lower(placed(state), shapes, placed(jax.ShapeDtypeStruct((), "uint32"))).compile(options)
     return compiled, job, count_operations(job.step, state, batch)
 

@@ -12,6 +12,7 @@ import json
 import os
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -46,7 +47,9 @@ _LOSS_TOLERANCE = {"float32": 1e-3, "tf32": 1e-2, "bfloat16": 5e-2}
 _LEAST_SAME_ANSWERS = {"float32": 0.9, "tf32": 0.5, "bfloat16": 0.1}
 _MINUTES_ON_AN_ACCELERATOR, _MINUTES_ON_A_CPU = 8, 120
 # What a case's contenders may need of an accelerator together, and how long their turns may take there.
-_BYTES_OF_A_CASE, _SECONDS_OF_TURNS = 16e9, 12
+_BYTES_OF_A_CASE, _SECONDS_OF_TURNS = 15e9, 12
+# PyTorch chooses its convolutions by timing them in its first steps, so those should not meet another's.
+_FIRST_STEPS = threading.Lock()
 
 
 class Race:
@@ -65,10 +68,12 @@ class Race:
         def ready(name: str) -> None:
             with self._noting_failure(name) as worker:
                 about = worker.call("describe")
-                if name == _EAGER:
-                    _check_agreement(self._case, worker.call("check"), expected, about["precision"])
-                patience = None if name in (OURS, _EAGER) else max(deadline - time.monotonic(), 0)
-                self.found[name] |= about | {"compile_seconds": worker.call("warm_up", patience=patience)}
+                compiles = name == OURS or "compile" in name
+                with contextlib.nullcontext() if compiles else _FIRST_STEPS:
+                    if name == _EAGER:
+                        _check_agreement(self._case, worker.call("check"), expected, about["precision"])
+                    patience = max(deadline - time.monotonic(), 0) if compiles and name != OURS else None
+                    self.found[name] |= about | {"compile_seconds": worker.call("warm_up", patience=patience)}
 
         with concurrent.futures.ThreadPoolExecutor(len(self._workers)) as threads:
             list(threads.map(ready, self._workers))

@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.cases import Case, generate
 from benchmarks.handover import inputs_of, settings_of, weights_of
 from benchmarks.kernels import slowest_kernels
-from vmrjax._support.compilation import Compiled, seconds_compiling
+from vmrjax._support.compilation import Compiled, compile_tuned, seconds_compiling
 from vmrjax._support.sharding import make_mesh, replicate
 from vmrjax._support.stopping import StopRequest
 from vmrjax.config.loading import build_model
@@ -111,7 +111,8 @@ class WithVmrjax:
         path.write_bytes(pickle.dumps((settings, weights_of(params), inputs)))
         if self._case.scored:
             return self._best_spans(draws[0])
-        outcome = jax.jit(lambda params, batch: self._model.run(params, Model.objective, batch))(params, batches[0])
+        objective = jax.jit(lambda params, batch: self._model.run(params, Model.objective, batch))
+        outcome = compile_tuned(objective.lower(params, batches[0]), None)(params, batches[0])
         return np.asarray(outcome.loss + outcome.estimator_loss)
 
     def _draws(self) -> list[list[Example]]:

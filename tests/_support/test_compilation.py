@@ -3,20 +3,28 @@
 from types import SimpleNamespace
 
 import jax
+import numpy as np
 import pytest
 
-from vmrjax._support.compilation import AS_ONE_GRAPH, graph_options
+from vmrjax._support.compilation import compile_tuned
+
+CUDA = "PJRT C API\ncuda 13000"
+CUBLAS, UNTIMED = {"xla_gpu_enable_triton_gemm": False}, {"xla_gpu_autotune_level": 0}
 
 
 @pytest.mark.parametrize(
-    ("runtime", "flags", "expected"),
+    ("runtime", "flags", "function", "expected"),
     [
-        ("PJRT C API\ncuda 12090", "--xla_dump_to=dump", AS_ONE_GRAPH),
-        ("PJRT C API\ncuda 12090", "--xla_gpu_enable_command_buffer=", None),
-        ("PJRT C API\nrocm 70100", "", None),
+        (CUDA, "--xla_dump_to=dump", jax.numpy.dot, CUBLAS | UNTIMED),
+        (CUDA, "", jax.numpy.convolve, CUBLAS),
+        (CUDA, "--xla_gpu_autotune_level=4", jax.numpy.dot, CUBLAS),
+        # Untimed, Triton's products made a step six times as long.
+        (CUDA, "--xla_gpu_enable_triton_gemm=true", jax.numpy.dot, {}),
+        ("PJRT C API\nrocm 70100", "", jax.numpy.dot, {}),
     ],
 )
-def test_loops_join_the_graph_on_cuda_unless_the_user_chose_otherwise(monkeypatch, runtime, flags, expected):
+def test_on_cuda_only_convolutions_are_timed_unless_the_user_chose(monkeypatch, runtime, flags, function, expected):
+    text = jax.jit(function).lower(np.ones(3), np.ones(3)).as_text()
     monkeypatch.setattr(jax, "devices", lambda: [SimpleNamespace(client=SimpleNamespace(platform_version=runtime))])
     monkeypatch.setenv("XLA_FLAGS", flags)
-    assert (graph_options(True), graph_options(False)) == (expected, None)
+    assert compile_tuned(SimpleNamespace(as_text=lambda: text, compile=dict), None) == expected

@@ -43,7 +43,8 @@ def test_the_step_lowers_for_cuda_and_tpu_with_bfloat16_products_and_float32_res
     assert {array.dtype.name for array in jax.tree.leaves(traced.out_info)} == {"float32", "int32"}
     for text in texts:
         assert re.search(r"dot_general.*xbf16>\n", text)
-        assert not re.search(r"convolution\(.*xf32>\n", text) or "vslnet" in name
+        # With one, XLA would have to time the step's kernels on a GPU.
+        assert "stablehlo.convolution" not in text
         assert "callback" not in text
         # Distance correlation multiplies each side once forwards, and three times backwards.
         assert text.count("num_primitive_operations = 3") == (8 if name.endswith("+dcm") else 0)

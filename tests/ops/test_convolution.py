@@ -1,12 +1,11 @@
-import re
-
 import jax
 import numpy as np
 import pytest
 
+from benchmarks.arithmetic import count_operations
 from vmrjax.layers.proposals import same_cells, shrinking_stack
 from vmrjax.ops.grid import Grid
-from vmrjax.ops.kernels import winograd
+from vmrjax.ops.kernels import convolution, winograd
 from vmrjax.ops.kernels.convolution import convolve
 from vmrjax.ops.kernels.footprint import Footprint
 from vmrjax.ops.kernels.winograd import toom_cook
@@ -67,7 +66,9 @@ def test_every_path_is_the_plain_convolution(name, monkeypatch):
         plain, *others = (value_and_gradients(path, *arguments) for path in ("plain", "winograd", "direct"))
         # Three tiles at a time, as on a large map.
         monkeypatch.setattr(winograd, "_CHUNK_VALUES", 64 * 3 * 8)
-        others.append(value_and_gradients("winograd", *arguments))
+        # Seven blocks or so, of which the last is not full.
+        monkeypatch.setattr(convolution, "_BLOCK_VALUES", FOOTPRINTS[name].neighbours.size)
+        others += [value_and_gradients(path, *arguments) for path in ("winograd", "direct")]
     for other in others:
         for found, expected in zip(other, plain, strict=True):
             np.testing.assert_allclose(found, expected, atol=1e-12 * np.abs(expected).max(), rtol=0)
@@ -90,9 +91,5 @@ def test_the_direct_path_skips_the_empty_triangle_both_ways():
     footprint = FOOTPRINTS["the papers' map"]
     cells, kernel, _ = arrays(footprint, np.float32)
     step = jax.value_and_grad(lambda *both: convolve(*both, footprint, "direct").sum(), (0, 1))
-    calls = re.findall(
-        r"stablehlo.convolution.*-> tensor<(\d+)x(\d+)x(\d+)x", jax.jit(step).lower(cells, kernel).as_text()
-    )
-    # One call for the kernel's gradient, and one each way on ten of the sixteen tiles of both maps.
-    assert sorted(calls)[:2] == [("20", "4", "4")] * 2
-    assert len(calls) == 3
+    # The value and each gradient: 136 cells of two maps, 25 taps, 3 inputs and 4 outputs.
+    assert count_operations(step, cells, kernel) == 3 * 2 * (136 * 2 * 25 * 3 * 4)

@@ -62,15 +62,17 @@ def prepared(name, path, precision="float32"):
 def test_the_whole_step(name, path, precision):
     tiny, optimiser, state = prepared(name, path, precision)
     step = Step(tiny.model, optimiser, 0, make_mesh()).whole.jitted
-    found = products(lowered(step.trace(state, tiny.batch, np.uint32(0))))
+    program = lowered(step.trace(state, tiny.batch, np.uint32(0)))
+    found = products(program)
     assert found
     # Winograd's products, layer norms and distances are always exact.
     allowed = {"HIGH", "HIGHEST"} if precision == "tf32" else {"HIGHEST"}
     assert {level for _, _, level in found} <= allowed, found
-    convolutions = {(operand, level) for kind, operand, level in found if kind == "convolution"}
     if path == "direct":
         expected = {"float32": ("f32", "HIGHEST"), "tf32": ("f32", "HIGH"), "bfloat16": ("bf16", "HIGHEST")}
-        assert convolutions == {expected[precision]}
+        taps = f"{tiny.model.backbone.kernel**2 * tiny.model.backbone.width}x"
+        convolutions = products("\n".join(line for line in program.splitlines() if taps in line))
+        assert {(operand, level) for _, operand, level in convolutions} == {expected[precision]}
     assert ("dot_general", "f32", "HIGH") in found or precision != "tf32"
 
 

@@ -31,11 +31,10 @@ QUICKLY: dict[str, Any] = {
     "xla_llvm_disable_expensive_passes": True,
 }
 UNOPTIMISED = QUICKLY | {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
-# XLA's own choice of what goes into a CUDA graph, and loops too. Without those, each round is a launch by the host.
-AS_ONE_GRAPH: dict[str, Any] = {
-    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,CONDITIONAL,WHILE",
-    "xla_gpu_command_buffer_unroll_loops": True,
-}
+# By default XLA compiles and times dozens of kernels for every product, which takes longer than most runs, and far
+# longer on a shared card. cuBLAS chooses well without.
+WITH_CUBLAS: dict[str, Any] = {"xla_gpu_enable_triton_gemm": False}
+_UNTIMED: dict[str, Any] = {"xla_gpu_autotune_level": 0}
 
 _SETTING_UP = threading.Lock()
 _THIS_THREAD = threading.local()
@@ -55,12 +54,11 @@ class Compiled:
         *,
         deterministic: bool = False,
         on_cpu: dict[str, Any] | None = None,
-        as_one_graph: bool = False,
         **options: Any,
     ) -> None:
         self.jitted = jax.jit(function, **options)
         self._options = _DETERMINISTIC if deterministic else {}
-        self._tuning = on_cpu if jax.default_backend() == "cpu" else graph_options(as_one_graph)
+        self._tuning = on_cpu if jax.default_backend() == "cpu" else None
         self._executables: dict[Any, jax.stages.Compiled] = {}
         self._being_compiled: dict[Any, threading.Lock] = {}
 
@@ -100,16 +98,19 @@ class Compiled:
             return executable
 
 
-def graph_options(as_one_graph: bool) -> dict[str, Any] | None:
-    """Only NVIDIA's GPUs get them, and a user's own flags for graphs come first."""
-    is_cuda = "cuda" in jax.devices()[0].client.platform_version
-    is_chosen = "command_buffer" in os.environ.get("XLA_FLAGS", "")
-    return AS_ONE_GRAPH if as_one_graph and is_cuda and not is_chosen else None
+def cuda_options(lowered: jax.stages.Lowered) -> dict[str, Any]:
+    """Only NVIDIA's GPUs get them, and a user's own flags come first."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    if "cuda" not in jax.devices()[0].client.platform_version or "triton_gemm" in flags:
+        return {}
+    # Untimed, a convolution can take thousands of times as long. No built-in model has one by default.
+    is_timed = "autotune_level" in flags or "stablehlo.convolution" in lowered.as_text()
+    return WITH_CUBLAS | ({} if is_timed else _UNTIMED)
 
 
 def compile_tuned(lowered: jax.stages.Lowered, tuning: dict[str, Any] | None, **options: Any) -> jax.stages.Compiled:
     try:
-        return lowered.compile(options | (tuning or {}))
+        return lowered.compile(cuda_options(lowered) | options | (tuning or {}))
     except jax.errors.JaxRuntimeError as error:
         # Another release of XLA may lack an option.
         if "option" not in str(error):

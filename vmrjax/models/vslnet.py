@@ -69,7 +69,6 @@ class VslNet(Backbone):
     nms: Proportion = 0.5  # The IoU threshold of non-maximum suppression.
     batch_padding: bool = False  # Whether other examples' padding leaks into an answer, as in the original.
 
-    loops_over_rows: ClassVar[bool] = True
     presets: ClassVar[Presets] = {
         EVERY_DATASET: {
             "data.words": "glove.840B",

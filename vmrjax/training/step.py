@@ -137,9 +137,7 @@ class Step:
             return _update(optimiser, state, gradients), losses
 
         def compiled(function: Callable[..., Any], **more: Any) -> Compiled:
-            options = model.compile_options(deterministic)
-            options["as_one_graph"] = model.backbone.loops_over_rows
-            return Compiled(function, out_shardings=replicated(mesh), **options, **more)
+            return Compiled(function, out_shardings=replicated(mesh), **model.compile_options(deterministic), **more)
 
         self.whole = compiled(whole_step, donate_argnums=0)
         self.several = compiled(several_steps, donate_argnums=0)

@@ -13,7 +13,7 @@ import numpy as np
 import optax
 from jaxtyping import Float
 
-from vmrjax._support.compilation import UNOPTIMISED, compile_tuned, graph_options
+from vmrjax._support.compilation import UNOPTIMISED, compile_tuned
 from vmrjax._support.sharding import make_mesh, replicate
 from vmrjax.config.loading import build_model, preset
 from vmrjax.config.settings import Settings
@@ -81,7 +81,7 @@ class Trial:
         with job.loading(0, mesh) as batches:
             batch = placed(next(batches)[0], mesh)
         compute = jax.jit(functools.partial(gradients_of, job.model, seed=0))
-        tuning = graph_options(job.model.backbone.loops_over_rows) or (None if optimised else self._tuning)
+        tuning = None if optimised else self._tuning
         return self._errors(*_once(compute, replicate(self._state, mesh), batch, tuning=tuning))
 
     def under_pmap(self, precision: str) -> Errors:
@@ -105,7 +105,7 @@ class Trial:
 
     def _job(self, settings: Mapping[str, Any]) -> Job:
         known = {name: value for name, value in (_SMALL | dict(settings)).items() if name in self._preset.flat()}
-        small = self._preset.overridden(known | {"train.batch_size": whole_batch(_LEAST_BATCH)})
+        small = self._preset.overridden(known | {"train.batch_size": whole_batch(_LEAST_BATCH), "train.workers": 0})
         return generated_job(small, _VIDEOS, _FEATURE_WIDTH, _ROWS_PER_SECOND)
 
     def _errors(self, gradients: Params, losses: Losses) -> Errors:

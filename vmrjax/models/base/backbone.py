@@ -83,8 +83,6 @@ class Backbone(Reader, Configurable, nn.Module, abc.ABC):
     takes_mixed_labels: ClassVar[bool] = True
     # Whether each operation keeps all cores busy, so that running several at once would only cost memory.
     has_large_arrays: ClassVar[bool] = False
-    # Whether its step has a loop with a round for each clip, which a GPU should replay as part of one graph.
-    loops_over_rows: ClassVar[bool] = False
 
     @abc.abstractmethod
     def encode_videos(self, videos: Arrays) -> Cells:
