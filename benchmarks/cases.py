@@ -30,6 +30,10 @@ class Case:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     by_default: bool = True
 
+    def is_loaded(self, platform: str) -> bool:
+        """On an accelerator, the small models take several steps in a call, which needs the loader."""
+        return self.through_loader or (platform != "cpu" and self.batches > 1)
+
     def steps_of_a_turn(self, platform: str) -> int:
         return 1 if self.scored else self.batches if platform == "cpu" else _STEPS_ON_AN_ACCELERATOR
 

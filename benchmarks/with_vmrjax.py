@@ -42,7 +42,7 @@ class WithVmrjax:
     def __init__(self, case: Case, overrides: dict[str, Any]) -> None:
         if case.cpu_batch and jax.default_backend() == "cpu":
             overrides = {"train.batch_size": case.cpu_batch} | overrides
-        if not case.through_loader:
+        if not (is_loaded := case.is_loaded(jax.default_backend())):
             overrides = overrides | {"train.loader": "stream"}
         self._case, self._settings = case, case.settings_with(overrides)
         self._steps = case.steps_of_a_turn(jax.default_backend())
@@ -58,7 +58,7 @@ class WithVmrjax:
             self._network = Network(compiled, self._params, lambda _: self._vocabulary, pad_shapes, size)
             return
         place = functools.partial(shard_batch, mesh=self._mesh)
-        if case.through_loader:
+        if is_loaded:
             batches = self._loader.enter_context(self._job.loading(0, self._mesh))
         else:
             batches = itertools.cycle([[place(self._batch(examples))] for examples in self._draws()])

@@ -126,6 +126,8 @@ class Dfm(Disentangling):
 
         def with_mixed(values: Tensor) -> Tensor:
             shares = inputs["dfm.shares"].reshape(-1, *[1] * (values.ndim - 1))
+            # Autocast leaves `lerp` alone, and cuDNN's LSTM returns float16.
+            values = values.to(shares.dtype)
             return torch.cat([values[own], torch.lerp(values[partners], values[examples], shares)])
 
         index = inputs["video_index"][torch.cat([own, examples])]

@@ -1,8 +1,8 @@
 """Which lengths a run pads its batches to, and from which step on.
 
-Each length is one more compilation. A run starts with the longest, which holds any batch, and takes up another once
-the padding has cost as much time as compiling it does. The run's own length has no say, so that a lengthened run ends
-as an unbroken one.
+Each length is one more compilation. A run starts with the longest, which holds any batch. On a CPU it takes up another
+once the padding has cost as much time as compiling it does. The run's own length has no say, so that a lengthened run
+ends as an unbroken one.
 """
 
 import math
@@ -14,14 +14,13 @@ from vmrjax.config.settings import TrainSettings
 from vmrjax.models.base.backbone import Backbone
 from vmrjax.models.inputs.batches import PadShapes
 from vmrjax.models.inputs.examples import Example
+from vmrjax.ops.kernels.forms import is_for_cpu
 
 # The shapes of the batches after each of these numbers of steps. The first is 0.
 Stages = dict[int, PadShapes]
 
 # A CPU compiles a step in the time of steps whose batch size × rows × width² add up to about this.
 _WORK_OF_A_COMPILATION = 3e9
-# A guess at how much quicker an accelerator's steps are.
-_ACCELERATION = 50
 _MOST_FEWER_ROWS = 3
 _LEAST_SAVING = 0.01
 
@@ -31,12 +30,13 @@ def plan_stages(backbone: Backbone, train: TrainSettings, examples: Sequence[Exa
     if not backbone.max_bucket_length:
         return {0: pad_shapes}
     shapes = pad_shapes._replace(rows=min(pad_shapes.rows, backbone.max_bucket_length))
+    # An accelerator waits for the host unless it takes several steps in a call, and those must have one length.
+    if not is_for_cpu():
+        return {0: shapes}
     size = train.batch_size // train.accumulate
-    is_on_cpu = jax.default_backend() == "cpu"
-    work_of_a_step = train.batch_size * shapes.rows * backbone.width**2 / (1 if is_on_cpu else _ACCELERATION)
-    steps_a_compilation = _WORK_OF_A_COMPILATION / work_of_a_step
-    # Packing would move rows between devices, and on an accelerator it has not been shown to pay.
-    may_pack = backbone.packs_rows and is_on_cpu and jax.device_count() == 1
+    steps_a_compilation = _WORK_OF_A_COMPILATION / (train.batch_size * shapes.rows * backbone.width**2)
+    # Packing would move rows between devices.
+    may_pack = backbone.packs_rows and jax.device_count() == 1
 
     stages, step = {0: shapes}, 0
     while True:
