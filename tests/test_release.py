@@ -166,6 +166,19 @@ def test_a_robust_that_was_stored_whitened_stays_so_and_its_command_resumes_it(s
     np.testing.assert_allclose(found[0, :75], expected / expected.std(), atol=1e-3)
 
 
+def test_a_few_shot_that_was_fitted_without_courses_still_finds_what_it_was_taught():
+    today = preset("custom:few_shot")
+    run = stored_in(7, today, {})
+    assert with_defaults(today, run.kept_defaults) == run.settings
+    sentence, look, other = np.eye(3, 8, dtype=np.float32)
+    fitted = {"sentences": sentence[None], "looks": look[None], "lengths": np.zeros(1), "longer": np.zeros(())}
+    rows = 5 + np.random.default_rng(0).normal(0, 0.1, (60, 8)).astype(np.float32)
+    rows[10:18] += 2 * other
+    rows[40:48] += 2 * look
+    model = build_model(run.settings).given(fitted)
+    assert model.find([vmrjax.EncodedVideo("", 60, rows)], sentence, 1)[0][1:3] == (40, 48)
+
+
 @pytest.mark.parametrize("steps", [1, 7, 75])
 def test_whitening_solves_its_equation_whatever_the_padding(steps):
     random = np.random.default_rng(0)

@@ -64,7 +64,7 @@ def test_it_learns_which_way_a_moment_runs():
 
     model, unseen = taught([both_ways() for _ in range(12)]), [both_ways() for _ in range(40)]
     assert recall(model, unseen) > 0.9
-    without = model.given({name: array for name, array in model.fitted.items() if name != "courses"})
+    without = model.given(model.fitted | {"courses": 0 * model.fitted["courses"]})
     assert recall(without, unseen) < 0.6
 
 

@@ -430,6 +430,9 @@ def test_what_to_expect_of_teaching_follows_the_number_of_labels(browser, tmp_pa
         page.until("$('#outlook')?.textContent.includes('25 such labels made no difference')")
         assert client.change(add=labels[49]).ok
         page.until("$('#outlook').textContent.includes('one or two more moments in a hundred')")
+    with serving(tmp_path / "videos", tiny_encoder, settings={"model.width": "16"}) as client:
+        browser.get(f"{client.address}/?view=teach")
+        page.until("$('#outlook')?.textContent.includes('a network gained nothing clear')")
 
 
 def test_teaching_takes_a_better_model_and_can_go_back(browser, tmp_path, tiny_encoder):

@@ -15,6 +15,7 @@ from vmrjax.config.loading import build_model, preset
 from vmrjax.config.settings import Settings
 from vmrjax.data.generated import like_charades
 from vmrjax.models.inputs.batches import PadShapes
+from vmrjax.ops.kernels.forms import forms_for
 from vmrjax.training import lengths, step
 from vmrjax.training.job import Job
 from vmrjax.training.trainer import Trainer
@@ -44,6 +45,15 @@ def test_at_its_papers_size_a_run_has_one_length_for_dozens_of_steps_and_ends_wi
     assert 24 < second_step < 300
     assert job.pad_shapes.cost(examples, settings.train.batch_size) < 0.6
     assert len(job.pad_shapes.fewer_rows) <= 3
+
+
+def test_an_accelerator_keeps_one_length_so_that_its_calls_hold_several_steps():
+    settings = preset("charades_sta:vslnet")
+    examples, vocabulary = like_charades(settings.data, 400, 4, 1)
+    planned = build_model(settings).backbone, settings.train, examples, PadShapes.of(examples, vocabulary)
+    assert len(lengths.plan_stages(*planned)) > 1
+    with forms_for("gpu"):
+        assert lengths.plan_stages(*planned) == {0: planned[-1]}
 
 
 def test_a_batchs_length_is_the_same_in_a_shorter_run_a_resumed_one_and_from_either_loader(job_of):

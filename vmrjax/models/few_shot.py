@@ -92,7 +92,7 @@ class FewShot(ZeroShot):
         return taught + (np.float32(peaks(cosines - bias).max()) - peaks(taught - bias).max())
 
     def course(self, video: Searchable, sentence: Vector) -> Course | None:
-        if "courses" not in self.fitted:
+        if not self.fitted:
             return None
         directions = self._predicted("courses", sentence).reshape(2, -1)
         # Where labels are few or disagree, these are short.
@@ -107,7 +107,7 @@ class FewShot(ZeroShot):
         longer = float(self.fitted["longer"] + self._predicted("lengths", sentence))
         return untaught._replace(
             typical_seconds=self.seconds * math.exp(longer) * _LONGER**familiarity,
-            spread=self.spread + familiarity * (float(self.fitted.get("spread", self.spread)) - self.spread),
+            spread=self.spread + familiarity * (float(self.fitted["spread"]) - self.spread),
             action=action._replace(scan=action.scan * _TRUST**familiarity),
         )
 

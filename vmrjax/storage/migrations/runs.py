@@ -18,6 +18,7 @@ _Flat = dict[str, Any]
 VARIANTS["by_thresholds"] = "vmrjax.storage.migrations.robust:RobustByThresholds"
 VARIANTS["whitened"] = "vmrjax.storage.migrations.robust:RobustWhitened"
 VARIANTS["whitened_if_shared"] = "vmrjax.storage.migrations.robust:RobustWhitenedIfShared"
+VARIANTS["of_looks"] = "vmrjax.storage.migrations.few_shot:FewShotOfLooks"
 _DETR = {"model.cut_videos": True, "model.unit_clips": True, "model.unit_tokens": True}
 # By backbone or method: the defaults of a run that lacks any of these settings, since it is older than they are.
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -103,6 +104,8 @@ def record_of(stored: Mapping[str, Any], config: Mapping[str, Any]) -> RunRecord
         whiten = flat.pop("model.whiten", "no")
         if whiten == "yes" or (whiten == "auto" and flat["data.shared_space"] == "yes"):
             flat[VARIANT] = kept[VARIANT] = "whitened" if whiten == "yes" else "whitened_if_shared"
+    if stored["format"] < 8 and flat["model.backbone"] == "few_shot":
+        flat[VARIANT] = kept[VARIANT] = "of_looks"
     if "data.mend" not in flat and flat["data.videos"]:
         # It keeps the features that it began with.
         flat["data.mend"] = kept["data.mend"] = False
