@@ -108,6 +108,7 @@ FIRST_FORMAT_WITH = {
     ),
     "train.prototypes": 6,
     "model.offset_weight": 7,
+    "model.sharpening": 9,
 }
 
 
@@ -137,6 +138,7 @@ def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_
     former = {"model.cues": True, "model.variety": False, "model.zero_shot_weight": 0.5, "model.dropout": 0.5}
     if dataset != "custom":
         former |= {"model.layers": 2, "train.learning_rate": 3e-3, "train.weight_decay": 0.05}
+        former |= {"model.width": 64, "train.epochs": 10}
         former |= {"model.zero_shot_weight": 0.25} if format == 4 else {}
     run = stored_in(format, today.overridden(former), {"model.whiten": "no"} if format == 4 else {})
     backbone = build_model(run.settings).backbone
@@ -146,6 +148,13 @@ def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_
     assert former.items() <= run.settings.flat().items()
     assert (run.settings.train.later_bonus, run.settings.train.prototypes, run.uses_prototypes) == (0, False, False)
     assert with_defaults(today, run.kept_defaults) == run.settings != today
+
+
+def test_a_robust_that_was_stored_before_sharpening_has_none_and_its_command_resumes_it():
+    today = preset("charades_cd:robust")
+    run = stored_in(8, today.overridden({"model.width": 64, "train.epochs": 10}))
+    assert build_model(run.settings).backbone.sharpening == 0 < build_model(today).backbone.sharpening
+    assert with_defaults(today, run.kept_defaults) == run.settings
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 import jax
 import numpy as np
 import pytest
+from scipy.ndimage import uniform_filter1d
 
 from vmrjax import layers
+from vmrjax.layers.clips import sharpened
 
 KEY = jax.random.key(0)
 
@@ -32,3 +34,14 @@ def test_changes_from_the_mean_ignore_padding_and_the_videos_level_and_scale():
     own = video[:, :4] - video[:, :4].mean(axis=1)
     np.testing.assert_allclose(changes[:, :4], own / own.std(), atol=1e-4)
     np.testing.assert_allclose(mean[:, 0], 5 + 0.1 * video[:, :4].mean(axis=1), rtol=1e-6)
+
+
+@pytest.mark.parametrize("steps", [1, 5, 20])
+def test_sharpening_takes_a_share_of_the_moving_mean_off_and_keeps_the_size_whatever_the_padding(steps):
+    video = np.random.default_rng(0).normal(size=(steps, 3)).astype(np.float32)
+    expected = video - 0.65 * uniform_filter1d(video, 7, axis=0, mode="nearest")
+    expected *= np.linalg.norm(video) / np.linalg.norm(expected)
+    padded = np.pad(video, ((0, 4), (0, 0)), constant_values=np.nan)[None]
+    found = sharpened(padded, ~np.isnan(padded[..., 0]), 0.65)[0]
+    np.testing.assert_allclose(found, np.pad(expected, ((0, 4), (0, 0))), atol=1e-5)
+    assert not sharpened(np.zeros_like(padded), ~np.isnan(padded[..., 0]), 0.65).any()

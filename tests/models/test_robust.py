@@ -35,7 +35,7 @@ from vmrjax.video.encoders.encoder import Encoder
 RECALL = "R@1,IoU=0.5"
 STILL = {"shift.share": 0}
 OF_CUSTOM = {"model.feature_scale": 0.3, "model.contrastive_weight": 1.0, "model.presence_weight": 1.0}
-OF_CHARADES = {"model.offset_weight": 1.0}
+OF_CHARADES = {"model.offset_weight": 1.0, "model.sharpening": 0.65}
 
 
 def model_of(tiny, variant):

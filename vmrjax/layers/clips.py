@@ -7,6 +7,9 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from vmrjax.ops.precision import at_least_float32
 
+# So many steps on either side lie around a step.
+_REACH = 3
+
 
 def pool_clips(
     video: Float[Array, "batch steps features"], mask: Bool[Array, "batch steps"], clips: int
@@ -27,6 +30,22 @@ def changes_from_mean(
     mean = jnp.sum(weights * values, axis=1, keepdims=True)
     variance = jnp.sum(weights * (values - mean) ** 2, axis=1, keepdims=True).mean(axis=2, keepdims=True)
     return ((values - mean) * jax.lax.rsqrt(variance + 1e-12)).astype(video.dtype), mean.astype(video.dtype)
+
+
+def sharpened(
+    video: Float[Array, "batch steps features"], mask: Bool[Array, "batch steps"], share: float
+) -> Float[Array, "batch steps features"]:
+    """Returns each valid step less a `share` of the mean around it, at the video's own size, and zeros elsewhere.
+
+    Features drift slowly through a shot, and an action shows in what changes quickly. Padding must come last.
+    """
+    values, steps = jnp.where(mask[..., None], at_least_float32(video), 0), jnp.arange(video.shape[1])
+    # The end steps are repeated, since a shorter window would tell a step where it lies.
+    read = jnp.clip(steps[:, None] + jnp.arange(-_REACH, _REACH + 1), 0, mask.sum(axis=1)[:, None, None] - 1)
+    around = jax.nn.one_hot(read, len(steps), dtype=values.dtype).mean(axis=2) * mask[..., None]
+    sharp = values - share * jnp.matmul(around, values, precision=jax.lax.Precision.HIGHEST)
+    before, after = (jnp.sum(part**2, axis=(1, 2), keepdims=True) + 1e-12 for part in (values, sharp))
+    return (sharp * jnp.sqrt(before / after)).astype(video.dtype)
 
 
 def valid_first(

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from vmrjax._support.ranges import BelowOne, Count, NotNegative, Positive, Proportion
 from vmrjax.layers.basic import Dense, join_heads, normalise, split_heads
-from vmrjax.layers.clips import changes_from_mean
+from vmrjax.layers.clips import changes_from_mean, sharpened
 from vmrjax.layers.dropout import dropout
 from vmrjax.layers.text import Text
 from vmrjax.losses.matching import contrastive_loss, ranking_loss
@@ -114,6 +114,8 @@ class Robust(Backbone):
     dropout: BelowOne | None = 0.5  # The share of feature values that are dropped.
     # The spread at which features are read. Below 1, their first layer starts small and learns more slowly.
     feature_scale: Positive = 1.0
+    # The share of the mean around a time step that is taken off it, so that quick changes count for more than drift.
+    sharpening: BelowOne = 0.0
     nms: Proportion = 0.5  # The IoU threshold of non-maximum suppression.
     cues: bool = True  # Whether it is told how unusual each time step is, and how fast the features change.
     variety: bool = False  # Whether, in a shared space, it goes by a span's variety in place of those two cues.
@@ -164,12 +166,15 @@ class Robust(Backbone):
             "shift.share": 0.5,
         },
         ("charades_sta", "charades_cd"): {
+            "model.width": 128,
             "model.cues": False,
             "model.variety": True,
             "model.offset_weight": 1.0,
             "model.layers": 3,
             "model.dropout": 0.75,
             "model.feature_scale": 0.2,
+            "model.sharpening": 0.65,
+            "train.epochs": 24,
             "train.learning_rate": 5e-3,
             "train.weight_decay": 0.5,
             "train.later_bonus": 3.0,
@@ -247,7 +252,8 @@ class Robust(Backbone):
         return Cells(_joined(self.row_projection(changes)), mask, shared_grid(mask.shape[1]), extras)
 
     def _changes(self, rows: Rows, mask: Bool[Array, "videos rows"]) -> tuple[Rows, Float[Array, "videos 1 features"]]:
-        return changes_from_mean(rows, mask / mask.sum(axis=1, keepdims=True))
+        changes, mean = changes_from_mean(rows, mask / mask.sum(axis=1, keepdims=True))
+        return sharpened(changes, mask, self.sharpening) if self.sharpening else changes, mean
 
     def encode_queries(self, words: Text) -> Text:
         """Encodes a query as a bag of words, and appends the encoder's vector for the whole sentence if it has one."""
