@@ -7,6 +7,7 @@ python -m benchmarks.gpu_compile [--presets=charades_sta:tan] [--cards=H100,A100
 
 import dataclasses
 import importlib.util
+import math
 import os
 import sys
 import tempfile
@@ -116,15 +117,24 @@ def compile_step(
     return compiled, job, count_operations(job.step, state, batch)
 
 
+def bytes_needed(compiled: Any, job: Job) -> int:
+    sizes = compiled.memory_analysis()
+    return sizes.temp_size_in_bytes + sizes.argument_size_in_bytes - job.feed.resident.size
+
+
 def row_of(name: str, overrides: Mapping[str, Any], card: Card, devices: int) -> list[str]:
     with forms_for(card.platform), tempfile.TemporaryDirectory() as dump:
         compiled, job, operations = compile_step(name, overrides, card, devices, dump)
         thunks = "".join(path.read_text() for path in Path(dump).glob("*thunk_sequence_after_thunk_passes.txt"))
-    counts, sizes = count_launches(compiled.as_text()), compiled.memory_analysis()
-    needed = sizes.temp_size_in_bytes + sizes.argument_size_in_bytes - job.feed.resident.size
-    microbatches = 1
-    while needed / microbatches > _TAKEN * card.device_memory_size:
-        microbatches *= 2
+        needed, room = bytes_needed(compiled, job), _TAKEN * card.device_memory_size
+        microbatches = 2 ** max(math.ceil(math.log2(needed / room)), 0)
+        # Not all of the memory shrinks with the batch.
+        while 1 < microbatches < job.settings.train.batch_size // devices:
+            smaller = {**overrides, "train.batch_size": job.settings.train.batch_size // microbatches}
+            if bytes_needed(*compile_step(name, smaller, card, devices, dump)[:2]) <= room:
+                break
+            microbatches *= 2
+    counts = count_launches(compiled.as_text())
     fits = "yes" if microbatches == 1 else f"with train.accumulate={microbatches}"
     launches = [f"{counts[kind]:,}" for kind in ("kernels", "cudnn", "loops", "collectives")]
     work = [f"{operations / devices / 1e9:,.1f}", f"{counts['bytes'] / 1e9:.2f}"]
