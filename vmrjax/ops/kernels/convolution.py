@@ -1,6 +1,7 @@
 """2-D convolution over the map of proposals, from packed cells to packed cells, by any of three paths."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -63,7 +64,7 @@ def _backward(footprint: Footprint, saved: tuple[Array, Array], result_grad: Arr
     taps, reads = mirrored.reshape(-1, mirrored.shape[-1]), _blocks(footprint.reversed, padded)
     centres = jnp.pad(cells, ((0, reads[..., 0].size - len(cells)), (0, 0), (0, 0)))
 
-    def add_block(total: Array, block: tuple[Array, Array]) -> tuple[Array, Array]:
+    def add_block(total: Array, block: tuple[Any, Array]) -> tuple[Array, Array]:
         windows = _windows(padded, block[0])
         return total + jnp.einsum("bct,cbi->ti", windows, block[1], preferred_element_type=total.dtype), windows @ taps
 
