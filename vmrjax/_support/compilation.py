@@ -31,8 +31,8 @@ QUICKLY: dict[str, Any] = {
     "xla_llvm_disable_expensive_passes": True,
 }
 UNOPTIMISED = QUICKLY | {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
-# By default XLA compiles and times dozens of kernels for every product, which takes longer than most runs, and far
-# longer on a shared card. cuBLAS chooses well without.
+# By default XLA compiles and times dozens of kernels for every product, which takes minutes on a shared card.
+# cuBLAS chooses well without.
 WITH_CUBLAS: dict[str, Any] = {"xla_gpu_enable_triton_gemm": False}
 _UNTIMED: dict[str, Any] = {"xla_gpu_autotune_level": 0}
 
