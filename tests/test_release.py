@@ -269,6 +269,8 @@ def test_every_preset_keeps_its_settings_but_for_the_changes_named_here():
         ("", "dcm.frobenius_weight", 1e-5, 0.0),
         ("dfm", "data.words", "glove.840B", "glove.6B"),
         ("robust", "train.epochs", 4, 10),
+        ("robust", "train.epochs", 4, 24),
+        ("robust", "model.width", 64, 128),
         ("robust", "shift.share", 1.0, 0.5),
         ("robust", "model.layers", 2, 3),
         *(("robust", "model.dropout", 0.5, today) for today in (None, 0.75)),
