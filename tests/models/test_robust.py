@@ -34,6 +34,7 @@ from vmrjax.video.encoders.encoder import Encoder
 
 RECALL = "R@1,IoU=0.5"
 STILL = {"shift.share": 0}
+UNSHARPENED = {"model.sharpening": 0.0}
 OF_CUSTOM = {"model.feature_scale": 0.3, "model.contrastive_weight": 1.0, "model.presence_weight": 1.0}
 OF_CHARADES = {"model.offset_weight": 1.0, "model.sharpening": 0.65}
 
@@ -49,7 +50,7 @@ def of_rows(features, sentence="opens", span=(0.0, 1.0), name="video"):
 
 @pytest.mark.parametrize(
     ("more", "variant"),
-    [({}, ""), (OF_CHARADES | OF_CUSTOM, ""), (OF_CHARADES | OF_CUSTOM, "whitened")],
+    [(UNSHARPENED, ""), (OF_CHARADES | OF_CUSTOM, ""), (OF_CHARADES | OF_CUSTOM | UNSHARPENED, "whitened")],
     ids=["plain", "with all parts", "as stored with whitening"],
 )
 def test_a_spans_score_depends_on_what_it_shows_and_not_on_where_it_lies_or_on_padding(more, variant):
