@@ -46,7 +46,7 @@ def test_two_sound_devices_pass_and_are_timed():
 
 @pytest.mark.slow
 def test_wrong_kernels_and_a_wrong_restore_fail(cli, monkeypatch):
-    sweep, tiled, latest = winograd._sweep, convolution._as_a_product, Checkpoints.latest
+    sweep, product, latest = winograd._sweep, convolution._as_a_product, Checkpoints.latest
 
     def with_a_wrong_gradient(*arguments):
         result, kernel_grad = sweep(*arguments)
@@ -57,7 +57,7 @@ def test_wrong_kernels_and_a_wrong_restore_fail(cli, monkeypatch):
         return saved._replace(params=jax.tree.map(lambda array: array.astype("float16"), saved.params))
 
     monkeypatch.setattr(winograd, "_sweep", with_a_wrong_gradient)
-    monkeypatch.setattr(convolution, "_as_a_product", lambda cells, kernel, at: tiled(cells, kernel[::-1], at))
+    monkeypatch.setattr(convolution, "_as_a_product", lambda cells, kernel, at: product(cells, kernel[::-1], at))
     monkeypatch.setattr(Checkpoints, "latest", halved)
     failed = failures(cli("check", "--json", "--nospeed", "--models=tcn"))
     assert set(failed) == {("jit", "float32"), ("jit", "bfloat16"), ("pmap", "float32"), ("a restore", "float32")}

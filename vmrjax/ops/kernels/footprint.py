@@ -37,12 +37,3 @@ def look_up(cells: Int[np.ndarray, "cells 2"], positions: Int[np.ndarray, "*shap
     table = np.full((high - low + 1, high - low + 1), len(cells), np.int32)
     table[cells[:, 0] - low, cells[:, 1] - low] = np.arange(len(cells))
     return table[positions[..., 0] - low, positions[..., 1] - low]
-
-
-def cover(
-    wanted: Int[np.ndarray, "wanted 2"], side: int
-) -> tuple[Int[np.ndarray, "tiles 2"], Int[np.ndarray, " wanted"], Int[np.ndarray, " wanted"]]:
-    """Returns the corners of the fewest square tiles that hold the cells, each cell's tile, and its position there."""
-    origin = min(square(side), key=lambda origin: len(np.unique((wanted - origin) // side @ [2**16, 1])))
-    tiles, tile_of = np.unique((wanted - origin) // side, axis=0, return_inverse=True)
-    return tiles * side + origin, tile_of.ravel(), (wanted - origin) % side @ [side, 1]

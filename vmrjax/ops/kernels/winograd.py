@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from numpy.polynomial.polynomial import polyfromroots
 
-from vmrjax.ops.kernels.footprint import Footprint, cover, look_up, square
+from vmrjax.ops.kernels.footprint import Footprint, look_up, square
 from vmrjax.ops.kernels.forms import unfused
 
 _TILE = 4
@@ -28,6 +28,15 @@ _CHUNK_VALUES = 24 * 2**20
 # A large map has enough tiles for a quick product in a part of it.
 _CHUNK_TILES = 256
 _EXACT = jax.lax.Precision.HIGHEST
+
+
+def _cover(
+    wanted: Int[np.ndarray, "wanted 2"], side: int
+) -> tuple[Int[np.ndarray, "tiles 2"], Int[np.ndarray, " wanted"], Int[np.ndarray, " wanted"]]:
+    """Returns the corners of the fewest square tiles that hold the cells, each cell's tile, and its position there."""
+    origin = min(square(side), key=lambda origin: len(np.unique((wanted - origin) // side @ [2**16, 1])))
+    tiles, tile_of = np.unique((wanted - origin) // side, axis=0, return_inverse=True)
+    return tiles * side + origin, tile_of.ravel(), (wanted - origin) % side @ [side, 1]
 
 
 def toom_cook(
@@ -77,7 +86,7 @@ class Plan:
 def make_plan(footprint: Footprint) -> Plan:
     kernel = footprint.kernel
     part = min(kernel, _LARGEST_KERNEL)
-    corners, tile_of, position_of = cover(footprint.wanted, _TILE)
+    corners, tile_of, position_of = _cover(footprint.wanted, _TILE)
     offsets = part * square(-(-kernel // part))[:, None, None] + square(_TILE + part - 1)[:, None] + corners
     patches = look_up(footprint.given, offsets - kernel // 2)
     members = look_up(footprint.wanted, square(_TILE)[:, None] + corners)
