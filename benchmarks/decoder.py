@@ -41,7 +41,7 @@ VARIANTS = {
     "one pass, by odd and fast rows": Decoder(by_shots=False),
     **{
         f"actions without {name}": Decoder(action=Decoder().action._replace(**{name: 0}))
-        for name in ("scan", "gain", "variety", "lead", "gap")
+        for name in ("scan", "gain", "variety", "hump", "lead", "gap")
     },
     **{
         f"scenes without {name}": Decoder(scene=Decoder().scene._replace(**{name: 0}))

@@ -97,6 +97,17 @@ def test_of_two_stretches_that_match_alike_the_one_in_which_things_move_is_the_a
     assert np.mean(hits[7]) > 0.85 > 0.65 > np.mean(hits[0])
 
 
+def test_the_hump_centres_an_answer_on_an_action_that_rises_and_falls():
+    random, errors = np.random.default_rng(0), {ACTION.hump: [], 0: []}
+    for first in random.integers(0, 22, 200):
+        rows = one_shot(random, 30)
+        rows[first : first + 8, 0] += 8 * np.hanning(8)
+        for weight, own in errors.items():
+            found = next(spans_in(rows, np.eye(WIDTH)[0], Decoder(action=ACTION._replace(hump=weight))))
+            own.append(abs(np.mean(found) - (first + 4)))
+    assert np.mean(errors[ACTION.hump]) < 0.8 * np.mean(errors[0])
+
+
 @pytest.mark.parametrize("length", [4, 8, 40])
 def test_a_clear_match_before_a_fixed_camera_is_not_drawn_to_its_edges_or_to_motion(length):
     """Its steps are too small to be cuts, and a span across one of them has more variety than the match has."""

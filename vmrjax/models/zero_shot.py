@@ -56,7 +56,7 @@ class ZeroShot(Prior):
     # The median of the prior on a moment's length. 0 switches the prior off.
     seconds: NotNegative = Decoder().typical_seconds
     spread: Positive = Decoder().spread  # That prior's scale, in log seconds.
-    # Whether it finds the scene among the shots first, and then the action inside a long shot, by its variety.
+    # Whether it finds the scene among the shots first, and then the action inside a long shot.
     by_shots: bool = True
     # `thresholds` is a plain baseline, which grows each peak of the cosine until it drops.
     rule: Literal["evidence", "thresholds"] = "evidence"

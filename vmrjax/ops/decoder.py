@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _SHORT_SECONDS = 24
 # Only so many of the likeliest spans are weighed by their variety, which takes their rows' whole width.
 _SHORTLIST = 300
+# A hump counts up to this many standard deviations, or a span would gain by overhanging a sharp, clear match.
+_BEND = 1
 # A scene's typical length, and the length beyond which a shot is searched inside, in typical actions.
 _SCENE, _LONG_SHOT = 1.125, 3.25
 
@@ -147,6 +149,8 @@ class _Stretch:
         if self._course:
             _, trend, bend = self._course.of(edges)
             logits += trend[:, 0] + bend[:, 1]
+        if self._weights.hump:
+            logits -= self._weights.hump * Profiles(self._likeness.curve.T).of(edges).bend[:, 0].clip(-_BEND, _BEND)
         if self._weights.variety:
             edges, logits = _likeliest(edges, logits, _SHORTLIST)
             logits += self._weights.variety * self._variety(edges)

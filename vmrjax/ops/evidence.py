@@ -1,7 +1,8 @@
 """The evidence for a moment in a video's frame-text similarity, in units of the video's own spread.
 
 Each row gives evidence for or against lying in the moment. A span's logit is the sum over its rows, plus its scan
-statistic, a prior on its length, and a term for its ends on cuts or for its variety. Nothing depends on where it lies.
+statistic, a prior on its length, and terms for its ends on cuts, or for its variety and its hump. Nothing depends on
+where it lies.
 `docs/how-to/search-videos.md` gives the reasons, and `benchmarks/decoder.py` shows what each part adds.
 
 These functions take NumPy or JAX arrays, since `robust` starts from the same logits. Its stored weights therefore
@@ -62,10 +63,12 @@ class Weights(NamedTuple):
     cut: float = 1.3
     # The weight of how much the picture changes inside a span.
     variety: float = 0.0
+    # The weight of a similarity that rises towards a span's middle and falls again, as an action's does.
+    hump: float = 0.0
 
 
 # Inside one shot, a span's variety says more than its odd or fast rows do, and what looks like a cut is none.
-ACTION = Weights(oddity=0, motion=0, cut=0, gain=0.07, scan=0.5, variety=7)
+ACTION = Weights(oddity=0, motion=0, cut=0, gain=0.07, scan=0.5, variety=7, hump=2)
 
 
 class Cues(NamedTuple):
