@@ -114,7 +114,9 @@ FIRST_FORMAT_WITH = {
 
 def stored_in(format, settings, since_removed=()):
     config = flatten(settings.as_stored()) | dict(since_removed)
-    config = {name: value for name, value in config.items() if FIRST_FORMAT_WITH.get(name, 1) <= format}
+    # Zero-shot search had a setting of that name before robust did.
+    first = FIRST_FORMAT_WITH | ({"model.by_shots": 10} if settings.model.backbone == "robust" else {})
+    config = {name: value for name, value in config.items() if first.get(name, 1) <= format}
     return record_of({"format": format, "fingerprints": {}, "run": RunRecord(settings, {}, 5).stored_facts()}, config)
 
 
@@ -138,7 +140,7 @@ def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_
     former = {"model.cues": True, "model.variety": False, "model.zero_shot_weight": 0.5, "model.dropout": 0.5}
     if dataset != "custom":
         former |= {"model.layers": 2, "train.learning_rate": 3e-3, "train.weight_decay": 0.05}
-        former |= {"model.width": 64, "train.epochs": 10}
+        former |= {"model.width": 64, "model.members": 3, "model.max_positions": 48, "train.epochs": 10}
         former |= {"model.zero_shot_weight": 0.25} if format == 4 else {}
     run = stored_in(format, today.overridden(former), {"model.whiten": "no"} if format == 4 else {})
     backbone = build_model(run.settings).backbone
@@ -150,10 +152,15 @@ def test_a_stored_robust_keeps_the_defaults_of_its_time_and_its_command_resumes_
     assert with_defaults(today, run.kept_defaults) == run.settings != today
 
 
-def test_a_robust_that_was_stored_before_sharpening_has_none_and_its_command_resumes_it():
+@pytest.mark.parametrize(
+    ("format", "former", "sharpening"),
+    [(8, {"model.width": 64, "train.epochs": 10}, 0), (9, {"train.epochs": 24}, 0.65)],
+)
+def test_a_stored_robust_reads_its_features_as_it_did_and_its_command_resumes_it(format, former, sharpening):
     today = preset("charades_cd:robust")
-    run = stored_in(8, today.overridden({"model.width": 64, "train.epochs": 10}))
-    assert build_model(run.settings).backbone.sharpening == 0 < build_model(today).backbone.sharpening
+    run = stored_in(format, today.overridden(former | {"model.members": 3, "model.max_positions": 48}))
+    backbone = build_model(run.settings).backbone
+    assert (backbone.sharpening, backbone.by_shots, build_model(today).backbone.by_shots) == (sharpening, False, True)
     assert with_defaults(today, run.kept_defaults) == run.settings
 
 
@@ -269,8 +276,9 @@ def test_every_preset_keeps_its_settings_but_for_the_changes_named_here():
         ("", "dcm.frobenius_weight", 1e-5, 0.0),
         ("dfm", "data.words", "glove.840B", "glove.6B"),
         ("robust", "train.epochs", 4, 10),
-        ("robust", "train.epochs", 4, 24),
+        ("robust", "train.epochs", 4, 16),
         ("robust", "model.width", 64, 128),
+        ("robust", "model.max_positions", 48, 64),
         ("robust", "shift.share", 1.0, 0.5),
         ("robust", "model.layers", 2, 3),
         *(("robust", "model.dropout", 0.5, today) for today in (None, 0.75)),

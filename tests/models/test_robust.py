@@ -21,8 +21,8 @@ from vmrjax.models.base.untrained import span_variety
 from vmrjax.models.inputs.batches import Draft, Pool
 from vmrjax.models.inputs.examples import Example, Video
 from vmrjax.models.robust import Robust, SpanScores
-from vmrjax.models.zero_shot import ZeroShot
-from vmrjax.ops.evidence import variety
+from vmrjax.ops.decoder import Decoder
+from vmrjax.ops.evidence import ACTION, variety
 from vmrjax.ops.grid import Grid
 from vmrjax.ops.resampling import even_edges, resample, unit_rows
 from vmrjax.ops.spans import Moment, iou
@@ -98,11 +98,12 @@ def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(by_vari
     if variant:
         assert decoded.edges[0, 0].tolist() == list(stretch[:2]) == [23, 31]
         return
-    in_one_shot = ZeroShot(decoding="likeliest", by_shots=by_variety)
-    (place,) = in_one_shot.find([EncodedVideo("", 40.0, features)], sentence[0], 1)
-    assert best_untrained(output) == (place.first, place.stop)
+    video = EncodedVideo("", 40.0, features)
+    in_one_shot = Decoder(by_expected_iou=False, by_shots=by_variety, action=ACTION._replace(hump=0))
+    found = next(in_one_shot.spans(video.similarity(sentence[0]), video.directions, video.cues, 1))
+    assert best_untrained(output) == found
     # With no cut to go by, a row takes in some of the next one's likeness, so a span may begin one row early.
-    assert (place.first, place.stop) in ((22, 30), (22, 31), (23, 31))
+    assert found in ((22, 30), (22, 31), (23, 31))
     assert output.ranking().max() == pytest.approx(output.logits.max(where=output.mask, initial=-np.inf))
 
 
@@ -128,6 +129,28 @@ def test_the_variety_of_every_span_is_that_of_its_rows_and_a_cut_adds_none():
     for first, last in zip(*np.triu_indices(9), strict=True):
         own = variety(changes[first : last + 1].var(axis=0).sum(), changes.var(axis=0).sum(), last + 1 - first)
         assert found[first, last] == pytest.approx(own, abs=2e-3)
+
+
+def test_by_shots_other_footage_changes_neither_how_a_shot_is_read_nor_its_scene():
+    random = np.random.default_rng(0)
+    own, other = (unit_rows(30 * np.eye(16)[at] + random.normal(size=(12, 16))).astype("f") for at in (0, 1))
+
+    def read(*shots, **settings):
+        rows = np.concatenate(shots)
+        padded, mask = np.pad(rows, ((0, 3), (0, 0)))[None], np.arange(len(rows) + 3)[None] < len(rows)
+        changes, means = Robust(**settings).apply({}, padded, mask, method="_changes")
+        return changes[0, : len(rows)], np.broadcast_to(means, padded.shape)[0, : len(rows)]
+
+    alone, mean = read(own)
+    np.testing.assert_allclose(read(own, by_shots=True, shared_space=True)[0], alone, atol=1e-4)
+    for shots, at in (((own, other), slice(12)), ((other, own), slice(12, 24))):
+        changes, means = read(*shots, by_shots=True, shared_space=True)
+        np.testing.assert_allclose(changes[at] / changes[at].std(), alone, atol=1e-4)
+        assert changes[at].std() == pytest.approx(1, abs=0.2)
+        np.testing.assert_allclose(means[at], mean, atol=1e-6)
+        # Other features have no known distance at which a shot ends.
+        np.testing.assert_array_equal(read(*shots, by_shots=True)[0], read(*shots)[0])
+        assert read(*shots)[0][at].var(axis=0).mean() < 0.1
 
 
 @pytest.mark.parametrize(

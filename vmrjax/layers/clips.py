@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from vmrjax.ops.precision import at_least_float32
+from vmrjax.ops.shots import SURE_CUT_DISTANCE
 
 # So many steps on either side lie around a step.
 _REACH = 3
@@ -32,6 +33,17 @@ def changes_from_mean(
     return ((values - mean) * jax.lax.rsqrt(variance + 1e-12)).astype(video.dtype), mean.astype(video.dtype)
 
 
+def shot_means(
+    directions: Float[Array, "batch steps features"], mask: Bool[Array, "batch steps"]
+) -> Float[Array, "batch steps features"]:
+    """Returns the mean of each step's shot, given an image encoder's features at unit length."""
+    distances = jnp.linalg.norm(jnp.diff(directions, axis=1, prepend=directions[:, :1]), axis=2)
+    shots = jnp.cumsum(distances > SURE_CUT_DISTANCE, axis=1)
+    in_its_shot = ((shots[:, :, None] == shots[:, None]) & mask[:, None]).astype(directions.dtype)
+    shares = in_its_shot / in_its_shot.sum(axis=2, keepdims=True).clip(1)
+    return jnp.matmul(shares, directions, precision=jax.lax.Precision.HIGHEST)
+
+
 def sharpened(
     video: Float[Array, "batch steps features"], mask: Bool[Array, "batch steps"], share: float
 ) -> Float[Array, "batch steps features"]:
@@ -44,8 +56,14 @@ def sharpened(
     read = jnp.clip(steps[:, None] + jnp.arange(-_REACH, _REACH + 1), 0, mask.sum(axis=1)[:, None, None] - 1)
     around = jax.nn.one_hot(read, len(steps), dtype=values.dtype).mean(axis=2) * mask[..., None]
     sharp = values - share * jnp.matmul(around, values, precision=jax.lax.Precision.HIGHEST)
-    before, after = (jnp.sum(part**2, axis=(1, 2), keepdims=True) + 1e-12 for part in (values, sharp))
-    return (sharp * jnp.sqrt(before / after)).astype(video.dtype)
+    return at_size_of(values, sharp).astype(video.dtype)
+
+
+def at_size_of(
+    video: Float[Array, "batch steps features"], filtered: Float[Array, "batch steps features"]
+) -> Float[Array, "batch steps features"]:
+    before, after = (jnp.sum(part**2, axis=(1, 2), keepdims=True) + 1e-12 for part in (video, filtered))
+    return filtered * jnp.sqrt(before / after)
 
 
 def valid_first(

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from vmrjax._support.ranges import BelowOne, Count, NotNegative, Positive, Proportion
 from vmrjax.layers.basic import Dense, join_heads, normalise, split_heads
-from vmrjax.layers.clips import changes_from_mean, sharpened
+from vmrjax.layers.clips import changes_from_mean, sharpened, shot_means
 from vmrjax.layers.dropout import dropout
 from vmrjax.layers.text import Text
 from vmrjax.losses.matching import contrastive_loss, ranking_loss
@@ -60,6 +60,7 @@ _LEFT_TO_THE_SPACE = {
 }
 
 Rows = Float[Array, "videos rows features"]
+Means = Float[Array, "videos #rows features"]
 Hidden = Float[Array, "members queries rows width"]
 
 
@@ -116,6 +117,7 @@ class Robust(Backbone):
     feature_scale: Positive = 1.0
     # The share of the mean around a time step that is taken off it, so that quick changes count for more than drift.
     sharpening: BelowOne = 0.0
+    by_shots: bool = False  # Whether, in a shared space, each shot has a mean of its own in place of the video's.
     nms: Proportion = 0.5  # The IoU threshold of non-maximum suppression.
     cues: bool = True  # Whether it is told how unusual each time step is, and how fast the features change.
     variety: bool = False  # Whether, in a shared space, it goes by a span's variety in place of those two cues.
@@ -167,6 +169,9 @@ class Robust(Backbone):
         },
         ("charades_sta", "charades_cd"): {
             "model.width": 128,
+            "model.members": 6,
+            "model.max_positions": 64,
+            "model.by_shots": True,
             "model.cues": False,
             "model.variety": True,
             "model.offset_weight": 1.0,
@@ -174,7 +179,7 @@ class Robust(Backbone):
             "model.dropout": 0.75,
             "model.feature_scale": 0.2,
             "model.sharpening": 0.65,
-            "train.epochs": 24,
+            "train.epochs": 16,
             "train.learning_rate": 5e-3,
             "train.weight_decay": 0.5,
             "train.later_bonus": 3.0,
@@ -251,8 +256,14 @@ class Robust(Backbone):
             extras |= cues_of(normalise(rows), mask, self.from_key_frames)._asdict()
         return Cells(_joined(self.row_projection(changes)), mask, shared_grid(mask.shape[1]), extras)
 
-    def _changes(self, rows: Rows, mask: Bool[Array, "videos rows"]) -> tuple[Rows, Float[Array, "videos 1 features"]]:
-        changes, mean = changes_from_mean(rows, mask / mask.sum(axis=1, keepdims=True))
+    def _changes(self, rows: Rows, mask: Bool[Array, "videos rows"]) -> tuple[Rows, Means]:
+        weights = mask / mask.sum(axis=1, keepdims=True)
+        if self.by_shots and self.shared_space:
+            # Beside the differences between shots, those inside one would be lost.
+            mean = shot_means(directions := normalise(rows), mask)
+            changes, _ = changes_from_mean(directions - mean, weights)
+        else:
+            changes, mean = changes_from_mean(rows, weights)
         return sharpened(changes, mask, self.sharpening) if self.sharpening else changes, mean
 
     def encode_queries(self, words: Text) -> Text:
@@ -284,12 +295,11 @@ class Robust(Backbone):
         opens, closes, summed, averaged = jnp.moveaxis(head(4, name="evidence")(at_least_float32(hidden)), -1, 0)
         if self.contrastive_weight:
             averaged += _AGREEMENT_GAIN * at_least_float32(fused).sum(axis=-1) / self.width**0.5
+        scene = nn.relu(self._narrow("scene_fusion")(_apart(encoded.extras["scene"], self.members) * query))
+        averaged += head(1, name="scene_evidence")(at_least_float32(scene))[..., 0]
         logits += opens[..., None] + closes[..., None, :] + span_totals(summed) / 4 + span_totals(averaged) / lengths
-        scene = _apart(encoded.extras["scene"], self.members) * query
-        scene = nn.relu(self._narrow("scene_fusion")(scene))
-        whether = head(1, name="scene_evidence")(at_least_float32(scene))
-        inside = summed + averaged + whether[..., 0]
-        logits, inside, rows, query = (part.swapaxes(0, 1) for part in (logits + whether, inside, rows, query[:, :, 0]))
+        inside = summed + averaged
+        logits, inside, rows, query = (part.swapaxes(0, 1) for part in (logits, inside, rows, query[:, :, 0]))
         offsets = None
         if self.offset_weight:
             offsets = as_offsets(head(2, name="offsets")(at_least_float32(hidden))).swapaxes(0, 1)

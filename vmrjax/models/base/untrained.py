@@ -1,12 +1,11 @@
 """Zero-shot search as logits of every span, for a network to start from."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from vmrjax.layers.clips import shot_means
 from vmrjax.ops.evidence import (
     SPREAD,
     TYPICAL_SECONDS,
@@ -21,7 +20,6 @@ from vmrjax.ops.evidence import (
     variety,
 )
 from vmrjax.ops.precision import at_least_float32
-from vmrjax.ops.shots import SURE_CUT_DISTANCE
 
 PerRow = Float[Array, "queries rows"]
 # Indexed by a span's first and last row.
@@ -39,12 +37,8 @@ def span_variety(
     directions: Float[Array, "videos rows width"], mask: Bool[Array, "videos rows"]
 ) -> Float[Array, "videos rows rows"]:
     """Returns each span's `variety`. Rows count from their own shot's mean, or a span across a cut would have most."""
-    product, lengths = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST), span_lengths(mask.shape[1])
-    steps = jnp.linalg.norm(jnp.diff(directions, axis=1, prepend=directions[:, :1]), axis=2)
-    shots = jnp.cumsum(steps > SURE_CUT_DISTANCE, axis=1)
-    in_its_shot = ((shots[:, :, None] == shots[:, None]) & mask[:, None]).astype(directions.dtype)
-    changes = directions - product(in_its_shot / in_its_shot.sum(axis=2, keepdims=True).clip(1), directions)
-    gram = product(changes, changes.mT)
+    changes, lengths = directions - shot_means(directions, mask), span_lengths(mask.shape[1])
+    gram = jnp.matmul(changes, changes.mT, precision=jax.lax.Precision.HIGHEST)
     squares = jnp.diagonal(gram, axis1=1, axis2=2)
     # The products of each row with those from a span's first up to itself, summed up to the span's last.
     products = jnp.cumsum(jax.lax.cumsum(jnp.triu(gram), axis=1, reverse=True), axis=2)
@@ -65,7 +59,10 @@ def by_evidence(
     row_seconds: Float[Array, " queries"],
     is_span: Bool[Array, "queries rows rows"],
 ) -> PerSpan:
-    """Returns the logits of a search in one shot, below the best one, and bounded so that labels can overrule them."""
+    """Returns the logits of a search in one shot, below the best one, and bounded so that labels can overrule them.
+
+    They lack the hump, which adds nothing to what a network learns.
+    """
     mask, lengths, row_seconds = is_span[:, 0], span_lengths(is_span.shape[1]), at_least_float32(row_seconds)[:, None]
     logits = span_totals(row_evidence(likeness, mask, weights) * jnp.minimum(row_seconds, 1))
     logits += length_prior(row_seconds * lengths[0], TYPICAL_SECONDS, SPREAD)[:, lengths - 1]

@@ -6,11 +6,12 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 
+from vmrjax.layers.clips import at_size_of
 from vmrjax.models.base.backbone import Cells
 from vmrjax.models.base.untrained import PerRow, span_totals
-from vmrjax.models.robust import CLEAR, TRUST_GAIN, Guidance, Hidden, Robust, Rows
+from vmrjax.models.robust import CLEAR, TRUST_GAIN, Guidance, Hidden, Means, Robust, Rows
 from vmrjax.ops.stretches import Thresholds
 
 # A SigLIP cosine of about this is a match.
@@ -48,7 +49,7 @@ class RobustByThresholds(Robust):
 class RobustWhitened(Robust):
     """With `model.whiten` of formats 4 to 7."""
 
-    def _changes(self, rows: Rows, mask: Bool[Array, "videos rows"]) -> tuple[Rows, Float[Array, "videos 1 features"]]:
+    def _changes(self, rows: Rows, mask: Bool[Array, "videos rows"]) -> tuple[Rows, Means]:
         changes, mean = super()._changes(rows, mask)
         return whiten(changes * mask[..., None]), mean
 
@@ -56,7 +57,7 @@ class RobustWhitened(Robust):
 class RobustWhitenedIfShared(RobustWhitened):
     """With `model.whiten=auto`. Only the vocabulary shows whether there is a shared space."""
 
-    def _changes(self, rows: Rows, mask: Bool[Array, "videos rows"]) -> tuple[Rows, Float[Array, "videos 1 features"]]:
+    def _changes(self, rows: Rows, mask: Bool[Array, "videos rows"]) -> tuple[Rows, Means]:
         return (RobustWhitened if self.shared_space else Robust)._changes(self, rows, mask)
 
 
@@ -69,6 +70,4 @@ def whiten(changes: Rows) -> Rows:
     inverse = 2 / (steps + 2) * jnp.eye(steps, dtype=changes.dtype)
     for _ in range((steps + 2).bit_length() + 3):
         inverse = 2 * inverse - product(inverse, product(gram, inverse))
-    whitened = product(inverse, changes)
-    before, after = (jnp.sum(part**2, axis=(1, 2), keepdims=True) + 1e-12 for part in (changes, whitened))
-    return whitened * jnp.sqrt(before / after)
+    return at_size_of(changes, product(inverse, changes))

@@ -11,7 +11,7 @@ from vmrjax.inference.record import RunRecord
 from vmrjax.inference.streams import named_streams
 from vmrjax.models.base.registry import VARIANT, VARIANTS
 
-FORMAT = 9
+FORMAT = 10
 
 _Flat = dict[str, Any]
 
@@ -70,7 +70,11 @@ _ROBUST_BEFORE_FORMAT_7: _Flat = {
     "train.prototypes": False,
 }
 _ROBUST_ON_CHARADES_IN_FORMATS_4_TO_6: _Flat = {"model.zero_shot_weight": 0.25}
-_ROBUST_ON_CHARADES_BEFORE_FORMAT_9: _Flat = {"model.width": 64, "train.epochs": 10}
+# By the format that changed them: its defaults on any dataset, and those on Charades.
+_ROBUST_BEFORE: dict[int, tuple[_Flat, _Flat]] = {
+    9: ({"model.sharpening": 0.0}, {"model.width": 64, "train.epochs": 10}),
+    10: ({"model.by_shots": False}, {"model.members": 3, "model.max_positions": 48, "train.epochs": 24}),
+}
 _MAPS_BEFORE_FORMAT_3: _Flat = {"model.centre": False, "model.feature_dropout": 0.0, "model.ranking_weight": 0.0}
 _ZERO_SHOT_BEFORE_FORMAT_3 = {"ranking": "means", "by_shots": False}
 
@@ -108,9 +112,11 @@ def record_of(stored: Mapping[str, Any], config: Mapping[str, Any]) -> RunRecord
     if stored["format"] < 8 and flat["model.backbone"] == "few_shot":
         flat[VARIANT] = kept[VARIANT] = "of_looks"
     # A plug-in may inherit from robust, so that is known by its settings.
-    if stored["format"] < 9 and {"model.members", "model.label_power"} <= flat.keys():
-        on_charades = _ROBUST_ON_CHARADES_BEFORE_FORMAT_9 if flat["data.dataset"].startswith("charades") else {}
-        flat, kept = _keeping({"model.sharpening": 0.0} | on_charades, flat, kept)
+    if {"model.members", "model.label_power"} <= flat.keys():
+        for changed_in, (anywhere, on_charades) in _ROBUST_BEFORE.items():
+            if stored["format"] < changed_in:
+                former = anywhere | on_charades if flat["data.dataset"].startswith("charades") else anywhere
+                flat, kept = _keeping(former, flat, kept)
     if "data.mend" not in flat and flat["data.videos"]:
         # It keeps the features that it began with.
         flat["data.mend"] = kept["data.mend"] = False
