@@ -20,6 +20,7 @@ from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.storage.exports import read_model
 from vmrjax.storage.migrations.robust import RobustByThresholds, whiten
 from vmrjax.storage.migrations.runs import FORMAT, record_of
+from vmrjax.training.setup import settled
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format_1"
 ANSWERS, PRESETS = (json.loads((FIXTURES / f"{name}.json").read_text()) for name in ("answers", "presets"))
@@ -162,6 +163,14 @@ def test_a_stored_robust_reads_its_features_as_it_did_and_its_command_resumes_it
     backbone = build_model(run.settings).backbone
     assert (backbone.sharpening, backbone.by_shots, build_model(today).backbone.by_shots) == (sharpening, False, True)
     assert with_defaults(today, run.kept_defaults) == run.settings
+
+
+def test_a_stored_robust_in_a_shared_space_on_custom_stays_unsharpened_and_its_command_resumes_it():
+    today = preset("custom").overridden({"data.text_features": "sentences.npz", "data.shared_space": "yes"})
+    run = stored_in(9, settled(today.overridden({"model.sharpening": 0.0, "model.offset_weight": 0.0})))
+    backbone = build_model(run.settings).backbone
+    assert (backbone.sharpening, backbone.offset_weight, backbone.by_shots) == (0, 0, False)
+    assert settled(with_defaults(today, run.kept_defaults)) == run.settings != settled(today)
 
 
 @pytest.mark.parametrize(

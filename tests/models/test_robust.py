@@ -156,15 +156,17 @@ def test_by_shots_other_footage_changes_neither_how_a_shot_is_read_nor_its_scene
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ({}, [0.5, 1, 1]),
-        ({"data.shared_space": "yes"}, [0.75, 0, 0]),
-        ({"data.shared_space": "yes", "model.contrastive_weight": "1", "model.dropout": "0.5"}, [0.5, 1, 0]),
-        ({"model.presence_weight": "0"}, [0.5, 1, 0]),
+        ({}, [0.5, 1, 1, 0, 0]),
+        ({"data.shared_space": "yes"}, [0.75, 0, 0, 0.65, 1]),
+        ({"data.shared_space": "yes", "model.contrastive_weight": "1", "model.dropout": "0.5"}, [0.5, 1, 0, 0.65, 1]),
+        ({"data.shared_space": "yes", "model.sharpening": "0"}, [0.75, 0, 0, 0, 1]),
+        ({"model.presence_weight": "0"}, [0.5, 1, 0, 0, 0]),
     ],
 )
-def test_on_custom_what_fits_the_labels_closely_is_off_in_a_shared_space_unless_asked_for(changes, expected):
+def test_on_custom_some_defaults_follow_whether_there_is_a_shared_space(changes, expected):
     flat = settled(preset("custom").overridden({"data.text_features": "sentences.npz"} | changes)).flat()
-    assert [flat[f"model.{name}"] for name in ("dropout", "contrastive_weight", "presence_weight")] == expected
+    names = ("dropout", "contrastive_weight", "presence_weight", "sharpening", "offset_weight")
+    assert [flat[f"model.{name}"] for name in names] == expected
     assert (flat["model.feature_scale"], flat["train.later_bonus"]) == (0.3, 3)
 
 

@@ -57,6 +57,8 @@ _LEFT_TO_THE_SPACE = {
     "model.dropout": (0.5, 0.75),
     "model.contrastive_weight": (1.0, 0.0),
     "model.presence_weight": (1.0, 0.0),
+    "model.sharpening": (0.0, 0.65),
+    "model.offset_weight": (0.0, 1.0),
 }
 
 Rows = Float[Array, "videos rows features"]
@@ -116,7 +118,7 @@ class Robust(Backbone):
     # The spread at which features are read. Below 1, their first layer starts small and learns more slowly.
     feature_scale: Positive = 1.0
     # The share of the mean around a time step that is taken off it, so that quick changes count for more than drift.
-    sharpening: BelowOne = 0.0
+    sharpening: BelowOne | None = 0.0
     by_shots: bool = False  # Whether, in a shared space, each shot has a mean of its own in place of the video's.
     nms: Proportion = 0.5  # The IoU threshold of non-maximum suppression.
     cues: bool = True  # Whether it is told how unusual each time step is, and how fast the features change.
@@ -133,7 +135,7 @@ class Robust(Backbone):
     # The weight of a loss on whether any span is right, which makes the windows of a long video compare.
     presence_weight: NotNegative | None = 0.0
     # The weight of a loss on how far the moment's ends lie from each of its time steps, which then vote on the answer.
-    offset_weight: NotNegative = 0.0
+    offset_weight: NotNegative | None = 0.0
     # Whether the sentence has a say in how long its moment is likely to last.
     length_by_query: bool = True
     # Whether a sentence comes as one vector, in the space of the rows.
@@ -163,6 +165,7 @@ class Robust(Backbone):
             "model.row_weight": 3.0,
             "model.feature_scale": 0.3,
             "model.variety": True,
+            "model.by_shots": True,
             "train.later_bonus": 3.0,
             **dict.fromkeys(_LEFT_TO_THE_SPACE),
             "shift.share": 0.5,
@@ -379,7 +382,7 @@ class Robust(Backbone):
             best = targets["labels"].max(axis=(1, 2), where=output.mask, initial=0) ** (1 / self.label_power)
             by_member = optax.sigmoid_binary_cross_entropy(anywhere, best[:, None])
             terms["presence"] = Term(jnp.mean(weights[:, None] * by_member), self.presence_weight)
-        if output.offsets is not None:
+        if self.offset_weight and output.offsets is not None:
             inside = targets["inside"] * output.mask[:, 0]
             by_member = offset_loss(output.offsets, targets["offsets"][:, None], inside[:, None])
             terms["offsets"] = Term(jnp.mean(weights[:, None] * by_member), self.offset_weight)

@@ -73,7 +73,10 @@ _ROBUST_ON_CHARADES_IN_FORMATS_4_TO_6: _Flat = {"model.zero_shot_weight": 0.25}
 # By the format that changed them: its defaults on any dataset, and those on Charades.
 _ROBUST_BEFORE: dict[int, tuple[_Flat, _Flat]] = {
     9: ({"model.sharpening": 0.0}, {"model.width": 64, "train.epochs": 10}),
-    10: ({"model.by_shots": False}, {"model.members": 3, "model.max_positions": 48, "train.epochs": 24}),
+    10: (
+        {"model.by_shots": False, "model.sharpening": 0.0, "model.offset_weight": 0.0},
+        {"model.members": 3, "model.max_positions": 48, "train.epochs": 24},
+    ),
 }
 _MAPS_BEFORE_FORMAT_3: _Flat = {"model.centre": False, "model.feature_dropout": 0.0, "model.ranking_weight": 0.0}
 _ZERO_SHOT_BEFORE_FORMAT_3 = {"ranking": "means", "by_shots": False}
