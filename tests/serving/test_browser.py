@@ -427,12 +427,12 @@ def test_what_to_expect_of_teaching_follows_the_number_of_labels(browser, tmp_pa
         client.status_when(lambda status: not status["indexing"]["is_running"])
         assert all(client.change(add=one).ok for one in labels[:49])
         browser.get(f"{client.address}/?view=teach")
-        page.until("$('#outlook')?.textContent.includes('25 such labels made no difference')")
+        page.until("$('#outlook')?.textContent.includes('25 such labels made no clear difference')")
         assert client.change(add=labels[49]).ok
-        page.until("$('#outlook').textContent.includes('one or two more moments in a hundred')")
+        page.until("$('#outlook').textContent.includes('two or three more moments in a hundred')")
     with serving(tmp_path / "videos", tiny_encoder, settings={"model.width": "16"}) as client:
         browser.get(f"{client.address}/?view=teach")
-        page.until("$('#outlook')?.textContent.includes('a network gained nothing clear')")
+        page.until("$('#outlook')?.textContent.includes('a network gained nothing from 200')")
 
 
 def test_teaching_takes_a_better_model_and_can_go_back(browser, tmp_path, tiny_encoder):

@@ -47,9 +47,9 @@ function lesson({ stage, done, error, is_stopped }, act) {
 
 // The figures are those of docs/results/search.md.
 function measuredGain(model, moments) {
-  if (model !== "few_shot") return "a network gained nothing clear from up to 500 such labels";
-  if (moments < 50) return "25 such labels made no difference, and 50 a small one";
-  return "50 to 500 such labels found one or two more moments in a hundred, which may be chance";
+  if (model !== "few_shot") return "a network gained nothing from 200 such labels, and found about two more moments in a hundred with 500, which may be chance";
+  if (moments < 50) return "25 such labels made no clear difference";
+  return "50 to 500 such labels found two or three more moments in a hundred, which may be chance";
 }
 
 function expectation({ model, moments, repeats }) {
