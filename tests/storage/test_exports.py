@@ -132,7 +132,7 @@ def test_stablehlo_answers_at_any_batch_size_in_a_process_without_vmrjax(model, 
     if model == "vslnet":
         inputs |= {"rows": [pad_to(rows, 128) for rows in videos], "mask": [np.arange(128) < len(v) for v in videos]}
     elif model == "robust":
-        inputs |= {"rows": [pad_to(unit_rows(v), 48) for v in videos], "mask": [np.arange(48) < len(v) for v in videos]}
+        inputs |= {"rows": [pad_to(unit_rows(v), 64) for v in videos], "mask": [np.arange(64) < len(v) for v in videos]}
         inputs["row_seconds"] = np.array([1 + 0.25 / len(rows) for rows in videos], np.float32)
     else:
         inputs["rows"] = [
