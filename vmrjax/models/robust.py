@@ -241,7 +241,7 @@ class Robust(Backbone):
         return np.where(output.mask, nn.sigmoid(output.ranking()), np.nan)[:rows, :rows]
 
     def encode_videos(self, videos: Arrays) -> Cells:
-        """Encodes each row's change from the video's mean. The mean is kept apart: it says whether, but not when."""
+        """Encodes each row's change from its video's or shot's mean, which is kept apart: it says whether, not when."""
         rows = at_least_float32(jnp.asarray(videos["rows"]))
         mask = jnp.asarray(videos["mask"])
         changes, mean = self._changes(rows, mask)

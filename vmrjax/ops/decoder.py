@@ -127,6 +127,7 @@ class _Stretch:
         self._scanned = np.concatenate([[0], np.cumsum(evidence.scan_curve(self._likeness, every, weights))])
         seconds = np.arange(1, len(cosines) + 1) * row_seconds
         self._prior = evidence.length_prior(seconds, decoder.typical_seconds, decoder.spread)
+        self._profiles = Profiles(self._likeness.curve.T) if weights.hump else None
         self._course = course and Profiles(course.weights * course.curves / (course.curves.std(axis=0) + LEAST_SPREAD))
 
     def best(self, free: Bool[np.ndarray, " rows"], peak: int | None) -> tuple[int, int]:
@@ -149,8 +150,8 @@ class _Stretch:
         if self._course:
             _, trend, bend = self._course.of(edges)
             logits += trend[:, 0] + bend[:, 1]
-        if self._weights.hump:
-            logits -= self._weights.hump * Profiles(self._likeness.curve.T).of(edges).bend[:, 0].clip(-_BEND, _BEND)
+        if self._profiles:
+            logits -= self._weights.hump * self._profiles.of(edges).bend[:, 0].clip(-_BEND, _BEND)
         if self._weights.variety:
             edges, logits = _likeliest(edges, logits, _SHORTLIST)
             logits += self._weights.variety * self._variety(edges)
