@@ -21,6 +21,7 @@ from vmrjax.models.base.untrained import span_variety
 from vmrjax.models.inputs.batches import Draft, Pool
 from vmrjax.models.inputs.examples import Example, Video
 from vmrjax.models.robust import Robust, SpanScores
+from vmrjax.models.zero_shot import ZeroShot
 from vmrjax.ops.decoder import Decoder
 from vmrjax.ops.evidence import ACTION, variety
 from vmrjax.ops.grid import Grid
@@ -103,7 +104,8 @@ def test_with_the_encoders_sentences_it_starts_from_the_zero_shot_answer(by_vari
     found = next(in_one_shot.spans(video.similarity(sentence[0]), video.directions, video.cues, 1))
     assert best_untrained(output) == found
     # With no cut to go by, a row takes in some of the next one's likeness, so a span may begin one row early.
-    assert found in ((22, 30), (22, 31), (23, 31))
+    (place,) = ZeroShot(decoding="likeliest", by_shots=by_variety).find([video], sentence[0], 1)
+    assert {found, (place.first, place.stop)} <= {(22, 30), (22, 31), (23, 31)}
     assert output.ranking().max() == pytest.approx(output.logits.max(where=output.mask, initial=-np.inf))
 
 
